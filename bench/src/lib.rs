@@ -1,0 +1,1 @@
+//! Benchmark workloads, peers and reports.

@@ -1,0 +1,1 @@
+//! Rewrites, estimates, join order, motions and slices.

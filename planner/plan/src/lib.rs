@@ -1,0 +1,1 @@
+//! Logical and sliced plans, and EXPLAIN.

@@ -1,0 +1,1 @@
+//! Messages between master and hosts, and cluster settings.

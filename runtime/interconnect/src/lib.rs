@@ -1,0 +1,1 @@
+//! Reliable UDP: the protocol, its drivers and its simulator.

@@ -1,0 +1,1 @@
+//! Sessions, dispatch, commit, locks, fault detection and system views.

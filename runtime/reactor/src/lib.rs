@@ -1,0 +1,1 @@
+//! Spawn, clock and disk on glommio, or on tokio where io_uring is forbidden.

@@ -1,0 +1,1 @@
+//! The host process: cores, slice tasks and mirroring.

@@ -1,0 +1,1 @@
+//! One segment's tables: column files, log, row versions and indexes.

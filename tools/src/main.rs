@@ -1,0 +1,3 @@
+//! The damson command.
+
+fn main() {}
