@@ -1,0 +1,158 @@
+//! Files and directories, through the page cache.
+//!
+//! Work that only copies memory (a cached read, a write) is done on the core, since a hop to another thread costs
+//! more. Work that waits for the disk goes to io_uring, or to a helper thread.
+
+use std::cell::OnceCell;
+use std::fs::OpenOptions;
+use std::io::{self, IoSliceMut};
+use std::os::fd::{FromRawFd, IntoRawFd};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use glommio::io::BufferedFile;
+use rustix::io::{ReadWriteFlags, preadv2};
+
+use crate::{Driver, blocking, yield_if_needed};
+
+/// The bytes written between chances to yield.
+const WRITE_STEP: usize = 1 << 20;
+
+pub struct File {
+    file: Arc<std::fs::File>,
+    /// A second descriptor, which glommio closes only after the operations queued on it.
+    on_ring: OnceCell<BufferedFile>,
+}
+
+impl File {
+    /// Opens an existing file for reading and writing.
+    pub async fn open(path: &Path) -> io::Result<File> {
+        File::with(path, &mut OpenOptions::new())
+    }
+
+    /// Creates a file that only its owner can read, or empties the one that is there.
+    pub async fn create(path: &Path) -> io::Result<File> {
+        File::with(path, OpenOptions::new().create(true).truncate(true))
+    }
+
+    /// A file in `directory` that has no name, and vanishes when it is dropped or the process dies.
+    pub async fn temporary(directory: &Path) -> io::Result<File> {
+        Ok(File::from(tempfile::tempfile_in(directory)?))
+    }
+
+    fn with(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+        Ok(File::from(options.read(true).write(true).mode(0o600).open(path)?))
+    }
+
+    pub fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    /// Reads exactly `length` bytes, or fails with `UnexpectedEof`.
+    pub async fn read_at(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.read_into(offset, &mut bytes).await?;
+        Ok(bytes)
+    }
+
+    /// Fills `buffer`, or fails with `UnexpectedEof`.
+    pub async fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        // A real fault shows again in the read that waits.
+        let mut filled =
+            preadv2(&*self.file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0);
+        while filled < buffer.len() {
+            match self.read_from_disk(offset + filled as u64, &mut buffer[filled..]).await? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                read => filled += read,
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_from_disk(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = buffer.len();
+        let mut keep = |bytes: &[u8]| {
+            buffer[..bytes.len()].copy_from_slice(bytes);
+            bytes.len()
+        };
+        if let Some(ring) = self.on_ring()? {
+            return Ok(keep(&ring.read_at(offset, length).await?));
+        }
+        let (file, mut bytes) = (self.file.clone(), vec![0; length]);
+        let (read, bytes) = blocking(move || (file.read_at(&mut bytes, offset), bytes)).await;
+        Ok(keep(&bytes[..read?]))
+    }
+
+    /// Writes all of `bytes`. They are durable only after `sync`.
+    pub async fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        for (step, piece) in bytes.chunks(WRITE_STEP).enumerate() {
+            if step > 0 {
+                yield_if_needed().await;
+            }
+            self.file.write_all_at(piece, offset + (step * WRITE_STEP) as u64)?;
+        }
+        Ok(())
+    }
+
+    /// Makes the contents and the size durable (`fdatasync`). The name needs `sync_directory`.
+    pub async fn sync(&self) -> io::Result<()> {
+        if let Some(ring) = self.on_ring()? {
+            return Ok(ring.fdatasync().await?);
+        }
+        let file = self.file.clone();
+        blocking(move || file.sync_data()).await
+    }
+
+    pub async fn truncate(&self, size: u64) -> io::Result<()> {
+        let file = self.file.clone();
+        blocking(move || file.set_len(size)).await
+    }
+
+    fn on_ring(&self) -> io::Result<Option<&BufferedFile>> {
+        if Driver::current() == Driver::IoUring && self.on_ring.get().is_none() {
+            let fd = self.file.try_clone()?.into_raw_fd();
+            // SAFETY: the descriptor is open, and nothing else owns it.
+            self.on_ring.get_or_init(|| unsafe { BufferedFile::from_raw_fd(fd) });
+        }
+        Ok(self.on_ring.get())
+    }
+}
+
+impl From<std::fs::File> for File {
+    fn from(file: std::fs::File) -> File {
+        File { file: Arc::new(file), on_ring: OnceCell::new() }
+    }
+}
+
+/// Replaces `to` atomically.
+pub async fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    let (from, to) = (from.to_owned(), to.to_owned());
+    blocking(move || std::fs::rename(from, to)).await
+}
+
+pub async fn remove(path: &Path) -> io::Result<()> {
+    let path = path.to_owned();
+    blocking(move || std::fs::remove_file(path)).await
+}
+
+/// Creates the directory and its parents where they are missing, for their owner only.
+pub async fn create_directory(path: &Path) -> io::Result<()> {
+    let path = path.to_owned();
+    blocking(move || std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)).await
+}
+
+/// The names in a directory, in no order. Names that are not UTF-8 are not ours, and are left out.
+pub async fn list(directory: &Path) -> io::Result<Vec<String>> {
+    let directory = directory.to_owned();
+    let name = |entry: io::Result<std::fs::DirEntry>| {
+        entry.map(|entry| entry.file_name().into_string().ok()).transpose()
+    };
+    blocking(move || std::fs::read_dir(directory)?.filter_map(name).collect()).await
+}
+
+/// Makes the creations, renames and removals in a directory durable.
+pub async fn sync_directory(directory: &Path) -> io::Result<()> {
+    let directory = directory.to_owned();
+    blocking(move || std::fs::File::open(directory)?.sync_all()).await
+}
