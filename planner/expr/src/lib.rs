@@ -1,1 +1,13 @@
-//! Scalar and aggregate functions: signatures and their kernels.
+//! Expressions, and scalar, aggregate and table functions: their signatures and their kernels.
+
+pub mod aggregate;
+pub mod cast;
+pub mod eval;
+mod expr;
+pub mod function;
+mod settings;
+pub mod table_function;
+
+pub use damson_types::numeric::Arithmetic;
+pub use expr::{CastKind, Comparison, Expr, ExprKind, SessionFunction, SortKey, Volatility};
+pub use settings::Settings;

@@ -1,1 +1,6 @@
 //! Logical and sliced plans, and EXPLAIN.
+
+pub mod report;
+pub mod sliced;
+pub mod window;
+pub mod write;

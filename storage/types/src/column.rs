@@ -1,0 +1,296 @@
+//! Batches of columns, and the operations on a column that need no knowledge of its SQL type.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    ArrowPrimitiveType, BinaryViewType, ByteViewType, Decimal64Type, Decimal128Type, Float32Type,
+    Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType, StringViewType, UInt16Type,
+};
+use arrow_array::{
+    Array, ArrayRef, BooleanArray, DictionaryArray, GenericByteViewArray, PrimitiveArray, new_null_array,
+};
+use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow_schema::{DataType, IntervalUnit};
+
+use crate::{Layout, Type, numeric, simd};
+
+/// The rows that operators aim for in a batch: a few columns of it stay in the L1 and L2 caches.
+pub const BATCH_ROWS: usize = 4096;
+
+/// In `take_or_null`, the position that gives NULL.
+pub const NO_ROW: u32 = u32::MAX;
+
+/// Columns of equal length. It may have rows and no columns.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub columns: Vec<ArrayRef>,
+    pub rows: usize,
+}
+
+impl Batch {
+    pub fn new(columns: Vec<ArrayRef>, rows: usize) -> Batch {
+        debug_assert!(
+            columns.iter().all(|column| column.len() == rows),
+            "a batch's columns differ in length"
+        );
+        Batch { columns, rows }
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Batch {
+        Batch::new(self.columns.iter().map(|column| take(column, rows)).collect(), rows.len())
+    }
+
+    pub fn filter(self, keep: &BooleanBuffer) -> Batch {
+        if keep.count_set_bits() == self.rows { self } else { self.take(&set_rows(keep)) }
+    }
+
+    pub fn slice(&self, start: usize, rows: usize) -> Batch {
+        Batch::new(self.columns.iter().map(|column| column.slice(start, rows)).collect(), rows)
+    }
+
+    /// Slices of at most `rows` rows.
+    pub fn chunks(&self, rows: usize) -> impl Iterator<Item = Batch> {
+        (0..self.rows).step_by(rows).map(move |start| self.slice(start, rows.min(self.rows - start)))
+    }
+
+    pub fn concat<'a>(types: impl IntoIterator<Item = &'a Type>, batches: &[Batch]) -> Batch {
+        let columns = types.into_iter().enumerate().map(|(position, ty)| {
+            concat(ty, &batches.iter().map(|batch| batch.columns[position].clone()).collect::<Vec<_>>())
+        });
+        Batch::new(columns.collect(), batches.iter().map(|batch| batch.rows).sum())
+    }
+
+    /// The bytes of its own rows, not of buffers that it shares with others.
+    pub fn bytes(&self) -> usize {
+        self.columns.iter().map(|column| bytes(column)).sum()
+    }
+}
+
+pub fn primitive<T: ArrowPrimitiveType>(
+    values: impl Into<ScalarBuffer<T::Native>>,
+    nulls: Option<NullBuffer>,
+) -> ArrayRef {
+    Arc::new(PrimitiveArray::<T>::new(values.into(), nulls))
+}
+
+pub fn decimal64(values: impl Into<ScalarBuffer<i64>>, scale: i8, nulls: Option<NullBuffer>) -> ArrayRef {
+    let values = PrimitiveArray::<Decimal64Type>::new(values.into(), nulls);
+    Arc::new(values.with_data_type(DataType::Decimal64(18, scale)))
+}
+
+pub fn decimal128(values: impl Into<ScalarBuffer<i128>>, scale: i8, nulls: Option<NullBuffer>) -> ArrayRef {
+    let values = PrimitiveArray::<Decimal128Type>::new(values.into(), nulls);
+    Arc::new(values.with_data_type(DataType::Decimal128(38, scale)))
+}
+
+pub fn booleans(values: BooleanBuffer, nulls: Option<NullBuffer>) -> ArrayRef {
+    Arc::new(BooleanArray::new(values, nulls))
+}
+
+/// # Safety
+/// Every code, in NULL rows too, must be less than the length of `values`.
+pub unsafe fn dictionary(codes: Vec<u16>, nulls: Option<NullBuffer>, values: ArrayRef) -> ArrayRef {
+    // SAFETY: the caller vouches for the codes.
+    Arc::new(unsafe {
+        DictionaryArray::<UInt16Type>::new_unchecked(PrimitiveArray::new(codes.into(), nulls), values)
+    })
+}
+
+/// The Arrow type of a flat column. A `Layout::Numeric` column may have two others.
+pub fn arrow_type(ty: &Type) -> DataType {
+    match ty.layout() {
+        Layout::Bool => DataType::Boolean,
+        Layout::Int16 => DataType::Int16,
+        Layout::Int32 => DataType::Int32,
+        Layout::Int64 => DataType::Int64,
+        Layout::Float32 => DataType::Float32,
+        Layout::Float64 => DataType::Float64,
+        Layout::Decimal(scale) => DataType::Decimal64(18, scale),
+        Layout::Numeric => DataType::Decimal64(18, 0),
+        Layout::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
+        Layout::Text => DataType::Utf8View,
+        Layout::Bytes => DataType::BinaryView,
+    }
+}
+
+pub fn nulls(ty: &Type, rows: usize) -> ArrayRef {
+    new_null_array(&arrow_type(ty), rows)
+}
+
+/// The values of an integer or `Decimal64` column, widened. NULL rows hold anything.
+pub fn integers(column: &dyn Array) -> Option<Cow<'_, [i64]>> {
+    Some(match column.data_type() {
+        DataType::Int16 => simd::map(column.as_primitive::<Int16Type>().values(), i64::from).into(),
+        DataType::Int32 => simd::map(column.as_primitive::<Int32Type>().values(), i64::from).into(),
+        DataType::Int64 => Cow::Borrowed(column.as_primitive::<Int64Type>().values()),
+        DataType::Decimal64(..) => Cow::Borrowed(column.as_primitive::<Decimal64Type>().values()),
+        _ => return None,
+    })
+}
+
+/// The column without its dictionary, if it has one.
+pub fn flatten(column: &ArrayRef) -> ArrayRef {
+    match column.as_dictionary_opt::<UInt16Type>() {
+        Some(coded) => decode(coded.keys(), coded.values()),
+        None => column.clone(),
+    }
+}
+
+/// The entry of `values` for each code.
+pub fn decode(codes: &PrimitiveArray<UInt16Type>, values: &ArrayRef) -> ArrayRef {
+    let mut rows = simd::map(codes.values(), u32::from);
+    let Some(nulls) = codes.nulls() else { return take(values, &rows) };
+    (!nulls.inner()).set_indices().for_each(|row| rows[row] = NO_ROW);
+    take_or_null(values, &rows)
+}
+
+/// The positions of the set bits.
+pub fn set_rows(mask: &BooleanBuffer) -> Vec<u32> {
+    let mut rows = Vec::with_capacity(mask.count_set_bits());
+    rows.extend(mask.set_indices_u32());
+    rows
+}
+
+/// The rows that are true, not false or NULL.
+pub fn true_rows(column: &dyn Array) -> BooleanBuffer {
+    let values = column.as_boolean().values();
+    column.nulls().map_or_else(|| values.clone(), |nulls| values & nulls.inner())
+}
+
+pub fn take(column: &ArrayRef, rows: &[u32]) -> ArrayRef {
+    let bits =
+        |bits: &BooleanBuffer| BooleanBuffer::collect_bool(rows.len(), |i| bits.value(rows[i] as usize));
+    let nulls = column.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| bits(nulls.inner()).into());
+    take_values(column, rows, nulls)
+}
+
+/// Like `take`, but `NO_ROW` gives NULL.
+pub fn take_or_null(column: &ArrayRef, rows: &[u32]) -> ArrayRef {
+    if column.is_empty() {
+        let flat = column.as_dictionary_opt::<UInt16Type>().map_or(column, |coded| coded.values());
+        return new_null_array(flat.data_type(), rows.len());
+    }
+    let valid = match column.nulls() {
+        Some(nulls) => simd::test(rows, |row| row != NO_ROW && nulls.is_valid(row as usize)),
+        None => simd::test(rows, |row| row != NO_ROW),
+    };
+    let nulls = Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0);
+    take_values(column, &simd::map(rows, |row| if row == NO_ROW { 0 } else { row }), nulls)
+}
+
+/// Arrow's `take` wants its positions in an array; copying them there costs as much as the gather.
+fn take_values(column: &ArrayRef, rows: &[u32], nulls: Option<NullBuffer>) -> ArrayRef {
+    fn fixed<T: ArrowPrimitiveType>(column: &dyn Array, rows: &[u32], nulls: Option<NullBuffer>) -> ArrayRef {
+        let values = simd::gather(column.as_primitive::<T>().values(), rows, |value| value);
+        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(column.data_type().clone()))
+    }
+    fn views<T: ByteViewType>(column: &dyn Array, rows: &[u32], nulls: Option<NullBuffer>) -> ArrayRef {
+        let column = column.as_byte_view::<T>();
+        let views = simd::gather(column.views(), rows, |view| view).into();
+        // SAFETY: each view comes from a valid array with the same buffers.
+        Arc::new(unsafe {
+            GenericByteViewArray::<T>::new_unchecked(views, column.data_buffers().clone(), nulls)
+        })
+    }
+    match column.data_type() {
+        DataType::Boolean => {
+            let values = column.as_boolean().values();
+            booleans(BooleanBuffer::collect_bool(rows.len(), |i| values.value(rows[i] as usize)), nulls)
+        }
+        DataType::Int16 => fixed::<Int16Type>(column, rows, nulls),
+        DataType::Int32 => fixed::<Int32Type>(column, rows, nulls),
+        DataType::Int64 => fixed::<Int64Type>(column, rows, nulls),
+        DataType::Float32 => fixed::<Float32Type>(column, rows, nulls),
+        DataType::Float64 => fixed::<Float64Type>(column, rows, nulls),
+        DataType::Decimal64(..) => fixed::<Decimal64Type>(column, rows, nulls),
+        DataType::Decimal128(..) => fixed::<Decimal128Type>(column, rows, nulls),
+        DataType::Interval(_) => fixed::<IntervalMonthDayNanoType>(column, rows, nulls),
+        DataType::Utf8View => views::<StringViewType>(column, rows, nulls),
+        DataType::BinaryView => views::<BinaryViewType>(column, rows, nulls),
+        _ => {
+            let coded = column.as_dictionary::<UInt16Type>();
+            let codes = simd::gather(coded.keys().values(), rows, |code| code);
+            // SAFETY: the codes come from a valid array with the same values.
+            unsafe { dictionary(codes, nulls, coded.values().clone()) }
+        }
+    }
+}
+
+/// The first row of `column`, `rows` times.
+pub fn repeat(column: &ArrayRef, rows: usize) -> ArrayRef {
+    take(column, &vec![0; rows])
+}
+
+/// The pieces of a column in one flat form, so that Arrow's kernels can combine them.
+pub fn unify(pieces: &[ArrayRef]) -> Vec<ArrayRef> {
+    let flat: Vec<ArrayRef> = pieces.iter().map(flatten).collect();
+    if flat.windows(2).all(|pair| pair[0].data_type() == pair[1].data_type()) {
+        return flat;
+    }
+    // Only numerics get here. A piece without values can take any form.
+    let has_values = |piece: &&ArrayRef| piece.null_count() < piece.len();
+    let scale = |piece: &ArrayRef| match piece.data_type() {
+        DataType::Decimal64(_, scale) | DataType::Decimal128(_, scale) => Some(*scale),
+        _ => None,
+    };
+    let first = flat.iter().find(has_values).unwrap_or(&flat[0]);
+    let form = match scale(first) {
+        _ if flat.iter().filter(has_values).all(|piece| piece.data_type() == first.data_type()) => {
+            first.data_type().clone()
+        }
+        Some(shared) if flat.iter().filter(has_values).all(|piece| scale(piece) == Some(shared)) => {
+            DataType::Decimal128(38, shared)
+        }
+        _ => DataType::BinaryView,
+    };
+    let convert = |piece: &ArrayRef| match (&form, integers(piece)) {
+        _ if piece.data_type() == &form => piece.clone(),
+        _ if !has_values(&piece) => new_null_array(&form, piece.len()),
+        (DataType::Decimal128(_, scale), Some(digits)) => {
+            decimal128(simd::map(&digits, i128::from), *scale, piece.nulls().cloned())
+        }
+        _ => numeric::widen(piece),
+    };
+    flat.iter().map(convert).collect()
+}
+
+pub fn concat(ty: &Type, pieces: &[ArrayRef]) -> ArrayRef {
+    match pieces {
+        [] => nulls(ty, 0),
+        [only] => only.clone(),
+        _ => {
+            let pieces = unify(pieces);
+            let pieces: Vec<&dyn Array> = pieces.iter().map(AsRef::as_ref).collect();
+            arrow_select::concat::concat(&pieces).expect("unified pieces have one type")
+        }
+    }
+}
+
+/// The same rows in buffers that hold nothing else, for keeping or sending.
+pub fn compact(column: &ArrayRef) -> ArrayRef {
+    fn views<T: ByteViewType>(column: &ArrayRef) -> ArrayRef {
+        let views = column.as_byte_view::<T>();
+        let held: usize = views.data_buffers().iter().map(|buffer| buffer.len()).sum();
+        if held > views.total_buffer_bytes_used() { Arc::new(views.gc()) } else { column.clone() }
+    }
+    match column.data_type() {
+        DataType::Utf8View => views::<StringViewType>(column),
+        DataType::BinaryView => views::<BinaryViewType>(column),
+        DataType::Dictionary(..) if column.as_any_dictionary().values().len() > column.len() => {
+            compact(&flatten(column))
+        }
+        _ => column.clone(),
+    }
+}
+
+/// The bytes of a column's own rows.
+pub fn bytes(column: &dyn Array) -> usize {
+    match column.data_type() {
+        DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
+        DataType::Dictionary(..) => 16 * column.len(),
+        other => other.primitive_width().unwrap_or(1) * column.len(),
+    }
+}

@@ -1,0 +1,148 @@
+//! Loops that are compiled for several instruction sets, of which the best is chosen at run time.
+
+use arrow_buffer::{BooleanBuffer, Buffer};
+
+/// Runs `work` with the processor's widest vectors. Only code that is inlined into it benefits.
+#[inline(always)]
+pub fn run<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,lzcnt")]
+        fn avx2<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        if has_avx2() {
+            // SAFETY: the processor has the features that the function is compiled for.
+            return unsafe { avx2(work) };
+        }
+    }
+    work()
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub fn has_avx2() -> bool {
+    use std::arch::is_x86_feature_detected as has;
+    has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") && has!("lzcnt")
+}
+
+/// `value(0)` to `value(count - 1)`, in one loop that is sure to be inlined.
+#[inline(always)]
+pub fn generate<T>(count: usize, mut value: impl FnMut(usize) -> T) -> Vec<T> {
+    let mut output = Vec::with_capacity(count);
+    for (position, slot) in output.spare_capacity_mut()[..count].iter_mut().enumerate() {
+        slot.write(value(position));
+    }
+    // SAFETY: the loop wrote the first `count` elements.
+    unsafe { output.set_len(count) };
+    output
+}
+
+#[inline]
+pub fn map<A: Copy, T>(input: &[A], convert: impl Fn(A) -> T) -> Vec<T> {
+    run(
+        #[inline(always)]
+        move || generate(input.len(), move |row| convert(input[row])),
+    )
+}
+
+/// The converted values at `rows`. Panics if one is out of bounds.
+#[inline]
+pub fn gather<A: Copy, R: Copy + Ord + Default + Into<u32>, T>(
+    input: &[A],
+    rows: &[R],
+    convert: impl Fn(A) -> T,
+) -> Vec<T> {
+    run(
+        #[inline(always)]
+        move || {
+            let mut last = R::default();
+            for &row in rows {
+                last = last.max(row);
+            }
+            assert!(
+                rows.is_empty() || (last.into() as usize) < input.len(),
+                "gather past the end of a column"
+            );
+            // SAFETY: no row exceeds `last`, which is in bounds.
+            generate(rows.len(), move |i| convert(unsafe { *input.get_unchecked(rows[i].into() as usize) }))
+        },
+    )
+}
+
+/// Packs 64 answers into a word, the first in the lowest bit.
+#[inline(always)]
+pub fn pack(answers: &[bool; 64]) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{_mm_loadu_si128, _mm_movemask_epi8, _mm_slli_epi16};
+        let mut word = 0;
+        for part in 0..4 {
+            // SAFETY: x86-64 always has SSE2, and the 16 bytes lie within `answers`.
+            let bits = unsafe {
+                _mm_movemask_epi8(_mm_slli_epi16(_mm_loadu_si128(answers.as_ptr().add(part * 16).cast()), 7))
+            };
+            word |= u64::from(bits as u16) << (part * 16);
+        }
+        word
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    answers.iter().enumerate().fold(0, |word, (bit, &answer)| word | u64::from(answer) << bit)
+}
+
+/// Calls `emit` with each word of the answers to `test(left[i], right[i])`.
+#[inline(always)]
+pub fn test_words<A: Copy, B: Copy>(
+    left: &[A],
+    right: &[B],
+    test: impl Fn(A, B) -> bool,
+    mut emit: impl FnMut(usize, u64),
+) {
+    let ((left_words, left_rest), (right_words, right_rest)) =
+        (left.as_chunks::<64>(), right.as_chunks::<64>());
+    for (word, (left, right)) in left_words.iter().zip(right_words).enumerate() {
+        let mut answers = [false; 64];
+        for bit in 0..64 {
+            answers[bit] = test(left[bit], right[bit]);
+        }
+        emit(word, pack(&answers));
+    }
+    if !left_rest.is_empty() {
+        let answers = left_rest.iter().zip(right_rest).map(|(&left, &right)| test(left, right));
+        emit(
+            left_words.len(),
+            answers.enumerate().fold(0, |word, (bit, answer)| word | u64::from(answer) << bit),
+        );
+    }
+}
+
+/// A bit for each pair of values.
+#[inline]
+pub fn test_pairs<A: Copy, B: Copy>(left: &[A], right: &[B], test: impl Fn(A, B) -> bool) -> BooleanBuffer {
+    let mut words = vec![0u64; left.len().div_ceil(64)];
+    let output = words.as_mut_slice();
+    run(
+        #[inline(always)]
+        move || test_words(left, right, test, move |position, word| output[position] = word.to_le()),
+    );
+    BooleanBuffer::new(Buffer::from_vec(words), 0, left.len())
+}
+
+/// A bit for each value.
+#[inline]
+pub fn test<A: Copy>(values: &[A], test: impl Fn(A) -> bool) -> BooleanBuffer {
+    test_pairs(values, values, move |value, _| test(value))
+}
+
+/// Asks for the cache line of an element that will soon be read. Any position is allowed.
+#[inline(always)]
+pub fn prefetch<T>(values: &[T], position: usize) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch never faults, whatever the address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(values.as_ptr().wrapping_add(position).cast()) }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (values, position);
+}
