@@ -1,0 +1,53 @@
+//! The `damson-bench` command.
+
+mod suite_command;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use damson_bench::chart;
+use damson_bench::suites::{star, tpch, weblog};
+use suite_command::SuiteOptions;
+
+/// Times Damson beside its peers, and checks its answers.
+#[derive(Parser)]
+#[command(name = "damson-bench", version)]
+enum Command {
+    /// The 22 queries of TPC-H (scale 1 is 6 million line items)
+    Tpch {
+        #[command(flatten)]
+        options: SuiteOptions,
+        /// Draw the queries' parameters at random from this seed
+        #[arg(long)]
+        seed: Option<u64>,
+    },
+    /// Grouping, distinct counts and string search on one wide table (scale 1 is 5 million rows)
+    Weblog(SuiteOptions),
+    /// Joins, windows, rollups and set operations on a star schema (scale 1 is 7 million facts)
+    Star(SuiteOptions),
+    /// Draw JSON reports as an SVG chart, on standard output
+    Chart {
+        #[arg(required = true)]
+        reports: Vec<PathBuf>,
+    },
+}
+
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Tpch { options, seed } => {
+            let stream =
+                |number| tpch::queries(options.scale, Some(seed.unwrap_or(0).wrapping_add(number + 1)));
+            options.run(tpch::suite(options.scale, seed), Some(&stream))
+        }
+        Command::Weblog(options) => options.run(weblog::suite(options.scale), None),
+        Command::Star(options) => options.run(star::suite(options.scale), None),
+        Command::Chart { reports } => {
+            let read = |path: &PathBuf| anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+            let reports = reports.iter().map(|path| read(path).with_context(|| path.display().to_string()));
+            print!("{}", chart::svg(&reports.collect::<Result<Vec<_>>>()?));
+            Ok(())
+        }
+    }
+}
