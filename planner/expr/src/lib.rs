@@ -5,6 +5,7 @@ pub mod cast;
 pub mod eval;
 mod expr;
 pub mod function;
+pub mod resolve;
 mod settings;
 pub mod table_function;
 

@@ -15,3 +15,8 @@ pub fn comparable(_column: &ArrayRef, _ty: &Type) -> ArrayRef {
 pub fn is_comparable(_ty: &Type) -> bool {
     todo!()
 }
+
+/// SQL's order of two values of one type. NULL is the greatest.
+pub fn compare(_left: &crate::Value, _right: &crate::Value, _ty: &Type) -> std::cmp::Ordering {
+    todo!()
+}

@@ -1,8 +1,12 @@
 //! SQL types on Arrow, their text and binary forms, errors, ids and the hash.
 
+pub mod binary;
+mod builder;
 pub mod column;
 pub mod copy;
 mod error;
+mod formatter;
+pub mod hash;
 pub mod ids;
 mod interval;
 pub mod key;
@@ -12,13 +16,20 @@ pub mod scan;
 pub mod simd;
 mod sql_state;
 mod sql_type;
+pub mod text;
+mod type_names;
 mod value;
+mod zone;
 
 pub use arrow_array::ArrayRef;
+pub use builder::ColumnBuilder;
 pub use column::Batch;
 pub use error::{Error, Result};
+pub use formatter::ColumnFormatter;
 pub use interval::Interval;
 pub use numeric::Numeric;
 pub use sql_state::SqlState;
 pub use sql_type::{Digits, Layout, ObjectKind, RecordField, Type};
+pub use type_names::Category;
 pub use value::Value;
+pub use zone::Zone;

@@ -1,7 +1,5 @@
 //! SQL types, and the layout in which a column of each is held.
 
-use std::fmt;
-
 #[derive(
     Clone,
     Debug,
@@ -159,11 +157,5 @@ impl Type {
 
     pub fn array_of(element: Type) -> Type {
         Type::Array(Box::new(element))
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{self:?}")
     }
 }
