@@ -1,1 +1,13 @@
-//! Messages between master and hosts, and cluster settings.
+//! What the master and the hosts share: settings, keys, the topology, and the streams and messages between them.
+
+pub mod config;
+mod gangs;
+mod keys;
+pub mod message;
+mod process;
+pub mod stream;
+pub mod topology;
+
+pub use gangs::{Gangs, Members};
+pub use keys::{Authority, Credentials};
+pub use process::{DirectoryLock, MASTER_NAME, Process, init, running_pid, write_private};

@@ -1,0 +1,211 @@
+//! The stream between the master and a segment's primary. The segment acts on messages in their order, so a
+//! query sees every commit that was sent before it.
+
+use damson_expr::{SessionFunction, Settings};
+use damson_plan::report::Report;
+use damson_types::ids::{
+    CommitNumber, IndexId, QueryId, SegmentId, SliceId, StatementNumber, StorageId, TransactionId,
+};
+use damson_types::scan::Index;
+use damson_types::{Error, Type, Value};
+use rkyv::{Archive, Deserialize, Serialize};
+
+use crate::Gangs;
+use crate::topology::Epoch;
+
+/// The `COPY` chunks that a segment may have been sent, and not yet have answered with `CopyTaken`.
+pub const COPY_WINDOW: usize = 3;
+
+#[derive(Debug, Archive, Serialize, Deserialize)]
+pub enum ToSegment {
+    /// The first message. It ends the previous stream and its queries, and aborts unprepared transactions, as
+    /// does the loss of a stream. The answer is `Opened` or `Refused`.
+    Open {
+        start_count: u64,
+        epoch: Epoch,
+    },
+    /// Answered by exactly one `Done`, also if it is cancelled.
+    Dispatch(Box<Dispatch>),
+    /// The query has stopped before the next message is read.
+    Cancel(QueryId),
+    ForgetPlan(PlanId),
+    Motion(Motion),
+    /// Whole rows for the query's `Source::Copy`. Lines count from 1.
+    CopyData {
+        query: QueryId,
+        first_line: u64,
+        bytes: Vec<u8>,
+    },
+    CopyEnd(QueryId),
+    /// Answers `Call`, with a frame of one column.
+    Return {
+        query: QueryId,
+        call: u32,
+        result: Result<Vec<u8>, Error>,
+    },
+    /// Undoes the statements from `from` on.
+    RollBack {
+        transaction: TransactionId,
+        from: StatementNumber,
+        keep_locks: bool,
+    },
+    /// Answered by `Vote`.
+    Prepare(TransactionId),
+    /// May be repeated. Numbers ascend.
+    Commit {
+        transaction: TransactionId,
+        number: CommitNumber,
+    },
+    /// May be repeated. It also releases row locks.
+    Abort(TransactionId),
+    /// No snapshot older than this is in use, or will be.
+    Horizon(CommitNumber),
+    /// No snapshot can read these any more.
+    Drop {
+        storages: Vec<StorageId>,
+        indexes: Vec<IndexId>,
+    },
+}
+
+#[derive(Debug, Archive, Serialize, Deserialize)]
+pub enum FromSegment {
+    /// The master settles each of `prepared` before it dispatches, and drops what it does not know of the rest.
+    Opened {
+        prepared: Vec<TransactionId>,
+        storages: Vec<StorageId>,
+        indexes: Vec<IndexId>,
+    },
+    Refused(Error),
+    /// Nothing of the query is running here any more. Its streams may still be on their way.
+    Done {
+        query: QueryId,
+        result: Result<Outcome, Error>,
+    },
+    Motion(Motion),
+    /// Makes room for one more `CopyData`.
+    CopyTaken(QueryId),
+    Call(Call),
+    /// The query has begun, or ceased, to wait for a row or a key that `holder` has.
+    RowWait {
+        query: QueryId,
+        holder: TransactionId,
+        waiting: bool,
+    },
+    Vote {
+        transaction: TransactionId,
+        result: Result<(), Error>,
+    },
+    /// Every commit that was sent on this stream, up to this one, is durable here and on an in-sync mirror.
+    Durable(CommitNumber),
+}
+
+#[derive(Clone, Debug, Archive, Serialize, Deserialize)]
+pub struct Dispatch {
+    pub query: QueryId,
+    pub work: Work,
+    pub snapshot: CommitNumber,
+    pub transaction: TransactionId,
+    pub statement: StatementNumber,
+    /// If the work succeeds, and the transaction has written or locked here, prepare it before `Done`.
+    pub prepare: bool,
+    pub group: ResourceGroup,
+}
+
+/// A query's claim on a core and its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Archive, Serialize, Deserialize)]
+pub struct ResourceGroup {
+    pub id: u32,
+    /// From 1 to 1,000.
+    pub cpu_shares: u32,
+    /// The most of a segment's memory that the group's queries hold together.
+    pub memory_percent: u8,
+}
+
+impl Default for ResourceGroup {
+    fn default() -> ResourceGroup {
+        ResourceGroup { id: 0, cpu_shares: 100, memory_percent: 100 }
+    }
+}
+
+#[derive(Clone, Debug, Archive, Serialize, Deserialize)]
+pub enum Work {
+    Plan {
+        plan: PlanRef,
+        gangs: Gangs,
+        parameters: Vec<Value>,
+        settings: Settings,
+        analyze: bool,
+    },
+    BuildIndex {
+        storage: StorageId,
+        index: Index,
+    },
+    /// Fills `Outcome::sizes`.
+    Sizes(Vec<StorageId>),
+    /// Compacts now.
+    Vacuum(Vec<StorageId>),
+}
+
+/// Chosen by the master, which also bounds how many plans a stream keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Archive, Serialize, Deserialize)]
+pub struct PlanId(pub u64);
+
+/// The bytes are from `Message::encode`.
+#[derive(Clone, Debug, Archive, Serialize, Deserialize)]
+pub enum PlanRef {
+    Once(Vec<u8>),
+    /// Kept until `ForgetPlan`, or the end of the stream.
+    Keep(PlanId, Vec<u8>),
+    Kept(PlanId),
+}
+
+#[derive(Debug, Default, Archive, Serialize, Deserialize)]
+pub struct Outcome {
+    pub reports: Vec<(SliceId, Report)>,
+    /// Whether the transaction has written or locked here, in this statement or an earlier one.
+    pub wrote: bool,
+    /// A yes vote, in answer to `Dispatch::prepare`.
+    pub prepared: bool,
+    pub sizes: Vec<StorageSize>,
+}
+
+#[derive(Clone, Debug, Archive, Serialize, Deserialize)]
+pub struct StorageSize {
+    pub segment: SegmentId,
+    pub storage: StorageId,
+    pub rows: u64,
+    pub table_bytes: u64,
+    pub index_bytes: Vec<(IndexId, u64)>,
+}
+
+/// A function that only the master can run, for a batch of rows.
+#[derive(Debug, Archive, Serialize, Deserialize)]
+pub struct Call {
+    pub query: QueryId,
+    pub call: u32,
+    pub function: SessionFunction,
+    /// A frame.
+    pub args: Vec<u8>,
+    pub arg_types: Vec<Type>,
+    pub result: Type,
+}
+
+/// A motion to or from the master starts on the control stream, and most end there.
+#[derive(Debug, Archive, Serialize, Deserialize)]
+pub struct Motion {
+    pub query: QueryId,
+    /// The sending slice.
+    pub slice: SliceId,
+    pub step: MotionStep,
+}
+
+#[derive(Debug, Archive, Serialize, Deserialize)]
+pub enum MotionStep {
+    /// A frame.
+    Rows(Vec<u8>),
+    /// The remaining rows, and the end, come over the interconnect.
+    Overflow,
+    End,
+    /// From the receiver, which needs no more.
+    Enough,
+}

@@ -1,0 +1,299 @@
+//! Where each segment is. The master decides it, records it, and only then tells the hosts.
+
+use damson_types::ids::SegmentId;
+use damson_types::{Error, Result};
+
+use crate::config::{Address, ClusterConfig};
+
+/// A key hashes to one of these.
+pub const BUCKETS: usize = 4096;
+pub const MAX_SEGMENTS: usize = 1024;
+
+/// A place in `Topology::hosts`. Never reused.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
+pub struct HostId(pub u16);
+
+/// Counts the starts and promotions of one segment's primary. At 0 it has never started.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
+pub struct Epoch(pub u64);
+
+#[derive(
+    Clone,
+    Debug,
+    PartialEq,
+    serde::Serialize,
+    serde::Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
+pub struct Topology {
+    pub hosts: Vec<Host>,
+    /// Indexed by `SegmentId`.
+    pub segments: Vec<Segment>,
+    /// For each version of the bucket map, the number of segments that it covers.
+    pub bucket_maps: Vec<u16>,
+}
+
+#[derive(
+    Clone,
+    Debug,
+    PartialEq,
+    serde::Serialize,
+    serde::Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
+pub struct Host {
+    pub name: String,
+    /// Its control port, as last known.
+    pub address: Address,
+    pub up: bool,
+    /// Why it is not up.
+    pub problem: Option<String>,
+    pub pid: Option<u32>,
+    pub driver: Option<String>,
+}
+
+#[derive(
+    Clone,
+    Debug,
+    PartialEq,
+    serde::Serialize,
+    serde::Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
+pub struct Segment {
+    pub epoch: Epoch,
+    pub primary: Replica,
+    pub mirror: Option<Replica>,
+    /// The host of its primary when all is well.
+    pub preferred: HostId,
+    /// The mirror has every acknowledged write, and the primary waits for it. Otherwise it is stale.
+    pub in_sync: bool,
+    /// Counts the times that the mirror was recorded as stale, so that a late report cannot undo one.
+    pub sync_round: u64,
+    /// The run of its host's process in which the primary took `epoch`.
+    pub incarnation: u64,
+    /// Whether a primary has ever opened it. From then on, an empty directory is a loss and not a beginning.
+    pub created: bool,
+}
+
+/// One copy of a segment.
+#[derive(
+    Clone,
+    Debug,
+    PartialEq,
+    serde::Serialize,
+    serde::Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
+pub struct Replica {
+    pub host: HostId,
+    /// For a primary: it is open under the segment's epoch, and takes streams.
+    pub up: bool,
+    /// Why it is not up, though its host is.
+    pub problem: Option<String>,
+    /// Its UDP port as others call it, or 0 before it has one.
+    pub port: u16,
+    pub directory: String,
+}
+
+impl Replica {
+    pub fn on(host: HostId) -> Replica {
+        Replica { host, up: false, problem: None, port: 0, directory: String::new() }
+    }
+}
+
+impl Segment {
+    pub fn on(host: HostId) -> Segment {
+        Segment {
+            epoch: Epoch(0),
+            primary: Replica::on(host),
+            mirror: None,
+            preferred: host,
+            in_sync: false,
+            sync_round: 0,
+            incarnation: 0,
+            created: false,
+        }
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
+        std::iter::once(&self.primary).chain(&self.mirror)
+    }
+}
+
+impl Topology {
+    /// A new cluster's, in which nothing is up.
+    pub fn new(config: &ClusterConfig) -> Topology {
+        let mut topology = Topology { hosts: vec![], segments: vec![], bucket_maps: vec![] };
+        topology.grow(config);
+        topology
+    }
+
+    /// Adds the hosts, segments and mirrors that `config` has and this lacks.
+    pub fn grow(&mut self, config: &ClusterConfig) {
+        for wanted in &config.hosts {
+            let host = self.host_named(&wanted.name).unwrap_or_else(|| {
+                let (name, address) = (wanted.name.clone(), wanted.public_address().clone());
+                self.hosts.push(Host { name, address, up: false, problem: None, pid: None, driver: None });
+                HostId(self.hosts.len() as u16 - 1)
+            });
+            let present = self.segments.iter().filter(|segment| segment.preferred == host).count();
+            let room = config.segment_count().saturating_sub(self.segments.len());
+            self.segments.extend((present..wanted.segments.into()).take(room).map(|_| Segment::on(host)));
+        }
+        if self.bucket_maps.last() != Some(&self.segment_count()) {
+            self.bucket_maps.push(self.segment_count());
+        }
+        if config.has_mirrors() {
+            self.spread_mirrors(config);
+        }
+    }
+
+    /// Puts each missing mirror on the host that would take over least from its primary's host.
+    fn spread_mirrors(&mut self, config: &ClusterConfig) {
+        let hosts: Vec<_> = config.hosts.iter().filter_map(|host| self.host_named(&host.name)).collect();
+        for at in 0..self.segments.len() {
+            if self.segments[at].mirror.is_some() {
+                continue;
+            }
+            let primary = self.segments[at].primary.host;
+            let load = |host: &&HostId| {
+                let mirrored =
+                    self.segments.iter().filter(|s| s.mirror.as_ref().is_some_and(|m| m.host == **host));
+                let shared = mirrored.clone().filter(|segment| segment.primary.host == primary).count();
+                (shared, mirrored.count(), host.0.wrapping_sub(primary.0))
+            };
+            let best = hosts.iter().filter(|&&host| host != primary).min_by_key(load);
+            self.segments[at].mirror = best.map(|&host| Replica::on(host));
+        }
+    }
+
+    pub fn segment_count(&self) -> u16 {
+        self.segments.len() as u16
+    }
+
+    pub fn segment_ids(&self) -> impl Iterator<Item = SegmentId> + use<> {
+        (0..self.segment_count()).map(SegmentId)
+    }
+
+    pub fn segment(&self, id: SegmentId) -> &Segment {
+        &self.segments[usize::from(id.0)]
+    }
+
+    pub fn host(&self, id: HostId) -> &Host {
+        &self.hosts[usize::from(id.0)]
+    }
+
+    pub fn host_named(&self, name: &str) -> Option<HostId> {
+        self.hosts.iter().position(|host| host.name == name).map(|at| HostId(at as u16))
+    }
+
+    /// Where a replica takes interconnect packets.
+    pub fn udp_address(&self, replica: &Replica) -> Address {
+        Address { machine: self.host(replica.host).address.machine.clone(), port: replica.port }
+    }
+
+    /// Whether every segment has a primary that is up.
+    pub fn is_serving(&self) -> bool {
+        self.segments.iter().all(|segment| segment.primary.up)
+    }
+
+    /// The version of the bucket map for new tables.
+    pub fn map_version(&self) -> u32 {
+        self.bucket_maps.len() as u32 - 1
+    }
+
+    /// The segment of each bucket. It is computed, so keep it.
+    pub fn bucket_map(&self, version: u32) -> Result<Vec<SegmentId>> {
+        let segments = self.bucket_maps.get(version as usize);
+        Ok(bucket_map(
+            *segments.ok_or_else(|| Error::internal(format!("no bucket map has version {version}")))?,
+        ))
+    }
+}
+
+/// Deals the buckets evenly, such that a map for more segments differs only in the buckets of the new ones.
+/// Stored rows are placed by it, so it must never change.
+pub fn bucket_map(segments: u16) -> Vec<SegmentId> {
+    let mut owned: Vec<Vec<u16>> = vec![(0..BUCKETS as u16).collect()];
+    for count in 2..=usize::from(segments) {
+        let share = |segment: usize| BUCKETS / count + usize::from(segment < BUCKETS % count);
+        let spare =
+            owned.iter_mut().enumerate().flat_map(|(at, held)| held.split_off(share(at).min(held.len())));
+        let taken = spare.collect();
+        owned.push(taken);
+    }
+    let mut map = vec![SegmentId(0); BUCKETS];
+    for (segment, buckets) in owned.iter().enumerate() {
+        buckets.iter().for_each(|&bucket| map[usize::from(bucket)] = SegmentId(segment as u16));
+    }
+    map
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn growth_is_even_and_moves_buckets_only_to_new_segments() {
+        for count in (1..40).chain([100, 1023]) {
+            let (before, after) = (bucket_map(count), bucket_map(count + 1));
+            assert!(before.iter().zip(&after).all(|(old, new)| old == new || new.0 == count));
+            let mut shares = vec![0; usize::from(count) + 1];
+            after.iter().for_each(|segment| shares[usize::from(segment.0)] += 1);
+            assert!(shares.iter().max().unwrap() - shares.iter().min().unwrap() <= 1, "{count}");
+        }
+    }
+
+    #[test]
+    fn the_map_is_pinned() {
+        let map = bucket_map(3);
+        let runs: Vec<_> = map.chunk_by(|a, b| a == b).map(|run| (run[0].0, run.len())).collect();
+        assert_eq!(runs, [(0, 1366), (2, 682), (1, 1365), (2, 683)]);
+    }
+
+    #[test]
+    fn mirrors_are_spread() {
+        let topology = Topology::new(&ClusterConfig::local(5432, 3, 6, true, None).unwrap());
+        let hosts = |segment: &Segment| (segment.primary.host.0, segment.mirror.as_ref().unwrap().host.0);
+        let mut pairs: Vec<_> = topology.segments.iter().map(hosts).collect();
+        pairs.sort();
+        assert_eq!(pairs, [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)]);
+    }
+}
