@@ -1,0 +1,54 @@
+//! How a table is divided into partitions, each of which is a table.
+
+use damson_types::Value;
+use damson_types::ids::{AttributeId, Oid};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Partitioning {
+    pub strategy: Strategy,
+    /// One column for `List`.
+    pub keys: Vec<AttributeId>,
+    /// Greenplum's `SUBPARTITION BY ... SUBPARTITION TEMPLATE ...` clauses, for partitions added later.
+    pub template: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Strategy {
+    Range,
+    List,
+    Hash,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Partition {
+    pub parent: Oid,
+    pub bound: Bound,
+    /// Its name in Greenplum's `ALTER TABLE ... PARTITION name`.
+    pub name: Option<String>,
+}
+
+/// Values have the types of the parent's key columns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Bound {
+    /// Keys without NULLs that are at least `from` and below `to`, compared column by column.
+    Range {
+        from: Vec<RangeDatum>,
+        to: Vec<RangeDatum>,
+    },
+    /// May hold NULL.
+    List(Vec<Value>),
+    Hash {
+        modulus: u32,
+        remainder: u32,
+    },
+    /// The rows that no sibling takes.
+    Default,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RangeDatum {
+    Min,
+    Value(Value),
+    Max,
+}
