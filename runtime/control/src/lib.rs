@@ -1,5 +1,6 @@
 //! What the master and the hosts share: settings, keys, the topology, and the streams and messages between them.
 
+pub mod commit;
 pub mod config;
 mod gangs;
 mod keys;
