@@ -16,6 +16,7 @@ pub mod scan;
 pub mod simd;
 mod sql_state;
 mod sql_type;
+pub mod statistics;
 pub mod text;
 mod type_names;
 mod value;
