@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use damson_types::ids::Oid;
+use damson_types::ids::{Oid, StorageId};
 use damson_types::scan;
+use damson_types::statistics::TableStatistics;
 use imbl::{OrdMap, OrdSet};
 
 use crate::{Database, Definition, Namespace, Object, Privileges, Role, Table, oids};
@@ -15,6 +16,7 @@ pub struct Catalog {
     names: OrdSet<(Oid, Namespace, Arc<str>, Oid)>,
     /// An object, and one that needs it.
     dependents: OrdSet<(Oid, Oid)>,
+    statistics: OrdMap<StorageId, Arc<TableStatistics>>,
     version: u64,
 }
 
@@ -92,6 +94,19 @@ impl Catalog {
 
     pub fn table(&self, oid: Oid) -> Option<&Table> {
         self.get(oid)?.table()
+    }
+
+    /// What is known of the rows in a storage, over all segments.
+    pub fn statistics(&self, storage: StorageId) -> Option<&Arc<TableStatistics>> {
+        self.statistics.get(&storage)
+    }
+
+    /// Leaves the version as it is. `None` forgets a storage that is gone.
+    pub fn set_statistics(&mut self, storage: StorageId, statistics: Option<Arc<TableStatistics>>) {
+        match statistics {
+            Some(statistics) => self.statistics.insert(storage, statistics),
+            None => self.statistics.remove(&storage),
+        };
     }
 
     /// All objects of all databases, by oid.

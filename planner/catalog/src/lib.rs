@@ -29,5 +29,5 @@ pub use role::{Membership, ResourceGroup, Role, RoleSetting};
 pub use sql::{Reference, Referent, Sql};
 pub use table::{
     Column, ColumnDefault, Constraint, ConstraintKind, External, Index, IndexConstraint, IndexKey, IndexPart,
-    OnCommit, Policy, REPLICA_KEY, RejectLimit, Table, TableKind,
+    OnCommit, Policy, REPLICA_KEY, Table, TableKind,
 };

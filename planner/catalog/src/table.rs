@@ -1,5 +1,6 @@
 //! Tables, with their columns, constraints, indexes and distribution.
 
+use damson_types::copy::RejectLimit;
 use damson_types::ids::{AttributeId, IndexId, Oid, StorageId};
 use damson_types::scan::Attribute;
 use damson_types::{Type, Value};
@@ -64,13 +65,6 @@ pub struct External {
     /// With the names that `COPY` gives them, `encoding` included.
     pub options: Vec<(String, String)>,
     pub reject_limit: Option<RejectLimit>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RejectLimit {
-    pub limit: u64,
-    pub percent: bool,
-    pub log_errors: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
