@@ -1,1 +1,27 @@
-//! CSV, text and Parquet.
+//! The data formats of `COPY`, and Parquet.
+//!
+//! Loading has two halves. A [`Splitter`] on the master cuts the stream at row boundaries without
+//! looking at fields. A [`Parser`] on each segment turns those chunks into batches.
+
+mod binary;
+mod block;
+mod boundaries;
+mod encoding;
+mod marks;
+mod parser;
+mod rejects;
+mod splitter;
+#[cfg(test)]
+mod tests;
+mod tokenizer;
+mod writer;
+
+use damson_types::{Error, SqlState};
+pub use encoding::{Decoder, Encoding};
+pub use parser::Parser;
+pub use splitter::Splitter;
+pub use writer::Writer;
+
+fn bad_format(message: impl Into<String>) -> Error {
+    Error::new(SqlState::BAD_COPY_FILE_FORMAT, message)
+}
