@@ -1,1 +1,37 @@
 //! Rewrites, estimates, join order, motions and slices.
+
+use damson_catalog::Catalog;
+use damson_expr::Settings;
+use damson_plan::explain::ColumnNames;
+use damson_plan::logical::Query;
+use damson_plan::sliced::Plan;
+use damson_types::{Error, Result, Value};
+
+/// What a plan depends on, besides its query.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub catalog: &'a Catalog,
+    pub segments: u16,
+    /// Given for a plan that runs once. Without it, the plan holds for any parameters, time and time zone.
+    pub execution: Option<Execution<'a>>,
+}
+
+/// What is known of the one execution of a plan.
+#[derive(Clone, Copy)]
+pub struct Execution<'a> {
+    pub settings: &'a Settings,
+    pub parameters: &'a [Value],
+}
+
+#[derive(Clone, Debug)]
+pub struct Optimized {
+    /// The root of slice 0 has the columns of `Query::output`, in order.
+    pub plan: Plan,
+    pub names: ColumnNames,
+    /// False if knowing the parameters might give a much better plan, so that it pays to plan each execution.
+    pub reusable: bool,
+}
+
+pub fn optimize(_query: Query, _context: &Context) -> Result<Optimized> {
+    Err(Error::unsupported("planning"))
+}

@@ -1,5 +1,7 @@
 //! Logical and sliced plans, and EXPLAIN.
 
+pub mod explain;
+pub mod logical;
 pub mod report;
 pub mod sliced;
 pub mod window;

@@ -1,0 +1,1 @@
+//! Generic access to the expressions and columns of logical nodes.
