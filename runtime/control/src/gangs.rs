@@ -68,6 +68,19 @@ impl Gangs {
         self.members[usize::from(slice.0)]
     }
 
+    pub fn slice_count(&self) -> usize {
+        self.members.len()
+    }
+
+    /// The slices whose motions `reader` receives.
+    pub fn inputs_of(&self, reader: SliceId) -> impl Iterator<Item = SliceId> {
+        (0..)
+            .map(SliceId)
+            .zip(&self.readers)
+            .filter(move |(_, by)| **by == Some(reader))
+            .map(|(slice, _)| slice)
+    }
+
     /// `None` if no slice receives from `slice`.
     pub fn receivers(&self, slice: SliceId) -> Option<Members> {
         self.readers[usize::from(slice.0)].map(|reader| self.members(reader))

@@ -2,8 +2,10 @@
 
 pub mod commit;
 pub mod config;
+pub mod failover;
 mod gangs;
 mod keys;
+pub mod master_log;
 pub mod message;
 mod process;
 pub mod stream;

@@ -278,6 +278,7 @@ fn broken(error: std::io::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use damson_types::copy::{CopyChunk, LineEnd};
     use damson_types::ids::QueryId;
     use tokio::net::TcpListener;
 
@@ -292,16 +293,16 @@ mod tests {
             let mut socket = listener.accept().await?.0;
             assert_eq!(Acceptor::target(&mut socket).await?, Some(SegmentId(7)));
             let mut stream = Acceptor::new(&host)?.accept::<FromSegment, ToSegment, _>(socket).await?;
-            while let ToSegment::CopyData { bytes, .. } = stream.recv().await? {
-                stream.outbox().send(&FromSegment::CopyTaken(QueryId(bytes.len() as u64)));
+            while let ToSegment::CopyData { chunk, .. } = stream.recv().await? {
+                stream.outbox().send(&FromSegment::CopyTaken(QueryId(chunk.data.len() as u64)));
             }
             Ok::<_, Error>(())
         };
         let call = async {
             let mut stream = Connector::new(&caller)?.segment("sdw1", &address, SegmentId(7)).await?;
             for length in [1 << 20, 3] {
-                let bytes = vec![1; length];
-                stream.outbox().send(&ToSegment::CopyData { query: QueryId(1), first_line: 1, bytes });
+                let chunk = CopyChunk { first_line: 1, line_end: LineEnd::Lf, data: vec![1; length] };
+                stream.outbox().send(&ToSegment::CopyData { query: QueryId(1), chunk });
             }
             let mut lengths = Vec::new();
             while lengths.len() < 2 {

@@ -1,12 +1,11 @@
 //! Where each segment is. The master decides it, records it, and only then tells the hosts.
 
+use damson_types::hash::BUCKETS;
 use damson_types::ids::SegmentId;
 use damson_types::{Error, Result};
 
-use crate::config::{Address, ClusterConfig};
+use crate::config::{Address, ClusterConfig, HostConfig};
 
-/// A key hashes to one of these.
-pub const BUCKETS: usize = 4096;
 pub const MAX_SEGMENTS: usize = 1024;
 
 /// A place in `Topology::hosts`. Never reused.
@@ -56,6 +55,8 @@ pub struct Epoch(pub u64);
     rkyv::Deserialize,
 )]
 pub struct Topology {
+    /// Rises with each change, also across restarts of the master.
+    pub version: u64,
     pub hosts: Vec<Host>,
     /// Indexed by `SegmentId`.
     pub segments: Vec<Segment>,
@@ -82,6 +83,10 @@ pub struct Host {
     pub problem: Option<String>,
     pub pid: Option<u32>,
     pub driver: Option<String>,
+    /// Differs in each run of its process.
+    pub incarnation: u64,
+    /// The UDP port of each of its cores, as others call it.
+    pub ports: Vec<u16>,
 }
 
 #[derive(
@@ -127,14 +132,30 @@ pub struct Replica {
     pub up: bool,
     /// Why it is not up, though its host is.
     pub problem: Option<String>,
-    /// Its UDP port as others call it, or 0 before it has one.
-    pub port: u16,
+    /// A place in its host's `ports`.
+    pub core: u16,
     pub directory: String,
+}
+
+impl Host {
+    fn new(config: &HostConfig) -> Host {
+        let (name, address) = (config.name.clone(), config.public_address().clone());
+        Host {
+            name,
+            address,
+            up: false,
+            problem: None,
+            pid: None,
+            driver: None,
+            incarnation: 0,
+            ports: vec![],
+        }
+    }
 }
 
 impl Replica {
     pub fn on(host: HostId) -> Replica {
-        Replica { host, up: false, problem: None, port: 0, directory: String::new() }
+        Replica { host, up: false, problem: None, core: 0, directory: String::new() }
     }
 }
 
@@ -160,7 +181,7 @@ impl Segment {
 impl Topology {
     /// A new cluster's, in which nothing is up.
     pub fn new(config: &ClusterConfig) -> Topology {
-        let mut topology = Topology { hosts: vec![], segments: vec![], bucket_maps: vec![] };
+        let mut topology = Topology { version: 0, hosts: vec![], segments: vec![], bucket_maps: vec![] };
         topology.grow(config);
         topology
     }
@@ -169,8 +190,7 @@ impl Topology {
     pub fn grow(&mut self, config: &ClusterConfig) {
         for wanted in &config.hosts {
             let host = self.host_named(&wanted.name).unwrap_or_else(|| {
-                let (name, address) = (wanted.name.clone(), wanted.public_address().clone());
-                self.hosts.push(Host { name, address, up: false, problem: None, pid: None, driver: None });
+                self.hosts.push(Host::new(wanted));
                 HostId(self.hosts.len() as u16 - 1)
             });
             let present = self.segments.iter().filter(|segment| segment.preferred == host).count();
@@ -224,9 +244,9 @@ impl Topology {
         self.hosts.iter().position(|host| host.name == name).map(|at| HostId(at as u16))
     }
 
-    /// Where a replica takes interconnect packets.
-    pub fn udp_address(&self, replica: &Replica) -> Address {
-        Address { machine: self.host(replica.host).address.machine.clone(), port: replica.port }
+    /// Where a replica takes interconnect packets, once its host has said.
+    pub fn udp_port(&self, replica: &Replica) -> Option<u16> {
+        self.host(replica.host).ports.get(usize::from(replica.core)).copied()
     }
 
     /// Whether every segment has a primary that is up.

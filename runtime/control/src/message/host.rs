@@ -9,9 +9,11 @@ use crate::topology::{Epoch, Topology};
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub enum ToHost {
     /// The first message. It fences every earlier master.
-    Hello {
-        start_count: u64,
-    },
+    Hello(MasterIdentity),
+    /// In place of `Hello`, to rebuild a master. Answered by `Log`.
+    FetchLog,
+    /// Answered by `Logged`.
+    Log(LogUpdate),
     Topology(Topology),
     /// Answered by `Status`.
     Probe,
@@ -21,8 +23,32 @@ pub enum ToHost {
 pub enum FromHost {
     Welcome(Welcome),
     Refused(Error),
+    Log(LogUpdate),
+    /// The copy of the master's log is durable up to this position.
+    Logged(u64),
     /// Also sent unasked, when a replica's state changes.
-    Status(Vec<ReplicaStatus>),
+    Status(HostStatus),
+}
+
+/// A host keeps the last that it accepted, and refuses a master that could have forgotten anything.
+#[derive(Clone, Copy, Debug, PartialEq, Archive, Serialize, Deserialize)]
+pub struct MasterIdentity {
+    /// Chosen at random when the master's log began.
+    pub lineage: u64,
+    /// Counts the times that the master was rebuilt.
+    pub generation: u64,
+    pub start_count: u64,
+    pub log_position: u64,
+}
+
+/// Changes to the master's log, which is a map from keys to bytes.
+#[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
+pub struct LogUpdate {
+    pub position: u64,
+    /// Whether it replaces all that went before.
+    pub whole: bool,
+    /// `None` deletes.
+    pub edits: Vec<(String, Option<Vec<u8>>)>,
 }
 
 #[derive(Clone, Debug, Archive, Serialize, Deserialize)]
@@ -33,8 +59,13 @@ pub struct Welcome {
     pub incarnation: u64,
     /// The port that it listens on, from which an advertised address's ports are offset.
     pub control_port: u16,
-    /// The segments of which it has a whole copy.
-    pub holds: Vec<SegmentId>,
+}
+
+#[derive(Clone, Debug, Default, Archive, Serialize, Deserialize)]
+pub struct HostStatus {
+    /// The UDP port of each core.
+    pub ports: Vec<u16>,
+    pub replicas: Vec<ReplicaStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Archive, Serialize, Deserialize)]
@@ -42,7 +73,7 @@ pub struct ReplicaStatus {
     pub segment: SegmentId,
     pub epoch: Epoch,
     pub state: ReplicaState,
-    pub port: u16,
+    pub core: u16,
     pub directory: String,
     pub usage: Usage,
 }
@@ -51,7 +82,10 @@ pub struct ReplicaStatus {
 pub enum ReplicaState {
     Opening,
     Primary(Shipping),
-    Mirror,
+    /// `whole` unless it is empty, being resynchronised, or has failed as a primary.
+    Mirror {
+        whole: bool,
+    },
     Failed(String),
 }
 

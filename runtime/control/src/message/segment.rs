@@ -3,10 +3,12 @@
 
 use damson_expr::{SessionFunction, Settings};
 use damson_plan::report::Report;
+use damson_types::copy::{CopyChunk, RejectedRow};
 use damson_types::ids::{
     CommitNumber, IndexId, QueryId, SegmentId, SliceId, StatementNumber, StorageId, TransactionId,
 };
-use damson_types::scan::Index;
+use damson_types::scan::{Attribute, Index};
+use damson_types::statistics::TableStatistics;
 use damson_types::{Error, Type, Value};
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -29,12 +31,15 @@ pub enum ToSegment {
     /// The query has stopped before the next message is read.
     Cancel(QueryId),
     ForgetPlan(PlanId),
-    Motion(Motion),
-    /// Whole rows for the query's `Source::Copy`. Lines count from 1.
+    /// The master needs no more rows from this slice.
+    Enough {
+        query: QueryId,
+        slice: SliceId,
+    },
+    /// For the query's `Source::Copy`.
     CopyData {
         query: QueryId,
-        first_line: u64,
-        bytes: Vec<u8>,
+        chunk: CopyChunk,
     },
     CopyEnd(QueryId),
     /// Answers `Call`, with a frame of one column.
@@ -103,6 +108,8 @@ pub enum FromSegment {
 pub struct Dispatch {
     pub query: QueryId,
     pub work: Work,
+    /// The `Topology::version` under which it was sent. The segment waits to learn of that one.
+    pub topology: u64,
     pub snapshot: CommitNumber,
     pub transaction: TransactionId,
     pub statement: StatementNumber,
@@ -142,6 +149,8 @@ pub enum Work {
     },
     /// Fills `Outcome::sizes`.
     Sizes(Vec<StorageId>),
+    /// Fills `Outcome::statistics`.
+    Statistics(Vec<(StorageId, Vec<Attribute>)>),
     /// Compacts now.
     Vacuum(Vec<StorageId>),
 }
@@ -167,6 +176,10 @@ pub struct Outcome {
     /// A yes vote, in answer to `Dispatch::prepare`.
     pub prepared: bool,
     pub sizes: Vec<StorageSize>,
+    pub statistics: Vec<TableStatistics>,
+    /// The input rows that were set aside under a reject limit, and those of them that are to be logged.
+    pub rejected: u64,
+    pub rejected_rows: Vec<RejectedRow>,
 }
 
 #[derive(Clone, Debug, Archive, Serialize, Deserialize)]
@@ -190,7 +203,7 @@ pub struct Call {
     pub result: Type,
 }
 
-/// A motion to or from the master starts on the control stream, and most end there.
+/// A motion to the master starts on the control stream, and most end there.
 #[derive(Debug, Archive, Serialize, Deserialize)]
 pub struct Motion {
     pub query: QueryId,
@@ -206,6 +219,4 @@ pub enum MotionStep {
     /// The remaining rows, and the end, come over the interconnect.
     Overflow,
     End,
-    /// From the receiver, which needs no more.
-    Enough,
 }
