@@ -1,1 +1,25 @@
-//! Reliable UDP: the protocol, its drivers and its simulator.
+//! Moves batches and bytes between cores: by reference within a host, and by reliable UDP between hosts.
+//!
+//! From the bottom up: a `driver` moves datagrams; the `protocol`, which has no socket or clock, makes of them one
+//! sealed, ordered link for each peer; `streams` share a link and hold senders to their credit; an [`Endpoint`]
+//! runs all three on one core. `docs/interconnect.md` has the wire format.
+
+mod address;
+mod driver;
+mod endpoint;
+pub mod frame;
+mod network;
+mod protocol;
+mod receiver;
+mod record;
+mod sender;
+mod stats;
+mod streams;
+
+pub use address::{NodeId, Route};
+pub use endpoint::Endpoint;
+pub use network::{Binding, Config, Host, Network};
+pub use protocol::PathReport;
+pub use receiver::Receiver;
+pub use sender::Sender;
+pub use stats::Stats;

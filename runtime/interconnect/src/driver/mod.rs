@@ -1,0 +1,93 @@
+//! The ways to move datagrams. A driver may lose them, and so reports no errors: a path that never works shows as
+//! a silent peer.
+
+mod portable;
+mod uring;
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::task::{Context, Poll};
+
+use damson_reactor::Driver;
+use quinn_udp::UdpSocketState;
+use socket2::{Domain, Protocol, Socket, Type};
+
+use crate::address::Path;
+use crate::protocol::Transmit;
+
+/// What we ask for. The kernel grants at most `net.core.rmem_max` and `wmem_max`.
+pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+
+/// A coalesced datagram has at most this many bytes.
+const MAX_DATAGRAM_BYTES: usize = 64 << 10;
+
+/// Takes one packet, and may change it in place.
+pub(crate) type OnPacket<'a> = &'a mut dyn FnMut(&mut [u8], Path);
+/// Fills a buffer of `MAX_TRANSMIT_BYTES`, if there is anything to send.
+pub(crate) type Fill<'a> = &'a mut dyn FnMut(&mut [u8]) -> Option<Transmit>;
+
+pub(crate) trait Datagrams {
+    fn name(&self) -> &'static str;
+
+    /// Hands over some of the packets that have arrived, and returns whether more may be waiting.
+    fn receive(&mut self, on_packet: OnPacket) -> bool;
+
+    /// Sends until `fill` has no more, or the driver has no room.
+    fn send(&mut self, fill: Fill);
+
+    /// Whether `send` has left something behind that the last `poll_ready` is not waiting for.
+    fn has_work(&self) -> bool;
+
+    /// Ready when `receive` or `send` may get further. Only call it once `receive` has returned `false`.
+    fn poll_ready(&mut self, cx: &mut Context) -> Poll<()>;
+}
+
+/// A socket with segmentation and coalescing on, fragmentation off, and large buffers.
+pub(crate) struct BoundSocket {
+    socket: UdpSocket,
+    state: UdpSocketState,
+    pub address: SocketAddr,
+    /// The payload that it can hold: the kernel counts its own overhead in the figure that it reports.
+    pub receive_buffer: usize,
+}
+
+impl BoundSocket {
+    /// `[::]` takes both families, or only IPv4 on a machine without IPv6.
+    pub fn bind(address: SocketAddr) -> io::Result<BoundSocket> {
+        let socket = match Socket::new(Domain::for_address(address), Type::DGRAM, Some(Protocol::UDP)) {
+            Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
+                return BoundSocket::bind((Ipv4Addr::UNSPECIFIED, address.port()).into());
+            }
+            socket => socket?,
+        };
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+        socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+        socket
+            .bind(&address.into())
+            .map_err(|error| io::Error::new(error.kind(), format!("UDP {address}: {error}")))?;
+        let receive_buffer = socket.recv_buffer_size()? / 2;
+        let socket = UdpSocket::from(socket);
+        Ok(BoundSocket {
+            state: UdpSocketState::new((&socket).into())?,
+            address: socket.local_addr()?,
+            socket,
+            receive_buffer,
+        })
+    }
+
+    /// The best driver for this thread.
+    pub fn drive(self) -> io::Result<Box<dyn Datagrams>> {
+        if Driver::current() == Driver::IoUring {
+            match uring::Uring::new(&self) {
+                Ok(driver) => return Ok(Box::new(driver)),
+                Err(error) => {
+                    tracing::warn!("the interconnect cannot use io_uring, which needs Linux 6.0: {error}")
+                }
+            }
+        }
+        Ok(Box::new(portable::Portable::new(self)?))
+    }
+}

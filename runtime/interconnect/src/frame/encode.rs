@@ -1,0 +1,148 @@
+//! From a batch to a frame.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    ByteViewType, Decimal64Type, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
+    IntervalMonthDayNanoType, UInt16Type,
+};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, GenericByteViewArray};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::DataType;
+use damson_types::{Batch, Error, Result, SqlState, column, simd};
+
+use super::{ALIGNMENT, Column, Header, Integer, MAX_FRAME_BYTES, Packed, Span, Strings, Values};
+
+/// A view holds a string of up to this many bytes itself.
+pub(super) const INLINE_BYTES: usize = 12;
+
+/// The frame holds only the batch's own rows, whatever buffers its arrays share.
+pub fn encode(batch: &Batch) -> Result<Vec<u8>> {
+    let mut writer = Writer(Vec::with_capacity(batch.bytes() + 128 * batch.columns.len() + 64));
+    let columns = batch.columns.iter().map(|column| writer.column(column)).collect::<Result<_>>()?;
+    let header = Header { rows: u32::try_from(batch.rows).map_err(|_| too_large())?, columns };
+    let header =
+        rkyv::to_bytes::<rkyv::rancor::Error>(&header).map_err(|error| Error::internal(error.to_string()))?;
+    writer.bytes(&header);
+    writer.0.extend((header.len() as u32).to_le_bytes());
+    if writer.0.len() > MAX_FRAME_BYTES { Err(too_large()) } else { Ok(writer.0) }
+}
+
+fn too_large() -> Error {
+    Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "a row is too large to send: the limit is 2 GB")
+}
+
+struct Writer(Vec<u8>);
+
+impl Writer {
+    fn column(&mut self, array: &ArrayRef) -> Result<Column> {
+        let values = match *array.data_type() {
+            DataType::Boolean => Values::Boolean(self.bits(array.as_boolean().values())),
+            DataType::Int16 => Values::Int16(self.integers(array.as_primitive::<Int16Type>().values())),
+            DataType::Int32 => Values::Int32(self.integers(array.as_primitive::<Int32Type>().values())),
+            DataType::Int64 => Values::Int64(self.integers(array.as_primitive::<Int64Type>().values())),
+            DataType::Decimal64(precision, scale) => Values::Decimal64 {
+                precision,
+                scale,
+                digits: self.integers(array.as_primitive::<Decimal64Type>().values()),
+            },
+            DataType::Decimal128(precision, scale) => {
+                Values::Decimal128 { precision, scale, digits: self.plain::<Decimal128Type>(array) }
+            }
+            DataType::Float32 => Values::Float32(self.plain::<Float32Type>(array)),
+            DataType::Float64 => Values::Float64(self.plain::<Float64Type>(array)),
+            DataType::Interval(_) => Values::Interval(self.plain::<IntervalMonthDayNanoType>(array)),
+            DataType::Utf8View => Values::Text(self.strings(array.as_string_view())),
+            DataType::BinaryView => Values::Binary(self.strings(array.as_binary_view())),
+            DataType::Dictionary(..) => {
+                let coded = array.as_dictionary::<UInt16Type>();
+                let fits = |values: &&GenericByteViewArray<_>| (1..=coded.len()).contains(&values.len());
+                let Some(values) = coded.values().as_string_view_opt().filter(fits) else {
+                    return self.column(&column::flatten(array));
+                };
+                let (codes, validity) = (self.integers(coded.keys().values()), self.validity(values));
+                Values::Dictionary {
+                    codes,
+                    count: values.len() as u32,
+                    validity,
+                    values: self.strings(values),
+                }
+            }
+            ref other => return Err(Error::internal(format!("a frame cannot hold a column of {other}"))),
+        };
+        Ok(Column { validity: self.validity(array), values })
+    }
+
+    fn span(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Span {
+        let start = self.0.len().next_multiple_of(ALIGNMENT);
+        self.0.resize(start, 0);
+        write(&mut self.0);
+        Span { start: start as u32, length: (self.0.len() - start) as u32 }
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) -> Span {
+        self.span(|out| out.extend_from_slice(bytes))
+    }
+
+    fn plain<T: ArrowPrimitiveType>(&mut self, array: &ArrayRef) -> Span {
+        self.bytes(array.as_primitive::<T>().values().inner())
+    }
+
+    fn bits(&mut self, bits: &BooleanBuffer) -> Span {
+        self.bytes(&bits.sliced()[..bits.len().div_ceil(8)])
+    }
+
+    fn validity(&mut self, array: &dyn Array) -> Option<Span> {
+        array.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| self.bits(nulls.inner()))
+    }
+
+    fn integers<T: Integer>(&mut self, values: &[T]) -> Packed {
+        let first = values.first().copied().unwrap_or_default();
+        let (least, most) = simd::run(
+            #[inline(always)]
+            || {
+                values
+                    .iter()
+                    .fold((first, first), |(least, most), &value| (least.min(value), most.max(value)))
+            },
+        );
+        let base: i64 = least.into();
+        match base.abs_diff(most.into()) {
+            0 => Packed { base, width: 0, bytes: self.bytes(&[]) },
+            ..0x100 => self.narrowed::<T, u8>(values, base),
+            ..0x1_0000 if size_of::<T>() > 2 => self.narrowed::<T, u16>(values, base),
+            ..0x1_0000_0000 if size_of::<T>() > 4 => self.narrowed::<T, u32>(values, base),
+            _ => Packed {
+                base: 0,
+                width: size_of::<T>() as u8,
+                bytes: self.bytes(bytemuck::cast_slice(values)),
+            },
+        }
+    }
+
+    fn narrowed<T: Integer, N: Integer>(&mut self, values: &[T], base: i64) -> Packed {
+        let offsets = simd::map(values, move |value| N::truncate(value.into().wrapping_sub(base)));
+        Packed { base, width: size_of::<N>() as u8, bytes: self.bytes(bytemuck::cast_slice(&offsets)) }
+    }
+
+    fn strings<T: ByteViewType + ?Sized>(&mut self, array: &GenericByteViewArray<T>) -> Strings {
+        let mut lengths = simd::map(array.views(), |view| view as u32);
+        if let Some(nulls) = array.nulls() {
+            (!nulls.inner()).set_indices().for_each(|row| lengths[row] = 0);
+        }
+        let buffers = array.data_buffers();
+        let bytes = self.span(|out| {
+            for (view, &length) in array.views().iter().zip(&lengths) {
+                let length = length as usize;
+                if length <= INLINE_BYTES {
+                    // A copy of fixed size is a single move.
+                    out.extend_from_slice(&(view >> 32).to_le_bytes());
+                    out.truncate(out.len() - 16 + length);
+                } else {
+                    let (buffer, start) = ((view >> 64) as u32 as usize, (view >> 96) as usize);
+                    out.extend_from_slice(&buffers[buffer][start..start + length]);
+                }
+            }
+        });
+        Strings { lengths: self.integers(&lengths), bytes }
+    }
+}

@@ -1,0 +1,185 @@
+//! Decides which bytes a link sends next, and finds out which were lost. It follows RFC 9002.
+//!
+//! Every byte below `sent` is acknowledged, or in a packet in `in_flight`, or in `lost`. A resend is a new packet
+//! with a new number and may be cut to another size.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use super::TICK;
+use super::congestion::{Congestion, RoundTrip};
+use super::mtu::{BASE_PACKET, Mtu};
+use super::outbox::Outbox;
+use super::packet::Ack;
+use super::reassembly::MAX_SPAN;
+
+/// How long an acknowledgement that nobody waits for may wait for a packet to ride on.
+pub(super) const ACK_DELAY: Duration = Duration::from_millis(10);
+/// A packet is lost once one sent this many later has arrived.
+const REORDERING_PACKETS: u64 = 3;
+
+pub(super) struct Sent {
+    pub number: u64,
+    pub bytes: Range<u64>,
+    pub size: usize,
+    pub at: Instant,
+    /// Whether it asked to be acknowledged at once.
+    pub hurried: bool,
+}
+
+pub(super) struct Recovery {
+    /// The end of the bytes that have been sent at least once.
+    pub sent: u64,
+    pub acknowledged: u64,
+    in_flight: VecDeque<Sent>,
+    bytes_in_flight: usize,
+    lost: VecDeque<Range<u64>>,
+    /// Timeouts since the peer last acknowledged anything.
+    timeouts: u32,
+    /// A timeout allows one packet, whatever the window.
+    tail_probe_due: bool,
+    paused_until: Option<Instant>,
+    pub round_trip: RoundTrip,
+    pub congestion: Congestion,
+    pub mtu: Mtu,
+    pub packets_lost: u64,
+}
+
+impl Recovery {
+    pub fn new(is_ipv6: bool, now: Instant) -> Recovery {
+        Recovery {
+            sent: 0,
+            acknowledged: 0,
+            in_flight: VecDeque::new(),
+            bytes_in_flight: 0,
+            lost: VecDeque::new(),
+            timeouts: 0,
+            tail_probe_due: false,
+            paused_until: None,
+            round_trip: RoundTrip::new(),
+            congestion: Congestion::new(now),
+            mtu: Mtu::new(is_ipv6),
+            packets_lost: 0,
+        }
+    }
+
+    /// A tail probe is small, so that it also gets through a path whose MTU has shrunk.
+    pub fn packet_size(&self) -> usize {
+        if self.tail_probe_due { BASE_PACKET } else { self.mtu.packet_size.min(self.congestion.window() / 2) }
+    }
+
+    /// Whether there are bytes that the window and the pacer let go now.
+    pub fn may_send(&mut self, outbox: &Outbox, now: Instant) -> bool {
+        self.paused_until = None;
+        if self.tail_probe_due {
+            return true;
+        }
+        if self.lost.is_empty() && !outbox.has_bytes_from(self.sent) {
+            self.congestion.on_nothing_to_send();
+            return false;
+        }
+        let out_of_span = self.lost.is_empty() && self.sent >= self.acknowledged + MAX_SPAN;
+        if self.bytes_in_flight >= self.congestion.window() || out_of_span {
+            self.congestion.on_window_full(now);
+            return false;
+        }
+        self.paused_until = self.congestion.paused_until(now);
+        self.paused_until.is_none()
+    }
+
+    /// Up to `room` bytes for the next packet, once `may_send` has agreed, and whether to hurry their
+    /// acknowledgement.
+    pub fn take(&mut self, room: usize, outbox: &mut Outbox) -> (Range<u64>, bool) {
+        let front = |bytes: &Range<u64>| bytes.start..bytes.end.min(bytes.start + room as u64);
+        let is_tail_probe = std::mem::take(&mut self.tail_probe_due);
+        if let Some(lost) = self.lost.front_mut() {
+            let taken = front(lost);
+            lost.start = taken.end;
+            self.lost.pop_front_if(|lost| lost.is_empty());
+            return (taken, true);
+        }
+        if is_tail_probe {
+            return (front(&(self.acknowledged..self.sent)), true);
+        }
+        let start = self.sent;
+        self.sent = outbox.extend_to((start + room as u64).min(self.acknowledged + MAX_SPAN));
+        (start..self.sent, outbox.is_hurried(start) || 4 * self.bytes_in_flight >= self.congestion.window())
+    }
+
+    pub fn on_sent(&mut self, packet: Sent) {
+        self.bytes_in_flight += packet.size;
+        self.in_flight.push_back(packet);
+    }
+
+    pub fn on_ack(&mut self, ack: &Ack, next_number: u64, now: Instant) {
+        self.acknowledged = self.acknowledged.max(ack.complete);
+        self.congestion.peer_window = ack.window as usize;
+        self.mtu.on_probe_arrived(ack.probe.into());
+        if let Ok(newest) = self.in_flight.binary_search_by_key(&ack.newest, |packet| packet.number) {
+            self.round_trip.add((now - self.in_flight[newest].at).saturating_sub(ack.delay));
+        }
+        let overdue = now.checked_sub(self.round_trip.reordering_time());
+        let (mut largest_arrived, mut largest_lost) = (0, 0);
+        let mut undecided = Vec::new();
+        while let Some(packet) = self.in_flight.pop_front_if(|packet| packet.number <= ack.newest) {
+            let arrived = ack.covers(&packet.bytes);
+            let overtaken = packet.number + REORDERING_PACKETS <= ack.newest || Some(packet.at) <= overdue;
+            if !arrived && (!overtaken || ack.omits(&packet.bytes)) {
+                undecided.push(packet);
+                continue;
+            }
+            self.bytes_in_flight -= packet.size;
+            self.congestion.on_fate(packet.number, packet.size, arrived);
+            self.timeouts = 0;
+            if arrived {
+                largest_arrived = largest_arrived.max(packet.size);
+            } else {
+                largest_lost = largest_lost.max(packet.size);
+                self.on_lost(packet.bytes);
+            }
+        }
+        undecided.into_iter().rev().for_each(|packet| self.in_flight.push_front(packet));
+        // The outbox is about to release these bytes.
+        self.lost.retain_mut(|lost| {
+            lost.start = lost.start.max(self.acknowledged);
+            !lost.is_empty()
+        });
+        self.tail_probe_due &= self.acknowledged < self.sent;
+        self.mtu.on_fates(largest_arrived, largest_lost);
+        self.congestion.judge(next_number, &self.round_trip, now);
+    }
+
+    fn on_lost(&mut self, bytes: Range<u64>) {
+        self.packets_lost += 1;
+        match self.lost.back_mut() {
+            Some(last) if last.end == bytes.start => last.end = bytes.end,
+            _ => self.lost.push_back(bytes),
+        }
+    }
+
+    fn timeout(&self) -> Option<Instant> {
+        let newest = self.in_flight.back().filter(|_| !self.tail_probe_due)?;
+        let wait = self.round_trip.timeout() * (1 << self.timeouts.min(10));
+        let longest = TICK.max(self.round_trip.timeout());
+        Some(newest.at + wait.min(longest) + if newest.hurried { Duration::ZERO } else { 2 * ACK_DELAY })
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.timeout().into_iter().chain(self.paused_until).min()
+    }
+
+    pub fn on_timer(&mut self, now: Instant) {
+        if self.timeout().is_none_or(|timeout| timeout > now) {
+            return;
+        }
+        if self.acknowledged < self.sent {
+            self.timeouts += 1;
+            self.tail_probe_due = true;
+        } else {
+            // What is left in flight are second copies of bytes that have arrived.
+            self.in_flight.clear();
+            self.bytes_in_flight = 0;
+        }
+    }
+}
