@@ -1,3 +1,87 @@
-//! The damson command.
+//! The `damson` command: runs a cluster's processes, and is its administrator's client.
 
-fn main() {}
+mod client;
+mod demo;
+mod init;
+mod local;
+mod serve;
+mod shell;
+mod start;
+mod status;
+mod target;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use serde_json::json;
+use target::Target;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A shared-nothing analytic SQL database that speaks PostgreSQL's protocol.
+#[derive(Parser)]
+#[command(name = "damson", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a local cluster, load TPC-H, time its queries and say how to connect
+    Demo(demo::Options),
+    /// Start a local cluster, creating it if there is none
+    Start(start::Options),
+    /// Stop the cluster's processes on this machine
+    Stop,
+    /// Print the administrator's URL, with its password
+    Url,
+    /// Show hosts and segments; exits with 0 only when all is healthy
+    Status,
+    /// Run SQL, from a prompt, a file or an argument
+    Sql(shell::Options),
+    /// Write a directory for each machine of a cluster, with its settings and keys
+    Init(init::Options),
+    /// Run the master or a host in the foreground; --data names that process's directory
+    Serve,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn run(command: Command, target: &Target) -> Result<ExitCode> {
+    match command {
+        Command::Demo(options) => options.run(target)?,
+        Command::Start(options) => options.run(target)?,
+        Command::Stop => start::stop(target)?,
+        Command::Url => {
+            let url = target.url()?;
+            target.report(&url, json!({ "url": url }))?;
+        }
+        Command::Status => return status::run(target),
+        Command::Sql(options) => options.run(target)?,
+        Command::Init(options) => options.run(target)?,
+        Command::Serve => serve::run(target)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "damson", &mut script);
+            std::io::stdout().write_all(&script)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, target } = Arguments::parse();
+    run(command, &target).unwrap_or_else(|error| {
+        // A reader such as `head` that has seen enough is no fault.
+        if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
+            eprintln!("damson: {}", client::describe(&error));
+        }
+        ExitCode::FAILURE
+    })
+}

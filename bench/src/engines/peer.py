@@ -76,7 +76,7 @@ class DuckDb(Peer):
         return self.connection.cursor()
 
     def run(self, connection: Any, sql: str) -> None:
-        connection.sql(sql).execute()
+        connection.sql(sql).materialize()
 
     def rows(self, sql: str) -> list[Row]:
         return [[as_text(value) for value in row] for row in self.connection.execute(sql).fetchall()]
@@ -93,7 +93,7 @@ class DuckDb(Peer):
 class ClickHouse(Peer):
     # Standard SQL's meaning for outer joins, rollups and set operations.
     SETTINGS = (
-        "join_use_nulls = 1, group_by_use_nulls = 1, aggregate_functions_null_for_empty = 0, "
+        "join_use_nulls = 1, group_by_use_nulls = 1, aggregate_functions_null_for_empty = 1, "
         "union_default_mode = 'DISTINCT', intersect_default_mode = 'DISTINCT', "
         "except_default_mode = 'DISTINCT', session_timezone = 'UTC', max_execution_time = 300"
     )
