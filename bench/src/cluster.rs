@@ -1,19 +1,31 @@
 //! A local cluster, driven through the `damson` program and stopped on drop.
 
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
 pub struct Cluster {
     program: PathBuf,
     directory: PathBuf,
+    /// Stops the cluster when its input closes, which happens even if this process is killed.
+    watchdog: Child,
 }
 
 impl Cluster {
+    /// Takes charge of a directory, in which there may be no cluster yet.
+    pub fn at(program: &Path, directory: &Path) -> Result<Cluster> {
+        let mut watchdog = Command::new("sh");
+        watchdog.args(["-c", r#"read _; exec "$0" stop --data "$1""#]).args([program, directory]);
+        watchdog.env_remove("DAMSON_URL").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let watchdog = watchdog.process_group(0).spawn()?;
+        Ok(Cluster { program: program.to_owned(), directory: directory.to_owned(), watchdog })
+    }
+
     /// Starts the cluster in `directory` on a free port. `options` go to `damson start`.
     pub fn start(program: &Path, directory: &Path, options: &[&str]) -> Result<Cluster> {
-        let cluster = Cluster { program: program.to_owned(), directory: directory.to_owned() };
+        let cluster = Cluster::at(program, directory)?;
         cluster.run(&[&["start", "--port", "0"], options].concat())?;
         Ok(cluster)
     }
@@ -54,8 +66,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if let Err(error) = self.stop() {
-            eprintln!("{error:#}");
-        }
+        // Waiting closes its input first.
+        self.watchdog.wait().ok();
     }
 }

@@ -86,7 +86,9 @@ class DuckDb(Peer):
         self.connection.execute(f"CREATE OR REPLACE TABLE {table['name']} ({columns}); CHECKPOINT")
         options = "HEADER" if file_format == "csv" else r"HEADER false, DELIMITER '\t', NULL '\N', QUOTE ''"
         start = perf_counter()
-        self.connection.execute(f"COPY {table['name']} FROM {literal(path)} (FORMAT csv, {options}); CHECKPOINT")
+        self.connection.execute(
+            f"COPY {table['name']} FROM {literal(path)} (FORMAT csv, {options}); CHECKPOINT"
+        )
         return perf_counter() - start
 
 
@@ -120,8 +122,12 @@ class ClickHouse(Peer):
         name = table["name"]
         columns = ", ".join(f"{column} {self.native(table, column, ty)}" for column, ty in table["columns"])
         self.connection.query(f"DROP TABLE IF EXISTS {name} SYNC")
-        self.connection.query(f"CREATE TABLE {name} ({columns}) ENGINE MergeTree ORDER BY ({table['sorted_by']})")
-        source = f"file({literal(path)}, {'CSVWithNames' if file_format == 'csv' else 'TSV'}, {literal(columns)})"
+        self.connection.query(
+            f"CREATE TABLE {name} ({columns}) ENGINE MergeTree ORDER BY ({table['sorted_by']})"
+        )
+        source = (
+            f"file({literal(path)}, {'CSVWithNames' if file_format == 'csv' else 'TSV'}, {literal(columns)})"
+        )
         seconds = self.time(f"INSERT INTO {name} SELECT * FROM {source}")
         # Otherwise merges would run in the background while any engine is timed.
         self.connection.query(f"OPTIMIZE TABLE {name} FINAL SETTINGS max_execution_time = 0")

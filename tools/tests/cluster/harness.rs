@@ -1,0 +1,230 @@
+//! Clusters on free ports in temporary directories, and sessions with them. Any fault is a panic.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use bytes::Bytes;
+use damson_bench::cluster::Cluster;
+use futures::{SinkExt, TryStreamExt};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use tokio_postgres::error::DbError;
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+
+/// Nothing in a test takes this long unless it hangs.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Stopped and removed on drop. If the test failed, its logs are printed first.
+pub struct TestCluster {
+    cluster: Cluster,
+    scratch: TempDir,
+}
+
+/// What a `damson` command did.
+#[derive(Debug)]
+pub struct Ran {
+    pub is_ok: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl TestCluster {
+    /// A directory with no cluster in it yet.
+    pub fn empty() -> TestCluster {
+        let scratch = tempfile::Builder::new().prefix("damson-test-").tempdir().unwrap();
+        let cluster =
+            Cluster::at(Path::new(env!("CARGO_BIN_EXE_damson")), &scratch.path().join("data")).unwrap();
+        TestCluster { cluster, scratch }
+    }
+
+    /// `options` are those of `damson start`, such as `--hosts 2 --segments 3`.
+    pub fn start(options: &str) -> TestCluster {
+        let cluster = TestCluster::empty();
+        cluster
+            .ok(&["start", "--port", "0"].into_iter().chain(options.split_whitespace()).collect::<Vec<_>>());
+        cluster
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.cluster.directory()
+    }
+
+    /// The path of a file of the test's own, which commands can also name without a directory.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    pub fn url(&self) -> String {
+        self.cluster.url().unwrap()
+    }
+
+    pub fn connect(&self) -> Session {
+        Session::connect(&self.url()).unwrap()
+    }
+
+    /// Runs a `damson` command on this cluster, with `input` as its standard input.
+    pub fn run(&self, arguments: &[&str], input: &[u8]) -> Ran {
+        let mut command = self.cluster.command();
+        command.args(arguments).current_dir(self.scratch.path());
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        let output = thread::scope(|scope| {
+            // A command that fails may not read its input.
+            scope.spawn(move || stdin.write_all(input).ok());
+            child.wait_with_output().unwrap()
+        });
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ran { is_ok: output.status.success(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    /// The output of a command that must succeed.
+    #[track_caller]
+    pub fn ok(&self, arguments: &[&str]) -> String {
+        let ran = self.run(arguments, b"");
+        assert!(ran.is_ok, "damson {arguments:?}: {}{}", ran.stdout, ran.stderr);
+        ran.stdout
+    }
+
+    /// Checks that a command fails, with these words in its complaint.
+    #[track_caller]
+    pub fn refuses(&self, arguments: &[&str], words: &str) {
+        let ran = self.run(arguments, b"");
+        assert!(
+            !ran.is_ok && ran.stderr.contains(words),
+            "damson {arguments:?} did not fail with {words:?}: {ran:?}"
+        );
+    }
+
+    /// `damson status --json`, healthy or not.
+    pub fn status(&self) -> serde_json::Value {
+        serde_json::from_str(&self.run(&["status", "--json"], b"").stdout).unwrap()
+    }
+
+    /// Signals `master` or a host such as `sdw1`. After `Signal::KILL`, returns when the process has ended.
+    pub fn signal(&self, name: &str, signal: Signal) {
+        let pid = || damson_control::running_pid(&self.directory().join(name));
+        kill_process(Pid::from_raw(pid().expect("the process runs") as i32).unwrap(), signal).unwrap();
+        eventually("the process ends", || signal != Signal::KILL || pid().is_none());
+    }
+
+    pub fn restart(&self) {
+        self.ok(&["stop"]);
+        self.ok(&["start"]);
+    }
+}
+
+impl Drop for TestCluster {
+    fn drop(&mut self) {
+        for entry in
+            fs::read_dir(self.directory()).into_iter().flatten().flatten().filter(|_| thread::panicking())
+        {
+            let Ok(log) = fs::read_to_string(entry.path().join("log")) else { continue };
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!(
+                "--- log of {:?}\n{}",
+                entry.file_name(),
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
+        }
+    }
+}
+
+/// Waits until something holds.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// One blocking connection. It can be moved to another thread.
+pub struct Session {
+    pub client: Client,
+    runtime: Runtime,
+}
+
+/// The result of the last statement in a simple query.
+#[derive(Debug, Default)]
+pub struct Reply {
+    pub width: usize,
+    /// As sqllogictest spells values: with `NULL` and `(empty)`.
+    pub rows: Vec<Vec<String>>,
+    pub count: u64,
+}
+
+impl Session {
+    pub fn connect(url: &str) -> Result<Session, tokio_postgres::Error> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let (client, connection) = runtime.block_on(tokio_postgres::connect(url, NoTls))?;
+        runtime.spawn(connection);
+        Ok(Session { client, runtime })
+    }
+
+    /// Runs work on `self.client`.
+    #[track_caller]
+    pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await }).expect("the server hangs")
+    }
+
+    #[track_caller]
+    pub fn try_query(&self, sql: &str) -> Result<Reply, tokio_postgres::Error> {
+        let (mut current, mut last) = (Reply::default(), Reply::default());
+        let spell = |value: Option<&str>| {
+            value.map_or("NULL", |text| if text.is_empty() { "(empty)" } else { text }).to_owned()
+        };
+        for message in self.wait(self.client.simple_query(sql))? {
+            match message {
+                SimpleQueryMessage::RowDescription(columns) => current.width = columns.len(),
+                SimpleQueryMessage::Row(row) => {
+                    current.rows.push((0..row.len()).map(|at| spell(row.get(at))).collect())
+                }
+                SimpleQueryMessage::CommandComplete(count) => {
+                    last = Reply { count, ..std::mem::take(&mut current) }
+                }
+                _ => {}
+            }
+        }
+        Ok(last)
+    }
+
+    /// Runs SQL that must succeed. Gives its rows as lines, with spaces between values.
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> String {
+        match self.try_query(sql) {
+            Ok(reply) => reply.rows.iter().map(|row| row.join(" ")).collect::<Vec<_>>().join("\n"),
+            Err(error) => panic!("{sql}: {error:?}"),
+        }
+    }
+
+    /// Checks that the SQL fails with this SQLSTATE.
+    #[track_caller]
+    pub fn fails(&self, sql: &str, state: &str) -> DbError {
+        match self.try_query(sql).map_err(|error| error.as_db_error().cloned().ok_or(error)) {
+            Err(Ok(error)) if error.code().code() == state => error,
+            other => panic!("{sql}: expected {state}, got {other:?}"),
+        }
+    }
+
+    pub fn copy_in(&self, sql: &str, data: &[u8]) -> Result<u64, tokio_postgres::Error> {
+        self.wait(async {
+            let mut sink = pin!(self.client.copy_in(sql).await?);
+            for piece in data.chunks(64 << 10) {
+                sink.send(Bytes::copy_from_slice(piece)).await?;
+            }
+            sink.finish().await
+        })
+    }
+
+    pub fn copy_out(&self, sql: &str) -> Vec<u8> {
+        let pieces = self.wait(async { self.client.copy_out(sql).await?.try_collect::<Vec<Bytes>>().await });
+        pieces.unwrap().concat()
+    }
+}

@@ -1,0 +1,7 @@
+//! End-to-end tests: each starts real processes through the `damson` command, and talks to them as a client.
+
+mod cases;
+mod commands;
+mod harness;
+mod slt;
+mod tpch;
