@@ -25,7 +25,7 @@ pub fn run(target: &Target) -> Result<()> {
         anyhow::bail!("the master is not built yet")
     }
 
-    anyhow::bail!("the host is not built yet")
+    Ok(damson_segment::serve(process)?)
 }
 
 /// `DAMSON_LOG` is a level, or a list like `info,damson_master=debug`.

@@ -117,6 +117,7 @@ impl Credentials {
 
 const VERSIONS: &[&rustls::SupportedProtocolVersion] = &[&rustls::version::TLS13];
 
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it keeps the build simple")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -7,6 +7,8 @@ mod gangs;
 mod keys;
 pub mod master_log;
 pub mod message;
+pub mod motion;
+pub mod peers;
 mod process;
 pub mod stream;
 pub mod topology;

@@ -239,7 +239,7 @@ impl Motions {
 impl Input {
     fn poll_next(&mut self, cx: &mut Context) -> Poll<Result<Option<Batch>>> {
         if let Some(bytes) = self.frames.pop_front() {
-            return Poll::Ready(frame::decode(&bytes).map(Some));
+            return Poll::Ready(frame::decode(bytes.into()).map(Some));
         }
         match &mut self.rest {
             Rest::Nowhere => Poll::Ready(Ok(None)),
@@ -308,10 +308,11 @@ impl Writer for ToMaster<'_> {
                 return Box::pin(ready(Ok(Flow::Enough)));
             }
             if self.inline_bytes + batch.bytes() <= INLINE_BYTES {
-                let bytes = frame::encode(&batch);
-                self.inline_bytes += bytes.len();
-                motions.post(slice, MotionStep::Rows(bytes));
-                return Box::pin(ready(Ok(Flow::More)));
+                return Box::pin(ready(frame::encode(&batch).map(|bytes| {
+                    self.inline_bytes += bytes.len();
+                    motions.post(slice, MotionStep::Rows(bytes));
+                    Flow::More
+                })));
             }
             motions.post(slice, MotionStep::Overflow);
         }

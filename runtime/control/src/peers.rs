@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use damson_interconnect::{Network, NodeId};
 
+use crate::MASTER_NAME;
 use crate::topology::{Host, Replica, Topology};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The master has one endpoint.
-pub const MASTER_NODE: NodeId = NodeId::master(0);
+pub const MASTER_NODE: NodeId = NodeId { host: NodeId::MASTER_HOST, index: 0 };
 
 pub struct Peers {
     network: Network,
@@ -22,22 +23,41 @@ impl Peers {
         Peers { network, known: Vec::new() }
     }
 
-    /// Needs tokio. Streams with a host that is down fail at once.
+    /// For a host. The master's address is learnt from its packets, and its incarnation is its start count.
+    pub fn with_master(network: Network, start_count: u64) -> Peers {
+        let master = damson_interconnect::Host {
+            name: MASTER_NAME.into(),
+            incarnation: start_count,
+            addresses: vec![],
+        };
+        network.set_host(NodeId::MASTER_HOST, master);
+        Peers::new(network)
+    }
+
+    /// For the master: streams with a host that is down fail at once.
     pub async fn update(&mut self, topology: &Topology) {
+        (0..)
+            .zip(&topology.hosts)
+            .filter(|(_, host)| !host.up)
+            .for_each(|(id, _)| self.network.host_down(id));
+        self.introduce(topology).await;
+    }
+
+    /// For hosts, whose mirroring must outlive a master that restarts and at first knows of no host.
+    pub async fn introduce(&mut self, topology: &Topology) {
         self.known.resize(topology.hosts.len(), None);
         for (id, host) in (0..).zip(&topology.hosts) {
             if self.known[usize::from(id)].as_ref() == Some(host) {
                 continue;
             }
-            if !host.up {
-                self.network.host_down(id);
-            } else if let Some(first) = resolve(host).await {
+            if host.up && !host.ports.is_empty() {
+                let Some(first) = resolve(host).await else {
+                    tracing::warn!(host = host.name, address = %host.address, "cannot resolve a host's address");
+                    continue;
+                };
                 let addresses = host.ports.iter().map(|&port| SocketAddr::new(first.ip(), port)).collect();
                 let (name, incarnation) = (host.name.clone(), host.incarnation);
                 self.network.set_host(id, damson_interconnect::Host { name, incarnation, addresses });
-            } else {
-                tracing::warn!(host = host.name, address = %host.address, "cannot resolve a host's address");
-                continue;
             }
             self.known[usize::from(id)] = Some(host.clone());
         }

@@ -95,7 +95,7 @@ pub enum Shipping {
     Alone,
     Resynchronising {
         round: u64,
-        checked_bytes: u64,
+        copied_bytes: u64,
         total_bytes: u64,
     },
     /// The mirror has everything, and writes wait for it.

@@ -1,0 +1,57 @@
+//! One budget for a segment. Queries take what they need, up to most of it, and the cache has the rest.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use damson_control::message::ResourceGroup;
+use damson_engine::Engine;
+use damson_executor::MemoryBudget;
+
+/// The cache keeps at least this part of the budget.
+const CACHE_FLOOR_DIVISOR: usize = 4;
+
+/// The cache's limit moves in steps of this part of the budget, so that most reservations do not touch it.
+const CACHE_STEP_DIVISOR: usize = 64;
+
+pub struct Memory {
+    queries: Rc<MemoryBudget>,
+    /// For each resource group that is limited, and its percentage.
+    groups: RefCell<HashMap<u32, (u8, Rc<MemoryBudget>)>>,
+}
+
+impl Memory {
+    pub fn new(bytes: usize, engine: Engine) -> Memory {
+        let (floor, step) = (bytes / CACHE_FLOOR_DIVISOR, (bytes / CACHE_STEP_DIVISOR).max(1));
+        let queries = MemoryBudget::new(bytes - floor);
+        let steps_taken = Cell::new(0);
+        engine.set_cache_limit(bytes - step);
+        queries.on_change(move |used| {
+            if steps_taken.replace(used / step) != used / step {
+                engine.set_cache_limit(bytes.saturating_sub((used / step + 1) * step).max(floor));
+            }
+        });
+        Memory { queries, groups: RefCell::default() }
+    }
+
+    pub fn query_bytes(&self) -> usize {
+        self.queries.used()
+    }
+
+    /// What a group's queries reserve counts against the segment's budget too.
+    pub fn budget(&self, group: ResourceGroup) -> Rc<MemoryBudget> {
+        let percent = group.memory_percent;
+        if percent >= 100 {
+            return self.queries.clone();
+        }
+        let mut groups = self.groups.borrow_mut();
+        if let Some((_, budget)) = groups.get(&group.id).filter(|(known, _)| *known == percent) {
+            return budget.clone();
+        }
+        let budget = MemoryBudget::new(self.queries.limit() / 100 * usize::from(percent));
+        let share = RefCell::new(self.queries.reserve());
+        budget.on_change(move |used| share.borrow_mut().resize(used));
+        groups.insert(group.id, (percent, budget.clone()));
+        budget
+    }
+}

@@ -1,0 +1,101 @@
+//! The engine, as one statement of one transaction uses it.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use arrow_buffer::BooleanBuffer;
+use damson_control::message::{FromSegment, Outcome};
+use damson_engine::{Claim, Destination, Engine, View, Writer};
+use damson_executor::{Inserter, Pending, Tables};
+use damson_plan::write::{ClaimAction, Target};
+use damson_types::ids::{IndexId, QueryId, StorageId};
+use damson_types::scan::{Index, KeyRange, RowGroup};
+use damson_types::{Batch, Result};
+
+use crate::session::Session;
+
+pub struct Statement {
+    pub session: Rc<Session>,
+    pub query: QueryId,
+    view: View,
+    writer: OnceCell<Writer>,
+}
+
+impl Statement {
+    pub fn new(session: Rc<Session>, query: QueryId, view: View) -> Statement {
+        Statement { session, query, view, writer: OnceCell::new() }
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.session.primary.engine
+    }
+
+    pub fn writer(&self) -> &Writer {
+        self.writer.get_or_init(|| {
+            let (outbox, query) = (self.session.outbox.clone(), self.query);
+            let on_wait =
+                move |holder, waiting| outbox.send(&FromSegment::RowWait { query, holder, waiting });
+            self.engine().writer(self.view, Rc::new(on_wait))
+        })
+    }
+
+    /// Says where the transaction stands here, after a statement that succeeded.
+    pub async fn conclude(&self, mut outcome: Outcome, prepare: bool) -> Result<Outcome> {
+        let (engine, transaction) = (self.engine(), self.view.transaction);
+        outcome.wrote = engine.has_written(transaction);
+        if outcome.wrote && prepare {
+            engine.prepare(transaction).await?;
+            outcome.prepared = true;
+        } else if !outcome.wrote && self.writer.get().is_some() {
+            // The master will forget that the transaction was here.
+            engine.abort(transaction);
+        }
+        Ok(outcome)
+    }
+}
+
+impl Tables for Statement {
+    fn row_groups<'a>(
+        &'a self,
+        storage: StorageId,
+        lookup: Option<(&'a Index, &'a [KeyRange])>,
+    ) -> Pending<'a, Vec<Rc<dyn RowGroup>>> {
+        Box::pin(self.engine().row_groups(self.view, storage, lookup))
+    }
+
+    fn inserter<'a>(
+        &'a self,
+        target: &'a Target,
+        skip_conflicts: &'a [IndexId],
+    ) -> Result<Box<dyn Inserter + 'a>> {
+        let Target { storage, attributes, indexes, .. } = target;
+        let destination =
+            Destination { storage: *storage, attributes, indexes, skip_conflicts, retry_conflicts: &[] };
+        Ok(Box::new(TableInserter(self.writer().inserter(destination))))
+    }
+
+    fn claim<'a>(
+        &'a self,
+        storage: StorageId,
+        row_ids: &'a [i64],
+        action: ClaimAction,
+    ) -> Pending<'a, BooleanBuffer> {
+        let claim = match action {
+            ClaimAction::Delete => Claim::Delete,
+            ClaimAction::Lock => Claim::Lock,
+        };
+        Box::pin(self.writer().claim(storage, row_ids, claim))
+    }
+}
+
+struct TableInserter<'a>(damson_engine::Inserter<'a>);
+
+impl Inserter for TableInserter<'_> {
+    fn insert(&mut self, batch: Batch) -> Pending<'_, Option<BooleanBuffer>> {
+        Box::pin(self.0.insert(batch))
+    }
+
+    fn finish(&mut self) -> Pending<'_, ()> {
+        Box::pin(self.0.finish())
+    }
+}
