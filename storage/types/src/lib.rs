@@ -1,7 +1,8 @@
 //! SQL types on Arrow, their text and binary forms, errors, ids and the hash.
 
 pub mod binary;
-mod builder;
+pub mod builder;
+pub mod calendar;
 pub mod column;
 pub mod copy;
 mod error;
@@ -9,7 +10,9 @@ mod formatter;
 pub mod hash;
 pub mod ids;
 mod interval;
+pub mod json;
 pub mod key;
+pub mod list;
 pub mod numeric;
 pub mod rows;
 pub mod scan;
@@ -20,7 +23,9 @@ pub mod statistics;
 pub mod text;
 mod type_names;
 mod value;
-mod zone;
+pub mod view_builder;
+pub mod views;
+pub mod zone;
 
 pub use arrow_array::ArrayRef;
 pub use builder::ColumnBuilder;

@@ -13,7 +13,7 @@ pub enum Value {
     Null,
     Bool(bool),
     Int(i64),
-    Float(f64),
+    Float(#[serde(with = "float_bits")] f64),
     Numeric(Numeric),
     Interval(Interval),
     Text(String),
@@ -61,5 +61,18 @@ impl std::hash::Hash for Value {
             Value::Bytes(value) => value.hash(state),
             Value::List(value) => value.hash(state),
         }
+    }
+}
+
+/// JSON has no NaN or infinity, so a float is stored as its bits.
+mod float_bits {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(float: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(float.to_bits())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        u64::deserialize(deserializer).map(f64::from_bits)
     }
 }

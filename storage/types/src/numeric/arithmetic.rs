@@ -1,0 +1,179 @@
+//! The four operations and rounding, with the scales that PostgreSQL gives their results.
+
+use super::{Arithmetic, BigInt, MAX_SCALE, MAX_WHOLE_DIGITS, Numeric, POWERS_OF_TEN, Sign, power_of_ten, shifted};
+use crate::{Error, Result, SqlState};
+
+/// A quotient has at least this many significant digits.
+const QUOTIENT_DIGITS: i32 = 16;
+const MAX_QUOTIENT_SCALE: i32 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    /// Halves go away from zero.
+    Nearest,
+    TowardZero,
+    Down,
+    Up,
+}
+
+impl Rounding {
+    /// What to add to a truncated quotient that is not exact.
+    #[inline]
+    fn step(self, negative: bool, half_or_more: bool) -> i8 {
+        match (self, negative) {
+            (Rounding::Nearest, _) => i8::from(half_or_more) * if negative { -1 } else { 1 },
+            (Rounding::Down, true) => -1,
+            (Rounding::Up, false) => 1,
+            _ => 0,
+        }
+    }
+}
+
+#[inline]
+pub fn divide_rounded(dividend: i128, divisor: i128, rounding: Rounding) -> i128 {
+    let (top, bottom) = (dividend.unsigned_abs(), divisor.unsigned_abs());
+    let negative = (dividend < 0) != (divisor < 0);
+    let quotient = if (top | bottom) >> 64 == 0 { u128::from(top as u64 / bottom as u64) } else { top / bottom };
+    let remainder = top - quotient * bottom;
+    let step = if remainder == 0 { 0 } else { rounding.step(negative, remainder >= bottom - remainder) };
+    i128::from(step) + if negative { (quotient as i128).wrapping_neg() } else { quotient as i128 }
+}
+
+pub fn divide_big(dividend: &BigInt, divisor: &BigInt, rounding: Rounding) -> BigInt {
+    let quotient = dividend / divisor;
+    let remainder = dividend - &quotient * divisor;
+    if remainder.sign() == Sign::NoSign {
+        return quotient;
+    }
+    let half_or_more = &(remainder.magnitude() * 2u32) >= divisor.magnitude();
+    quotient + rounding.step(dividend.sign() != divisor.sign(), half_or_more)
+}
+
+pub fn division_by_zero() -> Error {
+    Error::new(SqlState::DIVISION_BY_ZERO, "division by zero")
+}
+
+/// PostgreSQL estimates a quotient's size from its operands' first digits in base 10,000.
+pub fn quotient_scale(dividend: &Numeric, divisor: &Numeric) -> i32 {
+    let ((top_weight, top), (bottom_weight, bottom)) = (dividend.first_group(), divisor.first_group());
+    let weight = top_weight - bottom_weight - i32::from(top <= bottom);
+    (QUOTIENT_DIGITS - 4 * weight).max(dividend.scale()).max(divisor.scale()).min(MAX_QUOTIENT_SCALE)
+}
+
+impl Numeric {
+    /// PostgreSQL's result, scale included.
+    #[inline]
+    pub fn apply(&self, operation: Arithmetic, other: &Numeric) -> Result<Numeric> {
+        match self.apply_small(operation, other) {
+            Some(result) => Ok(result),
+            None => self.apply_large(operation, other),
+        }
+    }
+
+    #[inline]
+    fn apply_small(&self, operation: Arithmetic, other: &Numeric) -> Option<Numeric> {
+        let (digits, scale) = match operation {
+            Arithmetic::Multiply => {
+                let ((left, left_scale), (right, right_scale)) = (self.to_scaled()?, other.to_scaled()?);
+                let scale = Some(left_scale + right_scale).filter(|scale| i32::from(*scale) <= MAX_SCALE)?;
+                (left.checked_mul(right)?, scale)
+            }
+            Arithmetic::Divide => return None,
+            _ => {
+                let (left, right, scale) = self.aligned(other)?;
+                match operation {
+                    Arithmetic::Add => (left.checked_add(right)?, scale),
+                    Arithmetic::Subtract => (left.checked_sub(right)?, scale),
+                    _ => (left.checked_rem(right)?, scale),
+                }
+            }
+        };
+        Some(Numeric::from_scaled(digits, scale))
+    }
+
+    fn apply_large(&self, operation: Arithmetic, other: &Numeric) -> Result<Numeric> {
+        if !self.is_finite() || !other.is_finite() {
+            return self.apply_infinite(operation, other);
+        }
+        let scale = self.scale().max(other.scale());
+        match operation {
+            Arithmetic::Add => Numeric::from_big(self.digits_at(scale) + other.digits_at(scale), scale),
+            Arithmetic::Subtract => Numeric::from_big(self.digits_at(scale) - other.digits_at(scale), scale),
+            Arithmetic::Multiply => {
+                let (product, scale) = (self.digits() * other.digits(), self.scale() + other.scale());
+                let excess = power_of_ten((scale - MAX_SCALE).max(0));
+                Numeric::from_big(divide_big(&product, &excess, Rounding::Nearest), scale.min(MAX_SCALE))
+            }
+            Arithmetic::Divide => self.divide(other, quotient_scale(self, other), Rounding::Nearest),
+            Arithmetic::Remainder if other.is_zero() => Err(division_by_zero()),
+            Arithmetic::Remainder => Numeric::from_big(self.digits_at(scale) % other.digits_at(scale), scale),
+        }
+    }
+
+    /// Only signs matter here, so floats give the answer.
+    fn apply_infinite(&self, operation: Arithmetic, other: &Numeric) -> Result<Numeric> {
+        if self.is_nan() || other.is_nan() {
+            return Ok(Numeric::NAN);
+        }
+        let stand_in = |number: &Numeric| f64::from(number.signum()) * if number.is_finite() { 1.0 } else { f64::INFINITY };
+        let (left, right) = (stand_in(self), stand_in(other));
+        Ok(Numeric::from_f64(match operation {
+            Arithmetic::Divide | Arithmetic::Remainder if other.is_zero() => return Err(division_by_zero()),
+            Arithmetic::Remainder if self.is_finite() => return Ok(self.clone()),
+            Arithmetic::Remainder => f64::NAN,
+            Arithmetic::Add => left + right,
+            Arithmetic::Subtract => left - right,
+            Arithmetic::Multiply => left * right,
+            Arithmetic::Divide => left / right,
+        }))
+    }
+
+    /// The quotient at a given scale, which is not negative.
+    pub fn divide(&self, divisor: &Numeric, scale: i32, rounding: Rounding) -> Result<Numeric> {
+        if !self.is_finite() || !divisor.is_finite() {
+            return self.apply_infinite(Arithmetic::Divide, divisor);
+        }
+        if divisor.is_zero() {
+            return Err(division_by_zero());
+        }
+        let places = scale + divisor.scale() - self.scale();
+        let (up, down) = (places.max(0), (-places).max(0));
+        let small = || Some((shifted(self.to_scaled()?.0, up)?, shifted(divisor.to_scaled()?.0, down)?));
+        if let Some((top, bottom)) = small() {
+            return Ok(Numeric::from_scaled(divide_rounded(top, bottom, rounding), scale as i16));
+        }
+        let (top, bottom) = (self.digits() * power_of_ten(up), divisor.digits() * power_of_ten(down));
+        Numeric::from_big(divide_big(&top, &bottom, rounding), scale)
+    }
+
+    /// The number with `scale` digits after the point. A negative scale rounds to tens, hundreds and so on.
+    pub fn rounded(&self, scale: i32, rounding: Rounding) -> Numeric {
+        let scale = scale.clamp(-MAX_WHOLE_DIGITS - 1, MAX_SCALE);
+        let dropped = self.scale() - scale;
+        if dropped == 0 || !self.is_finite() {
+            return self.clone();
+        }
+        let small = self.to_scaled().and_then(|(digits, _)| match dropped {
+            ..0 => shifted(digits, -dropped),
+            _ => Some(divide_rounded(digits, *POWERS_OF_TEN.get(dropped as usize)?, rounding)),
+        });
+        match small {
+            Some(digits) => Numeric::from_scaled(digits, scale as i16),
+            None if dropped < 0 => Numeric::of_any_size(self.digits_at(scale), scale),
+            None => Numeric::of_any_size(divide_big(&self.digits(), &power_of_ten(dropped), rounding), scale),
+        }
+    }
+
+    /// The position and the value of the first digit in base 10,000.
+    fn first_group(&self) -> (i32, i128) {
+        let weight = self.exponent().div_euclid(4);
+        let below = 4 * weight + self.scale();
+        let group = match self.to_scaled() {
+            Some((0, _)) => 0,
+            Some((digits, _)) if below < 0 => digits.abs() * POWERS_OF_TEN[-below as usize],
+            Some((digits, _)) => divide_rounded(digits.abs(), POWERS_OF_TEN[below as usize], Rounding::TowardZero),
+            None => i128::try_from(self.digits() / power_of_ten(below)).map_or(0, i128::abs),
+        };
+        (weight, group)
+    }
+}
