@@ -1,26 +1,45 @@
-//! Operators and pipelines.
+//! Runs a slice: push-based pipelines over batches of columns.
+//!
+//! An operator is an async function that runs its inputs with a closure for their batches, and pushes its own
+//! to a `Sink`. A slice is one task on one core, so nothing here has a lock, and cancelling is dropping.
 
+mod aggregate;
+mod context;
 mod environment;
+mod expand;
+mod join;
+mod key_filter;
+mod keys;
 mod memory;
-
-pub use environment::{Environment, Flow, Inserter, Pending, Reader, SpillFile, Tables, Writer};
-pub use memory::{MemoryBudget, Reservation};
+mod motion;
+mod output;
+mod replay;
+mod scan;
+mod sort;
+mod spill;
+mod streaming;
+mod window;
+mod write;
 
 use damson_plan::report::Report;
 use damson_plan::sliced::Slice;
 use damson_types::Result;
 use damson_types::ids::SliceId;
 
-#[derive(Default)]
-pub struct Spools {}
+use crate::context::Context;
+pub use crate::environment::{Environment, Flow, Inserter, Pending, Reader, SpillFile, Tables, Writer};
+pub use crate::memory::{MemoryBudget, Reservation};
+pub use crate::replay::Spools;
 
 /// Runs one slice to its end. `Output::Client` writes to the one writer of `Environment::send`.
 /// To cancel it, drop the future.
 pub async fn run_slice(
-    _id: SliceId,
-    _slice: &Slice,
-    _environment: &dyn Environment,
-    _analyze: bool,
+    id: SliceId,
+    slice: &Slice,
+    environment: &dyn Environment,
+    analyze: bool,
 ) -> Result<Report> {
-    Err(damson_types::Error::unsupported("running a slice"))
+    let context = Context::new(environment, analyze);
+    motion::send(&context, id, slice).await?;
+    Ok(context.into_report(&slice.root))
 }

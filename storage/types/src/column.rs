@@ -294,3 +294,33 @@ pub fn bytes(column: &dyn Array) -> usize {
         other => other.primitive_width().unwrap_or(1) * column.len(),
     }
 }
+
+/// A text column with its NULLs replaced by empty strings, as a dictionary's entries must be.
+pub fn without_nulls(text: &ArrayRef) -> ArrayRef {
+    let (text, Some(nulls)) = (text.as_string_view(), text.nulls()) else { return text.clone() };
+    let views: Vec<u128> =
+        text.views().iter().zip(nulls).map(|(view, valid)| if valid { *view } else { 0 }).collect();
+    // SAFETY: each view is empty or comes from a valid array with the same buffers.
+    Arc::new(unsafe {
+        arrow_array::StringViewArray::new_unchecked(views.into(), text.data_buffers().clone(), None)
+    })
+}
+
+/// Like `integers`, and booleans too: all the comparable columns that are not strings.
+pub fn integer_keys(column: &dyn Array) -> Option<Cow<'_, [i64]>> {
+    match column.as_boolean_opt() {
+        Some(booleans) => Some(booleans.values().iter().map(i64::from).collect()),
+        None => integers(column),
+    }
+}
+
+/// The inverse of `integer_keys`. A type of another layout gives `Int64`.
+pub fn from_integers(ty: &Type, values: Vec<i64>, nulls: Option<NullBuffer>) -> ArrayRef {
+    match ty.layout() {
+        Layout::Bool => booleans(simd::test(&values, |value| value != 0), nulls),
+        Layout::Int16 => primitive::<Int16Type>(simd::map(&values, |value| value as i16), nulls),
+        Layout::Int32 => primitive::<Int32Type>(simd::map(&values, |value| value as i32), nulls),
+        Layout::Decimal(scale) => decimal64(values, scale, nulls),
+        _ => primitive::<Int64Type>(values, nulls),
+    }
+}

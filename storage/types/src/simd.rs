@@ -146,3 +146,18 @@ pub fn prefetch<T>(values: &[T], position: usize) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = (values, position);
 }
+
+/// The least and the greatest value.
+pub fn bounds(values: &[i64]) -> Option<(i64, i64)> {
+    let bounds = run(
+        #[inline(always)]
+        || {
+            let (mut low, mut high) = (i64::MAX, i64::MIN);
+            for &value in values {
+                (low, high) = (low.min(value), high.max(value));
+            }
+            (low, high)
+        },
+    );
+    (!values.is_empty()).then_some(bounds)
+}

@@ -1,11 +1,17 @@
 //! Aggregate calls, how they split into stages, and the interface of their kernels.
 
 mod catalog;
+mod count;
+mod extreme;
+mod sum;
 
-use damson_types::{ArrayRef, Result, Type};
+use std::cmp::Ordering;
+
+use arrow_buffer::NullBuffer;
+use damson_types::{ArrayRef, Result, Type, simd};
 
 pub use self::catalog::*;
-use crate::{Expr, SortKey};
+use crate::{Expr, Settings, SortKey};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct AggregateCall {
@@ -70,4 +76,75 @@ pub trait Accumulator {
 
     /// An estimate, found in constant time.
     fn memory_bytes(&self) -> usize;
+}
+
+impl AggregateCall {
+    pub fn accumulator(&self, settings: &Settings) -> Result<Box<dyn Accumulator>> {
+        Ok(match self.function {
+            AggregateFunction::Count => Box::new(count::Count::default()),
+            AggregateFunction::Sum if matches!(self.ty, Type::Float4 | Type::Float8) => {
+                Box::new(sum::FloatSum::new(&self.ty))
+            }
+            AggregateFunction::Sum => Box::new(sum::ExactSum::new(&self.ty, false)),
+            AggregateFunction::SumOfCounts => Box::new(sum::ExactSum::new(&self.ty, true)),
+            AggregateFunction::Min => extreme::extreme(&self.args[0].ty, Ordering::Less),
+            AggregateFunction::Max => extreme::extreme(&self.args[0].ty, Ordering::Greater),
+            AggregateFunction::First => Box::new(extreme::First::new(&self.args[0].ty)),
+            AggregateFunction::Other(id) => id.accumulator(self, settings)?,
+        })
+    }
+}
+
+/// With this few groups, neighbouring rows often update one state, and each would wait for the last one's
+/// store. They go to `STRIPES` separate copies instead.
+const FEW_GROUPS: usize = 64;
+const STRIPES: usize = 4;
+
+/// Calls `visit` with each row that is not NULL, and its group.
+#[inline(always)]
+pub fn for_each_valid(groups: Groups, nulls: Option<&NullBuffer>, mut visit: impl FnMut(usize, usize)) {
+    match (groups, nulls) {
+        (Groups::Each(groups), None) => {
+            groups.iter().enumerate().for_each(|(row, &group)| visit(row, group as usize))
+        }
+        (Groups::One(rows), None) => (0..rows).for_each(|row| visit(row, 0)),
+        (_, Some(nulls)) => nulls.valid_indices().for_each(|row| visit(row, groups.of(row))),
+    }
+}
+
+/// The groups that have had a value.
+#[derive(Default)]
+struct Seen {
+    seen: Vec<bool>,
+    /// All groups below this one are seen. Once that is every group, batches need no marking.
+    first_unseen: usize,
+}
+
+impl Seen {
+    fn grow(&mut self, group_count: usize) {
+        self.seen.resize(group_count, false);
+    }
+
+    fn contains(&self, group: usize) -> bool {
+        self.seen[group]
+    }
+
+    /// Whether the group is new.
+    fn insert(&mut self, group: usize) -> bool {
+        !std::mem::replace(&mut self.seen[group], true)
+    }
+
+    fn mark(&mut self, groups: Groups, nulls: Option<&NullBuffer>) {
+        if self.first_unseen < self.seen.len() {
+            let seen = self.seen.as_mut_slice();
+            for_each_valid(groups, nulls, |_, group| seen[group] = true);
+            self.first_unseen += seen[self.first_unseen..].iter().take_while(|seen| **seen).count();
+        }
+    }
+
+    fn nulls(&self) -> Option<NullBuffer> {
+        let nulls = (self.first_unseen < self.seen.len())
+            .then(|| NullBuffer::new(simd::test(&self.seen, |seen| seen)));
+        nulls.filter(|nulls| nulls.null_count() > 0)
+    }
 }

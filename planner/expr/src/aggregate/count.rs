@@ -1,0 +1,49 @@
+//! `count`.
+
+use arrow_array::types::Int64Type;
+use damson_types::{ArrayRef, Result, column};
+
+use super::{Accumulator, FEW_GROUPS, Groups, STRIPES, for_each_valid};
+
+#[derive(Default)]
+pub struct Count {
+    counts: Vec<i64>,
+}
+
+impl Accumulator for Count {
+    fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
+        self.counts.resize(group_count, 0);
+        let nulls = args.first().and_then(|values| values.nulls()).filter(|nulls| nulls.null_count() > 0);
+        match (groups, nulls) {
+            (Groups::One(rows), _) => {
+                self.counts[0] += (rows - nulls.map_or(0, |nulls| nulls.null_count())) as i64
+            }
+            (Groups::Each(groups), None) if group_count <= FEW_GROUPS => {
+                let mut stripes = [[0u32; FEW_GROUPS]; STRIPES];
+                let (whole, rest) = groups.as_chunks::<STRIPES>();
+                for groups in whole {
+                    (0..STRIPES)
+                        .for_each(|stripe| stripes[stripe][groups[stripe] as usize % FEW_GROUPS] += 1);
+                }
+                rest.iter().for_each(|&group| stripes[0][group as usize] += 1);
+                for (group, count) in self.counts.iter_mut().enumerate() {
+                    *count += stripes.iter().map(|stripe| i64::from(stripe[group])).sum::<i64>();
+                }
+            }
+            _ => {
+                let counts = self.counts.as_mut_slice();
+                for_each_valid(groups, nulls, |_, group| counts[group] += 1);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
+        self.counts.resize(group_count, 0);
+        Ok(column::primitive::<Int64Type>(self.counts.clone(), None))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.counts.capacity() * size_of::<i64>()
+    }
+}

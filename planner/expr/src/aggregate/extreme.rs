@@ -1,0 +1,196 @@
+//! The aggregates that pick one of their inputs: `min`, `max` and the first value.
+
+use std::cmp::Ordering;
+
+use damson_types::views::Views;
+use damson_types::{ArrayRef, Layout, Result, Type, column, key, simd};
+
+use super::{Accumulator, Groups, Seen, for_each_valid};
+
+pub fn extreme(ty: &Type, wanted: Ordering) -> Box<dyn Accumulator> {
+    match ty.layout() {
+        Layout::Int16 | Layout::Int32 | Layout::Int64 | Layout::Decimal(_) => {
+            let flip = if wanted.is_lt() { !0 } else { 0 };
+            Box::new(IntegerExtreme { ty: ty.clone(), flip, largest: vec![], seen: Seen::default() })
+        }
+        _ => Box::new(Extreme { wanted, keys: vec![], key_bytes: 0, picks: Picks::new(ty) }),
+    }
+}
+
+struct IntegerExtreme {
+    ty: Type,
+    /// Inverting all bits reverses the order, which turns `min` into `max`.
+    flip: i64,
+    largest: Vec<i64>,
+    seen: Seen,
+}
+
+impl Accumulator for IntegerExtreme {
+    fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
+        self.largest.resize(group_count, i64::MIN);
+        self.seen.grow(group_count);
+        let values = column::integers(&args[0]).expect("the layout is an integer");
+        let nulls = args[0].nulls().filter(|nulls| nulls.null_count() > 0);
+        self.seen.mark(groups, nulls);
+        let (flip, largest) = (self.flip, self.largest.as_mut_slice());
+        match (groups, nulls, simd::bounds(if matches!(groups, Groups::One(_)) { &values } else { &[] })) {
+            (Groups::One(_), None, Some((low, high))) => {
+                largest[0] = largest[0].max(low ^ flip).max(high ^ flip)
+            }
+            _ => for_each_valid(groups, nulls, |row, group| {
+                largest[group] = largest[group].max(values[row] ^ flip)
+            }),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
+        self.largest.resize(group_count, i64::MIN);
+        self.seen.grow(group_count);
+        let flip = self.flip;
+        Ok(column::from_integers(
+            &self.ty,
+            simd::map(&self.largest, move |value| value ^ flip),
+            self.seen.nulls(),
+        ))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        9 * self.largest.capacity()
+    }
+}
+
+/// Keeps each group's best comparable key, and the value that had it.
+struct Extreme {
+    wanted: Ordering,
+    keys: Vec<Key>,
+    key_bytes: usize,
+    picks: Picks,
+}
+
+#[derive(Clone)]
+enum Key {
+    None,
+    Integer(i64),
+    Bytes(Vec<u8>),
+}
+
+impl Accumulator for Extreme {
+    fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
+        self.keys.resize(group_count, Key::None);
+        let comparable = key::comparable(&args[0], &self.picks.ty);
+        let (wanted, keys, mut better) = (self.wanted, self.keys.as_mut_slice(), vec![]);
+        if let Some(integers) = column::integer_keys(&comparable) {
+            for_each_valid(groups, args[0].nulls(), |row, group| {
+                if !matches!(keys[group], Key::Integer(best) if integers[row].cmp(&best) != wanted) {
+                    keys[group] = Key::Integer(integers[row]);
+                    better.push(row as u32);
+                }
+            });
+        } else {
+            let strings = Views::of(&comparable);
+            for_each_valid(groups, args[0].nulls(), |row, group| {
+                let bytes = strings.bytes(row);
+                match &mut keys[group] {
+                    Key::Bytes(best) if bytes.cmp(best) != wanted => return,
+                    Key::Bytes(best) => bytes.clone_into(best),
+                    unset => {
+                        self.key_bytes += bytes.len();
+                        *unset = Key::Bytes(bytes.to_vec());
+                    }
+                }
+                better.push(row as u32);
+            });
+        }
+        self.picks.pick(&args[0], &better, groups, group_count);
+        Ok(())
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
+        Ok(self.picks.finish(group_count))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.keys.capacity() * size_of::<Key>() + self.key_bytes + self.picks.memory_bytes()
+    }
+}
+
+pub struct First {
+    seen: Seen,
+    picks: Picks,
+}
+
+impl First {
+    pub fn new(ty: &Type) -> First {
+        First { seen: Seen::default(), picks: Picks::new(ty) }
+    }
+}
+
+impl Accumulator for First {
+    fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
+        self.seen.grow(group_count);
+        let firsts: Vec<u32> =
+            (0..groups.rows() as u32).filter(|&row| self.seen.insert(groups.of(row as usize))).collect();
+        self.picks.pick(&args[0], &firsts, groups, group_count);
+        Ok(())
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
+        Ok(self.picks.finish(group_count))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.picks.memory_bytes()
+    }
+}
+
+/// A value for each group, held as rows of columns. A later pick replaces an earlier one.
+struct Picks {
+    ty: Type,
+    pieces: Vec<ArrayRef>,
+    rows: usize,
+    bytes: usize,
+    /// Each group's row among all the pieces, or `NO_ROW`.
+    chosen: Vec<u32>,
+}
+
+impl Picks {
+    fn new(ty: &Type) -> Picks {
+        Picks { ty: ty.clone(), pieces: vec![], rows: 0, bytes: 0, chosen: vec![] }
+    }
+
+    fn pick(&mut self, values: &ArrayRef, rows: &[u32], groups: Groups, group_count: usize) {
+        self.chosen.resize(group_count, column::NO_ROW);
+        if rows.is_empty() {
+            return;
+        }
+        for (&row, place) in rows.iter().zip(self.rows as u32..) {
+            self.chosen[groups.of(row as usize)] = place;
+        }
+        self.push(column::compact(&column::take(values, rows)));
+        if self.rows > 2 * group_count + column::BATCH_ROWS {
+            self.finish(group_count);
+        }
+    }
+
+    fn push(&mut self, piece: ArrayRef) {
+        self.rows += piece.len();
+        self.bytes += column::bytes(&piece);
+        self.pieces.push(piece);
+    }
+
+    /// Also forgets the values that were replaced.
+    fn finish(&mut self, group_count: usize) -> ArrayRef {
+        self.chosen.resize(group_count, column::NO_ROW);
+        let all = column::concat(&self.ty, &std::mem::take(&mut self.pieces));
+        let values = column::take_or_null(&all, &self.chosen);
+        let values = if all.len() > group_count { column::compact(&values) } else { values };
+        (self.rows, self.bytes, self.chosen) = (0, 0, (0..group_count as u32).collect());
+        self.push(values.clone());
+        values
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.bytes + 5 * self.chosen.capacity()
+    }
+}

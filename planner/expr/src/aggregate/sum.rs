@@ -1,0 +1,258 @@
+//! `sum` of integers, numerics and floats.
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal128Type, Float32Type, Float64Type, Int64Type};
+use arrow_buffer::NullBuffer;
+use arrow_schema::DataType;
+use damson_types::numeric::{self, Arithmetic};
+use damson_types::{ArrayRef, Error, Layout, Numeric, Result, SqlState, Type, column, simd};
+
+use super::{Accumulator, FEW_GROUPS, Groups, STRIPES, Seen, for_each_valid};
+
+/// Sums values of each scale apart, because a sum's scale is the largest among its own values.
+pub struct ExactSum {
+    result: Type,
+    zero_if_empty: bool,
+    lanes: Vec<Lane>,
+    /// What fits no lane. Empty until needed.
+    large: Vec<Option<Numeric>>,
+}
+
+/// A group's sum is its `low` plus its `carry`.
+struct Lane {
+    scale: i8,
+    low: Vec<i64>,
+    /// Empty until a sum outgrows 64 bits.
+    carry: Vec<i128>,
+    seen: Seen,
+}
+
+/// Larger values go to `ExactSum::large`, so that no count of rows can overflow a carry.
+const MAX_LANE_VALUE: u128 = 1 << 80;
+
+impl Lane {
+    #[inline(always)]
+    fn add(low: &mut [i64], carry: &mut Vec<i128>, group: usize, value: i64) {
+        match low[group].checked_add(value) {
+            Some(sum) => low[group] = sum,
+            None => Lane::add_wide(carry, low.len(), group, value.into()),
+        }
+    }
+
+    #[cold]
+    fn add_wide(carry: &mut Vec<i128>, group_count: usize, group: usize, value: i128) {
+        carry.resize(group_count, 0);
+        carry[group] += value;
+    }
+
+    fn add_all(&mut self, values: &[i64], nulls: Option<&NullBuffer>, groups: Groups) {
+        self.seen.mark(groups, nulls);
+        let (low, carry) = (self.low.as_mut_slice(), &mut self.carry);
+        match nulls.is_none().then(|| small_sums(values, groups, low.len())).flatten() {
+            Some(sums) => {
+                sums.into_iter().enumerate().for_each(|(group, sum)| Lane::add(low, carry, group, sum))
+            }
+            None => for_each_valid(groups, nulls, |row, group| Lane::add(low, carry, group, values[row])),
+        }
+    }
+
+    fn total(&self, group: usize) -> i128 {
+        i128::from(self.low[group]) + self.carry.get(group).unwrap_or(&0)
+    }
+}
+
+/// One batch's sums for few groups, without a check for each row. `None` if they might have overflowed.
+fn small_sums(values: &[i64], groups: Groups, group_count: usize) -> Option<Vec<i64>> {
+    if group_count > FEW_GROUPS || values.len() < FEW_GROUPS {
+        return None;
+    }
+    let (total, magnitude) = simd::run(
+        #[inline(always)]
+        || {
+            let (mut total, mut magnitude) = (0i64, 0);
+            for &value in values {
+                total = total.wrapping_add(value);
+                magnitude |= value ^ (value >> 63);
+            }
+            (total, magnitude)
+        },
+    );
+    magnitude.checked_add(1)?.checked_mul(values.len() as i64)?;
+    let Groups::Each(groups) = groups else { return Some(vec![total]) };
+    let mut stripes = [[0i64; FEW_GROUPS]; STRIPES];
+    let ((whole_groups, rest_groups), (whole_values, rest_values)) =
+        (groups.as_chunks::<STRIPES>(), values.as_chunks::<STRIPES>());
+    for (groups, values) in whole_groups.iter().zip(whole_values) {
+        (0..STRIPES)
+            .for_each(|stripe| stripes[stripe][groups[stripe] as usize % FEW_GROUPS] += values[stripe]);
+    }
+    rest_groups.iter().zip(rest_values).for_each(|(&group, value)| stripes[0][group as usize] += value);
+    Some((0..group_count).map(|group| stripes.iter().map(|stripe| stripe[group]).sum()).collect())
+}
+
+impl ExactSum {
+    pub fn new(result: &Type, zero_if_empty: bool) -> ExactSum {
+        ExactSum { result: result.clone(), zero_if_empty, lanes: vec![], large: vec![] }
+    }
+
+    fn lane(&mut self, scale: i8, group_count: usize) -> &mut Lane {
+        let position = self.lanes.iter().position(|lane| lane.scale == scale).unwrap_or_else(|| {
+            self.lanes.push(Lane { scale, low: vec![], carry: vec![], seen: Seen::default() });
+            self.lanes.len() - 1
+        });
+        let lane = &mut self.lanes[position];
+        lane.low.resize(group_count, 0);
+        lane.seen.grow(group_count);
+        lane
+    }
+
+    fn add_one(&mut self, values: &dyn Array, row: usize, group: usize, group_count: usize) -> Result<()> {
+        let scaled = match values.data_type() {
+            DataType::Decimal128(_, scale) => {
+                Some((values.as_primitive::<Decimal128Type>().value(row), i16::from(*scale)))
+            }
+            _ => numeric::get(values, row).to_scaled(),
+        };
+        if let Some((digits, scale @ 0..=38)) =
+            scaled.filter(|(digits, _)| digits.unsigned_abs() < MAX_LANE_VALUE)
+        {
+            let lane = self.lane(scale as i8, group_count);
+            lane.seen.insert(group);
+            Lane::add_wide(&mut lane.carry, group_count, group, digits);
+        } else {
+            self.large.resize(group_count, None);
+            self.large[group] = Some(plus(self.large[group].take(), numeric::get(values, row))?);
+        }
+        Ok(())
+    }
+
+    fn finish_lane(&self, lane: &Lane) -> Result<ArrayRef> {
+        let nulls = lane.seen.nulls().filter(|_| !self.zero_if_empty);
+        let totals = || (0..lane.low.len()).map(|group| lane.total(group));
+        let narrow = match lane.carry.is_empty() {
+            true => Some(lane.low.clone()),
+            false => totals().map(|total| i64::try_from(total).ok()).collect(),
+        };
+        match (narrow, self.result.layout()) {
+            (Some(sums), Layout::Int64) => Ok(column::primitive::<Int64Type>(sums, nulls)),
+            (None, Layout::Int64) => {
+                Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, "bigint out of range"))
+            }
+            (Some(sums), _) => Ok(column::decimal64(sums, lane.scale, nulls)),
+            (None, _) => Ok(column::decimal128(totals().collect::<Vec<_>>(), lane.scale, nulls)),
+        }
+    }
+
+    fn total(&self, group: usize) -> Result<Option<Numeric>> {
+        let mut total = self.large.get(group).cloned().flatten();
+        for lane in self.lanes.iter().filter(|lane| lane.seen.contains(group)) {
+            total = Some(plus(total, Numeric::from_scaled(lane.total(group), lane.scale.into()))?);
+        }
+        Ok(total)
+    }
+}
+
+fn plus(sum: Option<Numeric>, value: Numeric) -> Result<Numeric> {
+    match sum {
+        Some(sum) => sum.apply(Arithmetic::Add, &value),
+        None => Ok(value),
+    }
+}
+
+impl Accumulator for ExactSum {
+    fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
+        let values = args[0].as_ref();
+        if values.null_count() == values.len() {
+            return Ok(());
+        }
+        let Some(digits) = column::integers(values) else {
+            let mut rows = (0..values.len()).filter(|&row| values.is_valid(row));
+            return rows.try_for_each(|row| self.add_one(values, row, groups.of(row), group_count));
+        };
+        let scale = if let DataType::Decimal64(_, scale) = values.data_type() { *scale } else { 0 };
+        self.lane(scale, group_count).add_all(
+            &digits,
+            values.nulls().filter(|nulls| nulls.null_count() > 0),
+            groups,
+        );
+        Ok(())
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
+        let scales: Vec<i8> = self.lanes.iter().map(|lane| lane.scale).collect();
+        for scale in if scales.is_empty() { vec![0] } else { scales } {
+            self.lane(scale, group_count);
+        }
+        if let ([lane], true) = (self.lanes.as_slice(), self.large.is_empty()) {
+            return self.finish_lane(lane);
+        }
+        Ok(numeric::column(&(0..group_count).map(|group| self.total(group)).collect::<Result<Vec<_>>>()?))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        let lanes = self.lanes.iter().map(|lane| 9 * lane.low.capacity() + 16 * lane.carry.capacity());
+        lanes.sum::<usize>() + 64 * self.large.len()
+    }
+}
+
+#[derive(Default)]
+pub struct FloatSum {
+    single_precision: bool,
+    sums: Vec<f64>,
+    seen: Seen,
+    /// Without such an input, an infinite sum is an overflow.
+    saw_non_finite: bool,
+}
+
+impl FloatSum {
+    pub fn new(result: &Type) -> FloatSum {
+        FloatSum { single_precision: *result == Type::Float4, ..FloatSum::default() }
+    }
+
+    fn grow(&mut self, group_count: usize) {
+        // Adding to -0 keeps the sign of a sum of zeros.
+        self.sums.resize(group_count, -0.0);
+        self.seen.grow(group_count);
+    }
+}
+
+impl Accumulator for FloatSum {
+    fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
+        self.grow(group_count);
+        let widened =
+            args[0].as_primitive_opt::<Float32Type>().map(|values| simd::map(values.values(), f64::from));
+        let values: &[f64] =
+            widened.as_deref().unwrap_or_else(|| args[0].as_primitive::<Float64Type>().values());
+        let nulls = args[0].nulls().filter(|nulls| nulls.null_count() > 0);
+        self.seen.mark(groups, nulls);
+        self.saw_non_finite |=
+            simd::test(values, |value| !value.is_finite()).set_indices().any(|row| args[0].is_valid(row));
+        let sums = self.sums.as_mut_slice();
+        match (groups, nulls, self.single_precision) {
+            (_, _, true) => for_each_valid(groups, nulls, |row, group| {
+                sums[group] = f64::from((sums[group] + values[row]) as f32)
+            }),
+            (Groups::One(_), None, _) => sums[0] = values.iter().fold(sums[0], |sum, value| sum + value),
+            _ => for_each_valid(groups, nulls, |row, group| sums[group] += values[row]),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
+        self.grow(group_count);
+        if !self.saw_non_finite && self.sums.iter().any(|sum| !sum.is_finite()) {
+            return Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, "value out of range: overflow"));
+        }
+        Ok(match self.single_precision {
+            true => {
+                column::primitive::<Float32Type>(simd::map(&self.sums, |sum| sum as f32), self.seen.nulls())
+            }
+            false => column::primitive::<Float64Type>(self.sums.clone(), self.seen.nulls()),
+        })
+    }
+
+    fn memory_bytes(&self) -> usize {
+        9 * self.sums.capacity()
+    }
+}

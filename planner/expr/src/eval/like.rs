@@ -1,0 +1,149 @@
+//! `LIKE` and `ILIKE`. Under collation C, only ASCII letters have another case.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, BooleanArray};
+use arrow_buffer::BooleanBuffer;
+use damson_types::views::Views;
+use damson_types::{ArrayRef, Error, Result, SqlState, column};
+use memchr::memmem::Finder;
+
+use super::Operand;
+
+/// Stands for `_` in a part. UTF-8 has no such byte.
+const ANY_CHARACTER: u8 = 0xFF;
+
+/// A pattern, cut at each `%`. Taking the earliest match of each middle part is always right.
+pub struct Pattern {
+    first: Vec<u8>,
+    middle: Vec<Finder<'static>>,
+    /// `None` if there is no `%`.
+    last: Option<Vec<u8>>,
+    has_underscore: bool,
+    ignore_case: bool,
+}
+
+impl Pattern {
+    pub fn new(pattern: &str, ignore_case: bool) -> Result<Pattern> {
+        let (mut parts, mut part, mut bytes) = (vec![], vec![], pattern.bytes());
+        while let Some(byte) = bytes.next() {
+            match byte {
+                b'%' => parts.push(std::mem::take(&mut part)),
+                b'_' => part.push(ANY_CHARACTER),
+                b'\\' => part.push(bytes.next().ok_or_else(|| {
+                    Error::new(
+                        SqlState::INVALID_ESCAPE_SEQUENCE,
+                        "LIKE pattern must not end with escape character",
+                    )
+                })?),
+                _ => part.push(byte),
+            }
+        }
+        parts.push(part);
+        if ignore_case {
+            parts.iter_mut().for_each(|part| part.make_ascii_lowercase());
+        }
+        let has_underscore = parts.iter().any(|part| part.contains(&ANY_CHARACTER));
+        let first = parts.remove(0);
+        let last = parts.pop();
+        let middle = parts.iter().filter(|part| !part.is_empty()).map(|part| Finder::new(part).into_owned());
+        Ok(Pattern { first, middle: middle.collect(), last, has_underscore, ignore_case })
+    }
+
+    pub fn test(&self, column: &ArrayRef) -> ArrayRef {
+        let (strings, mut lowered) = (Views::of(column), vec![]);
+        let answers = self.search_whole_buffer(&strings).unwrap_or_else(|| {
+            BooleanBuffer::collect_bool(strings.len(), |row| {
+                self.matches_any_case(strings.bytes(row), &mut lowered)
+            })
+        });
+        column::booleans(answers, column.nulls().cloned())
+    }
+
+    /// When strings lie end to end, one long search for a part rules out most rows without a call for each.
+    fn search_whole_buffer(&self, strings: &Views) -> Option<BooleanBuffer> {
+        let usable = !self.ignore_case && !self.has_underscore && self.first.is_empty();
+        let needle = self.middle.iter().max_by_key(|part| part.needle().len()).filter(|_| usable)?;
+        let buffer = strings.dense_buffer()?;
+        let find_from = |start: usize| {
+            needle.find(&buffer[start..]).map_or(usize::MAX, |found| start + found + needle.needle().len())
+        };
+        // Where the first occurrence at or after the current string ends.
+        let mut found_end = 0;
+        Some(BooleanBuffer::collect_bool(strings.len(), |row| {
+            let view = strings.views[row];
+            if Views::is_inline(view) {
+                return self.matches(strings.bytes(row));
+            }
+            let start = Views::offset(view);
+            if found_end < start + needle.needle().len() {
+                found_end = find_from(start);
+            }
+            found_end <= start + Views::length(view) && self.matches(strings.bytes(row))
+        }))
+    }
+
+    fn matches_any_case(&self, text: &[u8], lowered: &mut Vec<u8>) -> bool {
+        if !self.ignore_case {
+            return self.matches(text);
+        }
+        lowered.clear();
+        lowered.extend(text.iter().map(u8::to_ascii_lowercase));
+        self.matches(lowered)
+    }
+
+    #[inline]
+    fn matches(&self, text: &[u8]) -> bool {
+        let Some(mut rest) = self.after(text, &self.first) else { return false };
+        let Some(last) = &self.last else { return rest.is_empty() };
+        for part in &self.middle {
+            let found = match self.has_underscore {
+                false => part.find(rest).map(|start| &rest[start + part.needle().len()..]),
+                true => character_starts(rest).find_map(|start| self.after(&rest[start..], part.needle())),
+            };
+            let Some(after) = found else { return false };
+            rest = after;
+        }
+        last.is_empty()
+            || match self.has_underscore {
+                false => rest.ends_with(last),
+                true => character_starts(rest)
+                    .rev()
+                    .any(|start| self.after(&rest[start..], last).is_some_and(<[u8]>::is_empty)),
+            }
+    }
+
+    /// What follows `part`, if the text starts with it.
+    #[inline]
+    fn after<'t>(&self, mut text: &'t [u8], part: &[u8]) -> Option<&'t [u8]> {
+        for &wanted in part {
+            let (&found, rest) = text.split_first()?;
+            text = match wanted {
+                ANY_CHARACTER => &rest[character_starts(rest).next().unwrap_or(rest.len())..],
+                _ if wanted == found => rest,
+                _ => return None,
+            };
+        }
+        Some(text)
+    }
+}
+
+fn character_starts(text: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
+    (0..text.len()).filter(|&position| text[position] & 0xC0 != 0x80)
+}
+
+/// For a pattern that is not constant.
+pub fn test_each(texts: &Operand, patterns: &Operand, ignore_case: bool, rows: usize) -> Result<ArrayRef> {
+    let (text_values, pattern_values) = (texts.values.as_string_view(), patterns.values.as_string_view());
+    let (mut answers, mut lowered) = (Vec::with_capacity(rows), vec![]);
+    for row in 0..rows {
+        let (text, pattern) = (texts.position(row), patterns.position(row));
+        answers.push(match text_values.is_valid(text) && pattern_values.is_valid(pattern) {
+            true => {
+                let pattern = Pattern::new(pattern_values.value(pattern), ignore_case)?;
+                Some(pattern.matches_any_case(text_values.value(text).as_bytes(), &mut lowered))
+            }
+            false => None,
+        });
+    }
+    Ok(std::sync::Arc::new(BooleanArray::from(answers)))
+}

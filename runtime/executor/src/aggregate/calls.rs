@@ -1,0 +1,151 @@
+//! Feeds an aggregate's accumulators, applying each call's `FILTER`, `DISTINCT` and `ORDER BY`.
+
+use std::ops::Range;
+
+use arrow_array::types::Int32Type;
+use arrow_buffer::BooleanBuffer;
+use damson_expr::aggregate::{Accumulator, AggregateCall, AggregateFunction, Groups};
+use damson_expr::eval::{Evaluation, Session};
+use damson_expr::{Expr, ExprKind};
+use damson_types::column::BATCH_ROWS;
+use damson_types::{ArrayRef, Batch, Result, Type, column, simd};
+
+use crate::context::Context;
+use crate::keys::KeyTable;
+use crate::sort::{SortColumn, order};
+
+/// The expressions that a call needs: its arguments, its order, then its filter.
+pub fn inputs(call: &AggregateCall) -> impl Iterator<Item = &Expr> {
+    call.args.iter().chain(call.order.iter().map(|key| &key.expr)).chain(&call.filter)
+}
+
+pub struct CallState<'a> {
+    call: &'a AggregateCall,
+    /// Where the program has the arguments and the order. The filter follows.
+    outputs: Range<usize>,
+    accumulator: Box<dyn Accumulator>,
+    /// The pairs of group and arguments that have been seen.
+    distinct: Option<KeyTable>,
+    /// Arguments, order and group of each row, until they can be sorted.
+    unsorted: Vec<Batch>,
+    unsorted_bytes: usize,
+}
+
+fn group_column(groups: Groups) -> ArrayRef {
+    column::primitive::<Int32Type>(simd::generate(groups.rows(), |row| groups.of(row) as i32), None)
+}
+
+/// The groups of some of the rows. `buffer` holds them.
+fn groups_in<'g>(groups: Groups<'g>, rows: &[u32], buffer: &'g mut Vec<u32>) -> Groups<'g> {
+    match groups {
+        Groups::One(_) => Groups::One(rows.len()),
+        Groups::Each(all) => {
+            *buffer = simd::gather(all, rows, |group| group);
+            Groups::Each(buffer)
+        }
+    }
+}
+
+impl<'a> CallState<'a> {
+    pub fn new(context: &Context, call: &'a AggregateCall, first_output: usize) -> Result<CallState<'a>> {
+        let distinct_types = || call.args.iter().map(|arg| arg.ty.clone()).chain([Type::Int4]).collect();
+        Ok(CallState {
+            call,
+            outputs: first_output..first_output + call.args.len() + call.order.len(),
+            accumulator: call.accumulator(context.settings())?,
+            distinct: call.distinct.then(|| KeyTable::new(distinct_types(), 0)),
+            unsorted: vec![],
+            unsorted_bytes: 0,
+        })
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.accumulator.memory_bytes()
+            + self.distinct.as_ref().map_or(0, KeyTable::memory_bytes)
+            + 3 * self.unsorted_bytes
+    }
+
+    pub async fn update(
+        &mut self,
+        evaluation: &Evaluation<'_>,
+        groups: Groups<'_>,
+        group_count: usize,
+    ) -> Result<()> {
+        let chosen = match self.call.filter {
+            Some(_) => Some(column::true_rows(&evaluation.column(self.outputs.end).await?)),
+            None => None,
+        };
+        if chosen.as_ref().is_some_and(|chosen| chosen.count_set_bits() == 0) {
+            return Ok(());
+        }
+        let mut buffer = vec![];
+        if self.sums_branches() {
+            let chosen = chosen.unwrap_or_else(|| BooleanBuffer::new_set(groups.rows()));
+            for piece in evaluation.pieces(self.outputs.start, chosen).await? {
+                let groups = groups_in(groups, &column::set_rows(&piece.rows), &mut buffer);
+                self.accumulator.update(&[piece.packed()], groups, group_count)?;
+            }
+            return Ok(());
+        }
+        let mut columns = Vec::with_capacity(self.outputs.len());
+        for output in self.outputs.clone() {
+            columns.push(match &chosen {
+                Some(chosen) => evaluation.column_in(output, chosen).await?,
+                None => evaluation.column(output).await?,
+            });
+        }
+        let groups =
+            chosen.map_or(groups, |chosen| groups_in(groups, &column::set_rows(&chosen), &mut buffer));
+        self.update_distinct(Batch::new(columns, groups.rows()), groups, group_count)
+    }
+
+    fn sums_branches(&self) -> bool {
+        let call = self.call;
+        let is_plain_sum = call.function == AggregateFunction::Sum && !call.distinct && call.order.is_empty();
+        is_plain_sum
+            && matches!(
+                (&call.args[0].kind, &call.args[0].ty),
+                (ExprKind::Case | ExprKind::Coalesce, Type::Numeric(_))
+            )
+    }
+
+    fn update_distinct(&mut self, batch: Batch, groups: Groups, group_count: usize) -> Result<()> {
+        let Some(seen) = &mut self.distinct else { return self.update_ordered(batch, groups, group_count) };
+        let keys = [&batch.columns[..self.call.args.len()], &[group_column(groups)]].concat();
+        let new_rows = seen.insert_new(&keys, batch.rows);
+        self.update_ordered(batch.take(&new_rows), groups_in(groups, &new_rows, &mut vec![]), group_count)
+    }
+
+    fn update_ordered(&mut self, batch: Batch, groups: Groups, group_count: usize) -> Result<()> {
+        if self.call.order.is_empty() {
+            let args: Vec<ArrayRef> = batch.columns.iter().map(column::flatten).collect();
+            return self.accumulator.update(&args, groups, group_count);
+        }
+        let batch = Batch::new(
+            batch.columns.iter().map(column::compact).chain([group_column(groups)]).collect(),
+            batch.rows,
+        );
+        self.unsorted_bytes += batch.bytes();
+        self.unsorted.push(batch);
+        Ok(())
+    }
+
+    pub async fn finish(mut self, context: &Context<'_>, group_count: usize) -> Result<ArrayRef> {
+        if !self.unsorted.is_empty() {
+            let types = inputs(self.call).take(self.outputs.len()).map(|expr| &expr.ty).chain([&Type::Int4]);
+            let all = Batch::concat(types, &std::mem::take(&mut self.unsorted));
+            let (args, rest) = all.columns.split_at(self.call.args.len());
+            let all_groups = column::integers(&rest[self.call.order.len()]).expect("groups are integers");
+            for rows in
+                order(context, &SortColumn::all(rest, &self.call.order), all.rows).await.chunks(BATCH_ROWS)
+            {
+                let args: Vec<ArrayRef> =
+                    args.iter().map(|arg| column::flatten(&column::take(arg, rows))).collect();
+                let groups = simd::gather(&all_groups, rows, |group| group as u32);
+                self.accumulator.update(&args, Groups::Each(&groups), group_count)?;
+                context.pause().await;
+            }
+        }
+        self.accumulator.finish(group_count)
+    }
+}

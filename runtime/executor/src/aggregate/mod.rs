@@ -1,0 +1,275 @@
+//! Grouping and aggregation. Batches carry their keys as extra columns at the end.
+//!
+//! When memory runs out, a partial stage passes on its groups and starts afresh. Any other stage keeps the
+//! groups that it has, writes the rows of new ones to disk by key, and aggregates each part afterwards.
+
+mod calls;
+
+use damson_expr::aggregate::{Accumulator, AggregateCall, AggregateFunction, Groups};
+use damson_expr::eval::{Program, Session};
+use damson_plan::sliced::{Aggregate, Node, Stage};
+use damson_types::column::NO_ROW;
+use damson_types::ids::ColumnId;
+use damson_types::{ArrayRef, Batch, Result, Type, column, key, simd};
+
+use self::calls::CallState;
+use crate::context::{Context, Task};
+use crate::key_filter::{self, source_column};
+use crate::keys::KeyTable;
+use crate::output::{Output, extended, flow, types};
+use crate::spill::Partitions;
+use crate::{Flow, Pending, Reservation};
+
+/// At this many groups a partial stage asks whether it is shrinking its input enough to be worth its time.
+const PARTIAL_TRIAL_GROUPS: usize = 1 << 16;
+/// It is, if it has seen this many rows for each group.
+const MIN_PARTIAL_REDUCTION: f64 = 1.3;
+/// If it is not, it passes on this many rows ungrouped before it tries again.
+const BYPASSED_ROWS: usize = 32 * PARTIAL_TRIAL_GROUPS;
+
+pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Aggregate) -> Result<Flow> {
+    let input = &node.inputs[0];
+    let key_types: Vec<Type> = plan.keys.iter().map(|(_, key)| key.ty.clone()).collect();
+    let job = Job {
+        context,
+        node,
+        plan,
+        arguments: context.program(plan.calls.iter().flat_map(|(_, call)| calls::inputs(call)), input)?,
+        batch_types: [types(input), key_types.clone()].concat(),
+        key_types,
+    };
+    let keys = context.program(plan.keys.iter().map(|(_, key)| key), input)?;
+    let at_hand: Vec<ColumnId> =
+        plan.keys.iter().map(|(id, _)| *id).chain(plan.calls.iter().map(|(id, _)| *id)).collect();
+    let mut output = Output::new(context, node, &at_hand, sink)?;
+    let filters =
+        key_filter::through(filters, |id| source_column(&plan.keys.iter().find(|(key, _)| *key == id)?.1));
+
+    let mut pass = Pass::new(&job, 0)?;
+    let mut consume = async |batch: Batch| {
+        let keys = keys.columns(&batch).await?;
+        pass.consume(extended(batch, keys), &mut output).await
+    };
+    flow!(context.run(input, &filters, &mut consume).await);
+    pass.finish(&mut output).await
+}
+
+/// What stays the same for all the passes of one aggregate.
+struct Job<'a> {
+    context: &'a Context<'a>,
+    node: &'a Node,
+    plan: &'a Aggregate,
+    arguments: Program<'a>,
+    key_types: Vec<Type>,
+    batch_types: Vec<Type>,
+}
+
+impl Job<'_> {
+    fn keys<'b>(&self, batch: &'b Batch) -> &'b [ArrayRef] {
+        &batch.columns[batch.columns.len() - self.key_types.len()..]
+    }
+
+    fn call_states(&self) -> Result<Vec<CallState<'_>>> {
+        let mut next_output = 0;
+        let state = |(_, call)| {
+            let first_output = next_output;
+            next_output += calls::inputs(call).count();
+            CallState::new(self.context, call, first_output)
+        };
+        self.plan.calls.iter().map(|(id, call)| (id, call)).map(state).collect()
+    }
+
+    async fn update(
+        &self,
+        calls: &mut [CallState<'_>],
+        batch: &Batch,
+        groups: Groups<'_>,
+        group_count: usize,
+    ) -> Result<()> {
+        let evaluation = self.arguments.start(batch);
+        for call in calls {
+            call.update(&evaluation, groups, group_count).await?;
+        }
+        Ok(())
+    }
+
+    async fn results(
+        &self,
+        mut columns: Vec<ArrayRef>,
+        calls: Vec<CallState<'_>>,
+        group_count: usize,
+    ) -> Result<Batch> {
+        for call in calls {
+            columns.push(call.finish(self.context, group_count).await?);
+        }
+        Ok(Batch::new(columns, group_count))
+    }
+
+    /// Makes each row a group of its own.
+    async fn ungrouped(&self, batch: &Batch) -> Result<Batch> {
+        let (mut calls, groups) = (self.call_states()?, (0..batch.rows as u32).collect::<Vec<_>>());
+        self.update(&mut calls, batch, Groups::Each(&groups), batch.rows).await?;
+        self.results(self.keys(batch).to_vec(), calls, batch.rows).await
+    }
+}
+
+/// The groups in memory.
+struct GroupTable<'a> {
+    keys: KeyTable,
+    /// The first value of each key whose comparable form cannot be shown, such as a float's.
+    shown_keys: Vec<Option<Box<dyn Accumulator>>>,
+    calls: Vec<CallState<'a>>,
+    input_rows: usize,
+}
+
+impl<'a> GroupTable<'a> {
+    fn new(job: &'a Job) -> Result<GroupTable<'a>> {
+        let shown = job.plan.keys.iter().map(|(_, key)| {
+            let first = || AggregateCall {
+                function: AggregateFunction::First,
+                args: vec![key.clone()],
+                distinct: false,
+                filter: None,
+                order: vec![],
+                ty: key.ty.clone(),
+            };
+            (!key::is_comparable(&key.ty)).then(|| first().accumulator(job.context.settings())).transpose()
+        });
+        let expected =
+            (job.node.estimated_rows as usize).min(job.context.environment.memory().limit() / 1024);
+        let keys = KeyTable::new(job.key_types.clone(), expected);
+        Ok(GroupTable {
+            keys,
+            shown_keys: shown.collect::<Result<_>>()?,
+            calls: job.call_states()?,
+            input_rows: 0,
+        })
+    }
+
+    async fn add(&mut self, job: &Job<'_>, batch: &Batch) -> Result<()> {
+        self.input_rows += batch.rows;
+        if job.key_types.is_empty() {
+            return job.update(&mut self.calls, batch, Groups::One(batch.rows), 1).await;
+        }
+        let groups = self.keys.insert(job.keys(batch), batch.rows);
+        for (shown, key) in self.shown_keys.iter_mut().zip(job.keys(batch)) {
+            if let Some(shown) = shown {
+                shown.update(&[column::flatten(key)], Groups::Each(&groups), self.keys.len())?;
+            }
+        }
+        job.update(&mut self.calls, batch, Groups::Each(&groups), self.keys.len()).await
+    }
+
+    /// Adds the rows of groups that are here already, and returns the others.
+    async fn add_known(&mut self, job: &Job<'_>, batch: Batch) -> Result<Batch> {
+        let mut groups = self.keys.find(job.keys(&batch), batch.rows);
+        let known = simd::test(&groups, |group| group != NO_ROW);
+        groups.retain(|&group| group != NO_ROW);
+        if !groups.is_empty() {
+            job.update(
+                &mut self.calls,
+                &batch.clone().filter(&known),
+                Groups::Each(&groups),
+                self.keys.len(),
+            )
+            .await?;
+        }
+        Ok(batch.filter(&!&known))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        let shown = self.shown_keys.iter().flatten().map(|shown| shown.memory_bytes());
+        self.keys.memory_bytes() + shown.chain(self.calls.iter().map(CallState::memory_bytes)).sum::<usize>()
+    }
+
+    async fn finish(self, job: &Job<'_>) -> Result<Batch> {
+        let group_count = if job.key_types.is_empty() { 1 } else { self.keys.len() };
+        let keys = self.keys.into_columns().into_iter().zip(self.shown_keys);
+        let keys = keys.map(|(key, shown)| shown.map_or(Ok(key), |mut shown| shown.finish(group_count)));
+        job.results(keys.collect::<Result<_>>()?, self.calls, group_count).await
+    }
+}
+
+/// One reading of the input, or of a part of it that was spilled.
+struct Pass<'a> {
+    job: &'a Job<'a>,
+    level: u32,
+    table: GroupTable<'a>,
+    reservation: Reservation,
+    overflow: Option<Partitions>,
+    rows_to_bypass: usize,
+}
+
+impl<'a> Pass<'a> {
+    fn new(job: &'a Job<'a>, level: u32) -> Result<Pass<'a>> {
+        let reservation = job.context.environment.memory().reserve();
+        Ok(Pass { job, level, table: GroupTable::new(job)?, reservation, overflow: None, rows_to_bypass: 0 })
+    }
+
+    async fn consume(&mut self, batch: Batch, output: &mut Output<'_>) -> Result<Flow> {
+        let job = self.job;
+        if self.rows_to_bypass > 0 {
+            self.rows_to_bypass = self.rows_to_bypass.saturating_sub(batch.rows);
+            return output.push(job.ungrouped(&batch).await?).await;
+        }
+        match &mut self.overflow {
+            Some(overflow) => {
+                overflow.push(job.context, job.node, self.table.add_known(job, batch).await?).await?
+            }
+            None => self.table.add(job, &batch).await?,
+        }
+        // Growing a table, and returning it, each need a second copy for a moment.
+        let bytes = self.table.memory_bytes();
+        let fits = self.reservation.try_resize(2 * bytes);
+        if job.plan.stage == Stage::Partial && !job.key_types.is_empty() {
+            return if fits && !self.is_wasted() { Ok(Flow::More) } else { self.flush(output).await };
+        }
+        if !fits {
+            self.reservation.require(bytes, "An aggregate's state")?;
+            if self.overflow.is_none() && !job.key_types.is_empty() {
+                let key = job.batch_types.len() - job.key_types.len()..job.batch_types.len();
+                self.overflow = Some(Partitions::new(job.context, &job.batch_types, key, self.level));
+            }
+        }
+        Ok(Flow::More)
+    }
+
+    /// Whether a partial stage finds few repeats, and the planner does not expect more to come.
+    fn is_wasted(&self) -> bool {
+        let (groups, node) = (self.table.keys.len(), self.job.node);
+        let repeats_expected = node.inputs[0].estimated_rows > 4.0 * node.estimated_rows
+            && (groups as f64) < 2.0 * node.estimated_rows;
+        groups >= PARTIAL_TRIAL_GROUPS
+            && (self.table.input_rows as f64) < groups as f64 * MIN_PARTIAL_REDUCTION
+            && !(repeats_expected || self.table.keys.is_dense())
+    }
+
+    async fn flush(&mut self, output: &mut Output<'_>) -> Result<Flow> {
+        self.rows_to_bypass = if self.is_wasted() { BYPASSED_ROWS } else { 0 };
+        let full = std::mem::replace(&mut self.table, GroupTable::new(self.job)?);
+        let flow = output.push(full.finish(self.job).await?).await;
+        self.reservation.resize(0);
+        flow
+    }
+
+    fn finish<'f>(self, output: &'f mut Output<'_>) -> Pending<'f, Flow>
+    where
+        'a: 'f,
+    {
+        Box::pin(async move {
+            let Pass { job, level, table, reservation, overflow, .. } = self;
+            job.context.note_memory(job.node, reservation.peak());
+            flow!(output.push(table.finish(job).await?).await);
+            drop(reservation);
+            for part in
+                overflow.into_iter().flat_map(|overflow| overflow.parts).filter(|part| part.rows() > 0)
+            {
+                let mut pass = Pass::new(job, level + 1)?;
+                flow!(part.replay(&mut async |batch| pass.consume(batch, output).await).await);
+                drop(part);
+                flow!(pass.finish(output).await);
+            }
+            Ok(Flow::More)
+        })
+    }
+}

@@ -1,0 +1,232 @@
+//! A join's build side, indexed by key.
+//!
+//! An index gives each distinct key a number, and the rows of a key lie side by side, so nothing is chained.
+//! One integer key with a small range needs no hashing: its number is its rank in the filter's bitmap.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use arrow_buffer::NullBuffer;
+use damson_types::column::{BATCH_ROWS, NO_ROW};
+use damson_types::{ArrayRef, Type, column, simd};
+
+use crate::context::Context;
+use crate::key_filter::{KeySet, Members};
+use crate::keys::KeyTable;
+
+/// Ranks are worth counting if the bitmap has at most this many words for each row.
+const MAX_WORDS_PER_ROW: usize = 16;
+
+pub struct KeyIndex {
+    form: Form,
+    pub key_count: usize,
+}
+
+enum Form {
+    /// Every key of the range occurs.
+    Offset {
+        low: i64,
+    },
+    /// `ranks` has the count of keys before each word of the set's bitmap.
+    Ranked {
+        set: Rc<KeySet>,
+        ranks: Vec<u32>,
+    },
+    Table(KeyTable),
+}
+
+impl KeyIndex {
+    /// For one integer key, of which `set` was made.
+    pub fn ranked(set: &Rc<KeySet>, rows: usize) -> Option<KeyIndex> {
+        let Members::Bitmap(words) = &set.members else { return None };
+        if words.len() > rows * MAX_WORDS_PER_ROW {
+            return None;
+        }
+        let (ranks, key_count) = simd::run(
+            #[inline(always)]
+            || {
+                let mut count = 0;
+                (
+                    simd::generate(words.len(), |word| {
+                        let before = count;
+                        count += words[word].count_ones();
+                        before
+                    }),
+                    count as usize,
+                )
+            },
+        );
+        let (low, high) = set.range.get();
+        let is_full = high.abs_diff(low) + 1 == key_count as u64;
+        Some(KeyIndex {
+            form: if is_full { Form::Offset { low } } else { Form::Ranked { set: set.clone(), ranks } },
+            key_count,
+        })
+    }
+
+    /// Also returns each row's number.
+    pub async fn hashed(
+        context: &Context<'_>,
+        keys: &[ArrayRef],
+        types: &[Type],
+        rows: usize,
+    ) -> (KeyIndex, Vec<u32>) {
+        let (mut table, mut numbers) = (KeyTable::new(types.to_vec(), rows), Vec::with_capacity(rows));
+        for chunk in damson_types::Batch::new(keys.to_vec(), rows).chunks(16 * BATCH_ROWS) {
+            numbers.append(&mut table.insert(&chunk.columns, chunk.rows));
+            context.pause().await;
+        }
+        (KeyIndex { key_count: table.len(), form: Form::Table(table) }, numbers)
+    }
+
+    /// Each row's number, or `NO_ROW`, which the rows that are NULL in `usable` always get.
+    pub fn find(&mut self, keys: &[ArrayRef], rows: usize, usable: Option<&NullBuffer>) -> Vec<u32> {
+        let integers = || column::integers(&keys[0]).expect("both sides of a key have one layout");
+        let count = self.key_count as u64;
+        let mut numbers = match &mut self.form {
+            Form::Table(table) => table.find(keys, rows),
+            &mut Form::Offset { low } => simd::map(&integers(), move |key| {
+                let offset = key.wrapping_sub(low) as u64;
+                if offset < count { offset as u32 } else { NO_ROW }
+            }),
+            Form::Ranked { set, ranks } => {
+                let Members::Bitmap(words) = &set.members else {
+                    unreachable!("ranks are counted in a bitmap")
+                };
+                let (low, words, ranks) = (set.range.get().0, words.as_slice(), &ranks[..words.len()]);
+                simd::map(&integers(), move |key| {
+                    let bit = (key.wrapping_sub(low) as u64).min(words.len() as u64 * 32 - 1) as usize;
+                    let up_to_bit = words[bit / 32] << (31 - bit % 32);
+                    let absent = (up_to_bit >> 31).wrapping_sub(1);
+                    (ranks[bit / 32] + up_to_bit.count_ones()).wrapping_sub(1) | absent
+                })
+            }
+        };
+        forget_nulls(&mut numbers, usable);
+        numbers
+    }
+}
+
+pub fn forget_nulls(numbers: &mut [u32], usable: Option<&NullBuffer>) {
+    if let Some(usable) = usable {
+        (!usable.inner()).set_indices().for_each(|row| numbers[row] = NO_ROW);
+    }
+}
+
+/// The build rows of each key number.
+pub enum RowsByKey {
+    /// Row `n` is the only one with key `n`.
+    Same,
+    One(Vec<u32>),
+    Many {
+        starts: Vec<u32>,
+        rows: Vec<u32>,
+    },
+}
+
+impl RowsByKey {
+    pub fn new(numbers: &[u32], key_count: usize) -> RowsByKey {
+        if numbers.len() == key_count && numbers.iter().zip(0..).all(|(&number, row)| number == row) {
+            return RowsByKey::Same;
+        }
+        let keyed = || {
+            numbers
+                .iter()
+                .zip(0u32..)
+                .filter(|(number, _)| **number != NO_ROW)
+                .map(|(&number, row)| (number as usize, row))
+        };
+        if numbers.len() == key_count && !numbers.contains(&NO_ROW) {
+            let mut rows = vec![0; key_count];
+            keyed().for_each(|(number, row)| rows[number] = row);
+            return RowsByKey::One(rows);
+        }
+        // A counting sort. Placing a key's rows moves the entry after its own from its start to its end.
+        let mut starts = vec![0u32; key_count + 2];
+        keyed().for_each(|(number, _)| starts[number + 2] += 1);
+        (2..starts.len()).for_each(|position| starts[position] += starts[position - 1]);
+        let mut rows = vec![0; starts[key_count + 1] as usize];
+        for (number, row) in keyed() {
+            rows[starts[number + 1] as usize] = row;
+            starts[number + 1] += 1;
+        }
+        RowsByKey::Many { starts, rows }
+    }
+}
+
+/// Probe rows beside the build rows that have their keys.
+#[derive(Default)]
+pub struct Pairs {
+    pub probe: Vec<u32>,
+    pub build: Vec<u32>,
+}
+
+/// Lists the pairs of one probe batch, a batch of them at a time.
+pub struct PairLister<'a> {
+    by_key: &'a RowsByKey,
+    numbers: &'a [u32],
+    next_row: usize,
+    /// What is left of the matches of the row before `next_row`.
+    unlisted: Range<usize>,
+}
+
+impl<'a> PairLister<'a> {
+    pub fn new(by_key: &'a RowsByKey, numbers: &'a [u32]) -> PairLister<'a> {
+        PairLister { by_key, numbers, next_row: 0, unlisted: 0..0 }
+    }
+
+    /// Leaves out the rest of the current row's matches, if `settled` says that it needs no more.
+    pub fn skip_settled(&mut self, settled: &[bool]) {
+        if !self.unlisted.is_empty() && settled[self.next_row - 1] {
+            self.unlisted = 0..0;
+        }
+    }
+
+    fn list_unique(&mut self, rows: Option<&[u32]>) -> Pairs {
+        let numbers = &self.numbers[std::mem::replace(&mut self.next_row, self.numbers.len())..];
+        let probe = column::set_rows(&simd::test(numbers, |number| number != NO_ROW));
+        let found = if probe.len() == numbers.len() {
+            numbers.to_vec()
+        } else {
+            simd::gather(numbers, &probe, |number| number)
+        };
+        Pairs {
+            probe,
+            build: rows.map_or_else(|| found.clone(), |rows| simd::gather(rows, &found, |row| row)),
+        }
+    }
+
+    fn list_many(&mut self, starts: &[u32], rows: &[u32]) -> Pairs {
+        let mut pairs =
+            Pairs { probe: Vec::with_capacity(BATCH_ROWS), build: Vec::with_capacity(BATCH_ROWS) };
+        loop {
+            let count = self.unlisted.len().min(BATCH_ROWS - pairs.probe.len());
+            for &row in &rows[self.unlisted.start..][..count] {
+                pairs.probe.push(self.next_row as u32 - 1);
+                pairs.build.push(row);
+            }
+            self.unlisted.start += count;
+            let Some(&number) = self.numbers.get(self.next_row).filter(|_| pairs.probe.len() < BATCH_ROWS)
+            else {
+                return pairs;
+            };
+            self.next_row += 1;
+            if number != NO_ROW {
+                self.unlisted = starts[number as usize] as usize..starts[number as usize + 1] as usize;
+            }
+        }
+    }
+}
+
+impl Iterator for PairLister<'_> {
+    type Item = Pairs;
+
+    fn next(&mut self) -> Option<Pairs> {
+        let pairs = match self.by_key {
+            RowsByKey::Same => self.list_unique(None),
+            RowsByKey::One(rows) => self.list_unique(Some(rows)),
+            RowsByKey::Many { starts, rows } => self.list_many(starts, rows),
+        };
+        (!pairs.probe.is_empty()).then_some(pairs)
+    }
+}

@@ -1,0 +1,127 @@
+//! Numbers the distinct keys of a join or an aggregate from 0, in order of arrival. NULL is a key like any other.
+//!
+//! A table starts by packing each key into one machine word, which indexes an array when the words are dense.
+//! It falls back to hashing and comparing whole keys when they do not fit a word.
+
+mod hashed;
+mod packed;
+mod stored;
+mod words;
+
+use damson_types::{ArrayRef, Layout, Type, column, key};
+
+use self::hashed::HashedTable;
+use self::packed::PackedTable;
+
+pub struct KeyTable {
+    types: Vec<Type>,
+    form: Form,
+}
+
+enum Form {
+    Packed(PackedTable),
+    Hashed(HashedTable),
+}
+
+/// Spreads a word's bits over all 64.
+#[inline(always)]
+pub fn mix(word: u64) -> u64 {
+    let product = u128::from(word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+    (product >> 64) as u64 ^ product as u64
+}
+
+/// Whether a type's comparable form is bytes, not an integer.
+fn compares_as_bytes(ty: &Type) -> bool {
+    matches!(ty.layout(), Layout::Numeric | Layout::Interval | Layout::Text | Layout::Bytes)
+}
+
+impl KeyTable {
+    /// `expected_keys` only guides how sparse an array is worth having.
+    pub fn new(types: Vec<Type>, expected_keys: usize) -> KeyTable {
+        let form = match types.as_slice() {
+            [only] if compares_as_bytes(only) => Form::Hashed(HashedTable::new(&types)),
+            _ => Form::Packed(PackedTable::new(&types, expected_keys)),
+        };
+        KeyTable { types, form }
+    }
+
+    pub fn len(&self) -> usize {
+        match &self.form {
+            Form::Packed(table) => table.len(),
+            Form::Hashed(table) => table.len(),
+        }
+    }
+
+    /// Whether keys index an array, so that a large table is still quick.
+    pub fn is_dense(&self) -> bool {
+        matches!(&self.form, Form::Packed(table) if table.is_dense())
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        match &self.form {
+            Form::Packed(table) => table.memory_bytes(),
+            Form::Hashed(table) => table.memory_bytes(),
+        }
+    }
+
+    fn comparable(&self, keys: &[ArrayRef]) -> Vec<ArrayRef> {
+        keys.iter().zip(&self.types).map(|(values, ty)| key::comparable(values, ty)).collect()
+    }
+
+    /// Each row's number. Keys that are new are added.
+    pub fn insert(&mut self, keys: &[ArrayRef], rows: usize) -> Vec<u32> {
+        let keys = self.comparable(keys);
+        loop {
+            match &mut self.form {
+                Form::Hashed(table) => return table.insert(&keys, rows),
+                Form::Packed(table) => match table.insert(&keys, rows) {
+                    Some(numbers) => return numbers,
+                    None => {
+                        let (mut hashed, count) = (HashedTable::new(&self.types), table.len());
+                        hashed.insert(&table.take_columns(&self.types), count);
+                        self.form = Form::Hashed(hashed);
+                    }
+                },
+            }
+        }
+    }
+
+    /// Adds the keys, and returns the first row of each that was new.
+    pub fn insert_new(&mut self, keys: &[ArrayRef], rows: usize) -> Vec<u32> {
+        let known = self.len() as u32;
+        first_rows(&self.insert(keys, rows), known)
+    }
+
+    /// Each row's number, or `NO_ROW`.
+    pub fn find(&mut self, keys: &[ArrayRef], rows: usize) -> Vec<u32> {
+        let keys = self.comparable(keys);
+        match &mut self.form {
+            Form::Packed(table) => table.find(&keys, rows),
+            Form::Hashed(table) => table.find(&keys, rows),
+        }
+    }
+
+    /// The keys by number, in their comparable form.
+    pub fn into_columns(self) -> Vec<ArrayRef> {
+        match self.form {
+            Form::Packed(mut table) => table.take_columns(&self.types),
+            Form::Hashed(mut table) => table.take_columns(&self.types),
+        }
+    }
+}
+
+/// The row in which each number from `first` up appears first.
+fn first_rows(numbers: &[u32], first: u32) -> Vec<u32> {
+    let mut rows = vec![];
+    for (&number, row) in numbers.iter().zip(0..) {
+        if number == first + rows.len() as u32 {
+            rows.push(row);
+        }
+    }
+    rows
+}
+
+/// Lookups run this many rows behind their prefetch.
+const PREFETCH_DISTANCE: usize = 16;
+
+const ABSENT: u32 = column::NO_ROW;

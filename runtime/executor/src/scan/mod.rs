@@ -1,0 +1,161 @@
+//! Reads a table. Tests run a row group at a time on encoded blocks; only rows that pass are decoded.
+
+mod encoded;
+mod predicate;
+mod selection;
+
+use std::rc::Rc;
+
+use damson_plan::sliced::{Field, IndexLookup, Scan};
+use damson_types::column::BATCH_ROWS;
+use damson_types::ids::ColumnId;
+use damson_types::scan::{Attribute, Block, Codes, KeyRange, RowGroup, Rows};
+use damson_types::{Batch, Result, Type};
+
+use self::selection::Selection;
+use crate::Flow;
+use crate::context::{Context, Task};
+use crate::key_filter;
+use crate::output::{flow, ids, positions};
+
+pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Scan) -> Result<Flow> {
+    let fields = Fields::new(context, plan);
+    let returned = positions(ids(node), &fields.ids)?;
+    let mut predicates =
+        predicate::compile(context, &fields, &plan.filter, &key_filter::within(filters, node)).await?;
+    let ranges = match &plan.lookup {
+        Some(lookup) => key_ranges(context, lookup).await?,
+        None => vec![],
+    };
+    let lookup = plan.lookup.as_ref().map(|lookup| (&lookup.index, ranges.as_slice()));
+    let groups = context.environment.tables()?.row_groups(plan.storage, lookup).await?;
+    let attributes = if groups.len() > 1 { fields.attributes() } else { vec![] };
+
+    for (position, stored) in groups.iter().enumerate() {
+        let group = Group { stored: stored.as_ref(), fields: &fields };
+        if predicates.iter().any(|predicate| predicate.excludes(&group)) {
+            continue;
+        }
+        if let Some(next) =
+            groups.get(position + 1).map(|next| Group { stored: next.as_ref(), fields: &fields })
+            && !predicates.iter().any(|predicate| predicate.excludes(&next))
+        {
+            next.stored.read_ahead(&attributes);
+        }
+        let mut selection = Selection::new(group.rows(), stored.visible());
+        predicate::reorder(&mut predicates);
+        for predicate in &mut predicates {
+            if selection.count() > 0 {
+                predicate.apply(&group, &mut selection).await?;
+            }
+        }
+        context.pause().await;
+        if selection.count() == 0 {
+            continue;
+        }
+        let blocks = group.blocks(&returned).await?;
+        for rows in selection.chunks(BATCH_ROWS) {
+            flow!(sink.push(group.read(&returned, &blocks, rows)).await);
+            context.pause().await;
+        }
+    }
+    Ok(Flow::More)
+}
+
+/// Leaves out a range with a NULL in it, which nothing matches.
+async fn key_ranges(context: &Context<'_>, lookup: &IndexLookup) -> Result<Vec<KeyRange>> {
+    let mut ranges = vec![];
+    for bounds in &lookup.ranges {
+        let mut range = KeyRange::default();
+        for expr in &bounds.prefix {
+            range.prefix.push(context.value(expr).await?);
+        }
+        for (bound, expr) in [(&mut range.low, &bounds.low), (&mut range.high, &bounds.high)] {
+            if let Some(expr) = expr {
+                *bound = Some(context.value(expr).await?);
+            }
+        }
+        if !range.prefix.iter().chain(&range.low).chain(&range.high).any(|value| value.is_null()) {
+            ranges.push(range);
+        }
+    }
+    Ok(ranges)
+}
+
+/// What a scan can read. Its tests and output name a field by its position here.
+struct Fields<'a> {
+    ids: Vec<ColumnId>,
+    fields: &'a [(ColumnId, Field)],
+    segment: i64,
+}
+
+impl<'a> Fields<'a> {
+    fn new(context: &Context, plan: &'a Scan) -> Fields<'a> {
+        let segment = context.environment.segment().map_or(-1, |segment| segment.0.into());
+        Fields { ids: plan.fields.iter().map(|(id, _)| *id).collect(), fields: &plan.fields, segment }
+    }
+
+    fn position(&self, id: ColumnId) -> Result<usize> {
+        Ok(positions([id], &self.ids)?[0])
+    }
+
+    fn attributes(&self) -> Vec<Attribute> {
+        let stored = |(_, field): &(ColumnId, Field)| {
+            if let Field::Attribute(attribute) = field { Some(attribute.clone()) } else { None }
+        };
+        self.fields.iter().filter_map(stored).collect()
+    }
+}
+
+/// A row group, seen through a scan's fields.
+struct Group<'a> {
+    stored: &'a dyn RowGroup,
+    fields: &'a Fields<'a>,
+}
+
+impl Group<'_> {
+    fn rows(&self) -> usize {
+        self.stored.rows()
+    }
+
+    fn ty(&self, field: usize) -> &Type {
+        match &self.fields.fields[field].1 {
+            Field::Attribute(attribute) => &attribute.ty,
+            Field::RowId => &Type::Int8,
+            Field::SegmentId => &Type::Int4,
+        }
+    }
+
+    fn range(&self, field: usize) -> Option<(i64, i64)> {
+        match &self.fields.fields[field].1 {
+            Field::Attribute(attribute) => self.stored.range(attribute),
+            Field::RowId => None,
+            Field::SegmentId => Some((self.fields.segment, self.fields.segment)),
+        }
+    }
+
+    async fn block(&self, field: usize) -> Result<Rc<Block>> {
+        match &self.fields.fields[field].1 {
+            Field::Attribute(attribute) => self.stored.block(attribute).await,
+            Field::RowId => self.stored.row_ids().await,
+            Field::SegmentId => Ok(Rc::new(Block::Narrow {
+                base: self.fields.segment,
+                codes: Codes::U8(vec![0; self.rows()]),
+                nulls: None,
+            })),
+        }
+    }
+
+    async fn blocks(&self, fields: &[usize]) -> Result<Vec<Rc<Block>>> {
+        let mut blocks = Vec::with_capacity(fields.len());
+        for &field in fields {
+            blocks.push(self.block(field).await?);
+        }
+        Ok(blocks)
+    }
+
+    fn read(&self, fields: &[usize], blocks: &[Rc<Block>], rows: Rows) -> Batch {
+        let columns = fields.iter().zip(blocks).map(|(&field, block)| block.read(self.ty(field), rows));
+        Batch::new(columns.collect(), rows.count())
+    }
+}
