@@ -6,6 +6,8 @@
 mod hashed;
 mod packed;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use damson_types::{ArrayRef, Layout, Type, column, key};

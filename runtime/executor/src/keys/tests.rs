@@ -1,0 +1,59 @@
+//! A key table must number keys as a plain map would, through every change of its form.
+
+use std::collections::HashMap;
+
+use damson_types::column::NO_ROW;
+use damson_types::{ArrayRef, Type, Value, rows};
+use proptest::prelude::*;
+
+use super::KeyTable;
+
+const TYPES: [Type; 4] = [Type::Int8, Type::Text, Type::Int4, Type::Bool];
+
+fn row() -> impl Strategy<Value = Vec<Value>> {
+    let wide = prop_oneof![6 => -3..4i64, 2 => -70_000..70_000i64, 1 => any::<i64>(), 1 => Just(i64::MIN), 1 => Just(i64::MAX)];
+    let narrow = prop_oneof![0..3i32, any::<i32>()];
+    let or_null = |value: BoxedStrategy<Value>| prop_oneof![9 => value, 1 => Just(Value::Null)];
+    vec![
+        or_null(wide.prop_map(Value::Int).boxed()),
+        or_null("(a long shared prefix )?[ab]{0,2}".prop_map(Value::Text).boxed()),
+        or_null(narrow.prop_map(|value| Value::Int(value.into())).boxed()),
+        or_null(any::<bool>().prop_map(Value::Bool).boxed()),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), cases: 400, ..ProptestConfig::default() })]
+
+    #[test]
+    fn numbers_keys_in_order_of_arrival(
+        chosen in proptest::sample::subsequence(vec![0, 1, 2, 3], 1..=4),
+        batches in prop::collection::vec(prop::collection::vec(row(), 1..8), 1..8),
+        probes in prop::collection::vec(row(), 1..20),
+    ) {
+        let key = |row: &Vec<Value>| chosen.iter().map(|&place| row[place].clone()).collect::<Vec<_>>();
+        let columns = |batch: &[Vec<Value>]| -> Vec<ArrayRef> {
+            let column = |&place: &usize| rows::column(&TYPES[place], &batch.iter().map(|row| row[place].clone()).collect::<Vec<_>>());
+            chosen.iter().map(column).collect()
+        };
+        let mut table = KeyTable::new(chosen.iter().map(|&place| TYPES[place].clone()).collect(), 0);
+        let mut model: HashMap<Vec<Value>, u32> = HashMap::new();
+        for batch in &batches {
+            let number = |row| {
+                let next = model.len() as u32;
+                *model.entry(key(row)).or_insert(next)
+            };
+            prop_assert_eq!(table.insert(&columns(batch), batch.len()), batch.iter().map(number).collect::<Vec<_>>());
+        }
+
+        let probes = [probes, batches.concat()].concat();
+        let expected: Vec<u32> = probes.iter().map(|row| model.get(&key(row)).copied().unwrap_or(NO_ROW)).collect();
+        prop_assert_eq!(table.find(&columns(&probes), probes.len()), expected);
+
+        let stored = table.into_columns();
+        for (key, number) in model {
+            let found = stored.iter().zip(&chosen).map(|(column, &place)| rows::get(column, &TYPES[place], number as usize));
+            prop_assert_eq!(found.collect::<Vec<_>>(), key);
+        }
+    }
+}
