@@ -109,7 +109,7 @@ pub enum Shipping {
 }
 
 /// What a replica uses now, and has used since its host started.
-#[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Archive, Serialize, Deserialize, serde::Serialize)]
 pub struct Usage {
     /// Of its core, which other replicas may share.
     pub cpu_nanos: u64,

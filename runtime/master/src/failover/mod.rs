@@ -2,14 +2,16 @@
 
 mod link;
 mod log_copies;
+mod rebuild;
+mod status;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use damson_control::Process;
-use damson_control::config::ClusterConfig;
+use damson_control::config::{self, ClusterConfig};
 use damson_control::failover::{Change, Failover, PROBE_INTERVAL, START_GRACE};
 use damson_control::message::{MasterIdentity, ReplicaStatus, ToHost};
 use damson_control::peers::Peers;
@@ -19,6 +21,7 @@ use damson_interconnect::Network;
 use damson_types::ids::SegmentId;
 use damson_types::{Error, Result, SqlState};
 pub use log_copies::LogCopies;
+pub use rebuild::rebuild;
 use tokio::sync::{Notify, watch};
 
 use crate::store::{Contents, Edit, Store};
@@ -48,6 +51,7 @@ pub struct Monitor {
     links: RefCell<Vec<Option<Outbox<ToHost>>>>,
     news: Notify,
     started: Instant,
+    config_written: Cell<Option<SystemTime>>,
 }
 
 impl Monitor {
@@ -81,8 +85,8 @@ impl Monitor {
             links: RefCell::default(),
             news: Notify::new(),
             started: Instant::now(),
+            config_written: Cell::default(),
         });
-        monitor.configure(process.config.clone());
         tokio::task::spawn_local(monitor.clone().run(Peers::new(network), store));
         Ok(monitor)
     }
@@ -110,11 +114,18 @@ impl Monitor {
             .collect()
     }
 
-    /// Takes on the hosts, segments and mirrors that `config` adds.
-    pub fn configure(&self, config: ClusterConfig) {
-        self.failover.borrow_mut().grow(&config, Instant::now());
-        self.process.borrow_mut().config = config;
-        self.news.notify_one();
+    /// Takes on the hosts and mirrors that an edit of `cluster.toml` adds, and the addresses that it changes.
+    fn reread_config(&self) {
+        let mut process = self.process.borrow_mut();
+        let path = process.directory.join(config::FILE_NAME);
+        let written = path.metadata().and_then(|file| file.modified()).ok();
+        if self.config_written.replace(written) != written {
+            match ClusterConfig::load(&path) {
+                Ok(config) => process.config = config,
+                Err(error) => tracing::warn!(%error, "keeping the previous settings"),
+            }
+            self.failover.borrow_mut().grow(&process.config, Instant::now());
+        }
     }
 
     /// Starts to give each segment whose mirror is in sync back to its preferred host. Returns how many.
@@ -149,6 +160,7 @@ impl Monitor {
     async fn run(self: Rc<Self>, mut peers: Peers, store: Rc<Store>) {
         let mut unsaved = false;
         loop {
+            self.reread_config();
             let changes = self.failover.borrow_mut().decide(Instant::now());
             let mut topology = self.failover.borrow().topology().clone();
             unsaved |= !changes.is_empty();
