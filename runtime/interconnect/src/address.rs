@@ -29,7 +29,7 @@ pub struct NodeId {
 impl NodeId {
     pub const MASTER_HOST: u16 = u16::MAX;
 
-    pub fn master(thread: u16) -> NodeId {
+    pub const fn master(thread: u16) -> NodeId {
         NodeId { host: NodeId::MASTER_HOST, index: thread }
     }
 

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use damson_reactor::{Address, Mailbox, Task, TaskQueue, Timer, sleep_until};
+use damson_reactor::{Address, Mailbox, Task, TaskQueue, Timer, sleep_until, yield_if_needed};
 use damson_types::ids::QueryId;
 use damson_types::{Error, SqlState};
 use foldhash::HashMap;
@@ -79,9 +79,7 @@ impl Endpoint {
             timer: sleep_until(now + TICK),
             task: None,
         }));
-        let polled = core.clone();
-        let task =
-            TaskQueue::new("interconnect", 1000).spawn(poll_fn(move |cx| polled.borrow_mut().poll(cx)));
+        let task = TaskQueue::with_shares(1000).spawn(run(core.clone()));
         Ok(Endpoint { core, _task: Rc::new(task) })
     }
 
@@ -139,6 +137,13 @@ impl Endpoint {
     pub fn usage(&self) -> (usize, u64) {
         let core = self.core();
         (core.streams.count(), core.streams.held_bytes() + core.node.held_bytes())
+    }
+}
+
+async fn run(core: Rc<RefCell<Core>>) {
+    loop {
+        poll_fn(|cx| core.borrow_mut().poll(cx)).await;
+        yield_if_needed().await;
     }
 }
 
@@ -266,7 +271,7 @@ impl Core {
         }
     }
 
-    /// One turn of the endpoint's task.
+    /// One round of the endpoint's task. Ready if there is more to do at once.
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
         while let Poll::Ready(mail) = self.mailbox.poll_recv(cx) {
             self.on_mail(mail);
@@ -282,7 +287,7 @@ impl Core {
         }
         self.unread = self.unread || self.driver.poll_ready(cx).is_ready();
         if self.unread || self.timer.poll_unpin(cx).is_ready() {
-            cx.waker().wake_by_ref();
+            return Poll::Ready(());
         }
         self.task = Some(cx.waker().clone());
         Poll::Pending

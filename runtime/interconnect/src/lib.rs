@@ -12,14 +12,19 @@ mod network;
 mod protocol;
 mod receiver;
 mod record;
+mod relay;
 mod sender;
+pub mod simulator;
 mod stats;
 mod streams;
+#[cfg(test)]
+mod tests;
 
 pub use address::{NodeId, Route};
 pub use endpoint::Endpoint;
 pub use network::{Binding, Config, Host, Network};
 pub use protocol::PathReport;
 pub use receiver::Receiver;
+pub use relay::Relay;
 pub use sender::Sender;
 pub use stats::Stats;

@@ -10,7 +10,6 @@ use crate::endpoint::Core;
 use crate::frame::{self, MAX_FRAME_BYTES};
 use crate::protocol::Lane;
 use crate::record::{Copy, Encoded, End, Event, Payload, Record};
-use crate::streams::INITIAL_CREDIT;
 use crate::{Endpoint, NodeId, Route};
 
 /// The least credit that a frame uses, which stands for the memory around it.
@@ -41,7 +40,7 @@ impl Group {
     }
 
     fn post(&self, event: Event, sent: u64, core: &mut Core) {
-        let lane = if sent <= INITIAL_CREDIT / 2 { Lane::Small } else { Lane::Bulk };
+        let lane = Lane::after(sent);
         core.post(self.node, Record { route: self.route, copies: self.copies.clone(), event }, lane);
     }
 }

@@ -3,18 +3,21 @@
 use std::cell::Cell;
 use std::sync::{OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{fmt, io};
 
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::task::TIME_SLICE;
+use crate::turns::with_turns;
+use crate::{Task, helpers, time};
 
 /// Plans and expressions are walked by recursion. Pages that are never touched cost nothing.
 pub const CORE_STACK_BYTES: usize = 256 << 20;
 
-/// Threads of each core for calls that have no asynchronous form.
-const BLOCKING_THREADS: usize = 2;
+/// These two put glommio's preemption, by time and by count of completions, out of reach. `turns` says why.
+const PREEMPT_TIMER: Duration = Duration::from_secs(365 * 86_400);
+const RING_DEPTH: usize = 512;
 
 thread_local! {
     static CURRENT: Cell<Driver> = const { Cell::new(Driver::Portable) };
@@ -78,7 +81,6 @@ pub fn spawn_core<F: Future<Output = ()>>(
     let (report, started) = mpsc::channel();
     let thread = thread::Builder::new().name(name.into()).stack_size(CORE_STACK_BYTES).spawn(move || {
         let run = async {
-            // Pinned only now, so that the blocking threads, which exist already, may run anywhere.
             cpu.map_or(Ok(()), pin)?;
             let _ = report.send(Ok(()));
             start().await;
@@ -98,22 +100,29 @@ pub fn block_on<T>(driver: Driver, future: impl Future<Output = T>) -> io::Resul
         Driver::IoUring => {
             let executor = glommio_executor()?;
             CURRENT.set(Driver::IoUring);
-            let output = executor.run(future);
+            let output = executor.run(async {
+                let _services = [Task::new(time::start_clock()?), Task::new(helpers::start_helpers()?)];
+                let output = with_turns(future).await;
+                time::stop_clock();
+                helpers::stop_helpers();
+                output
+            });
             CURRENT.set(Driver::Portable);
-            Ok(output)
+            output
         }
         Driver::Portable => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            Ok(tokio::task::LocalSet::new().block_on(&runtime, future))
+            tokio::task::LocalSet::new().block_on(&runtime, with_turns(future))
         }
     }
 }
 
 fn glommio_executor() -> io::Result<LocalExecutor> {
     let builder = LocalExecutorBuilder::new(Placement::Unbound)
-        .preempt_timer(TIME_SLICE)
+        .preempt_timer(PREEMPT_TIMER)
+        .ring_depth(RING_DEPTH)
         .io_memory(0)
-        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
+        .blocking_thread_pool_placement(PoolPlacement::Unbound(1));
     builder.make().map_err(|error| io::Error::other(error.to_string()))
 }
 

@@ -6,12 +6,14 @@
 use std::cell::OnceCell;
 use std::fs::OpenOptions;
 use std::io::{self, IoSliceMut};
+use std::num::NonZeroU64;
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
 use glommio::io::BufferedFile;
+use rustix::fs::{Advice, fadvise};
 use rustix::io::{ReadWriteFlags, preadv2};
 
 use crate::{Driver, blocking, yield_if_needed};
@@ -68,6 +70,13 @@ impl File {
             }
         }
         Ok(())
+    }
+
+    /// Has the kernel start to read a range into its cache. It is only advice, and cannot fail.
+    pub fn read_ahead(&self, offset: u64, length: usize) {
+        if let Some(length) = NonZeroU64::new(length as u64) {
+            _ = fadvise(&*self.file, offset, Some(length), Advice::WillNeed);
+        }
     }
 
     async fn read_from_disk(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {

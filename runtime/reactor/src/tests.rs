@@ -61,7 +61,7 @@ fn the_queue_with_more_shares_gets_more_turns() {
         let turns = Rc::new([Cell::new(0), Cell::new(0)]);
         let work = |queue: usize, shares| {
             let turns = turns.clone();
-            TaskQueue::new("test", shares).spawn(async move {
+            TaskQueue::with_shares(shares).spawn(async move {
                 while turns[0].get() + turns[1].get() < 300 {
                     while !should_yield() {}
                     turns[queue].update(|count| count + 1);
@@ -86,7 +86,7 @@ fn a_mailbox_loses_no_wake_up() {
             }
         };
         let core = spawn_core("echo", Some(cpu), echo).unwrap();
-        for number in 0..500 {
+        for number in 0..5000 {
             to_core.send(Some(number));
             assert_eq!(mine.recv().await, number);
         }

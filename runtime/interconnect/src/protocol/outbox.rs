@@ -9,6 +9,7 @@ use std::ops::Range;
 use bytes::{BufMut, Bytes};
 
 use crate::record::{End, Event, Record};
+use crate::streams::INITIAL_CREDIT;
 
 /// Records of one lane keep their order. A stream may change from `Small` to `Bulk`, and never back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +19,13 @@ pub(crate) enum Lane {
     /// The start of a stream. Its acknowledgement may wait for company.
     Small,
     Bulk,
+}
+
+impl Lane {
+    /// For a record of a stream that has used this much credit.
+    pub fn after(cost_sent: u64) -> Lane {
+        if cost_sent < INITIAL_CREDIT / 2 { Lane::Small } else { Lane::Bulk }
+    }
 }
 
 #[derive(Default)]
