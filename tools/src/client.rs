@@ -5,6 +5,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use damson_types::Type;
+use futures::{SinkExt, TryStreamExt};
 use tokio::runtime::Runtime;
 use tokio_postgres::error::DbError;
 use tokio_postgres::{AsyncMessage, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
@@ -14,6 +17,12 @@ const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Client {
     pub postgres: tokio_postgres::Client,
     runtime: Runtime,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub ty: Type,
 }
 
 impl Client {
@@ -66,6 +75,38 @@ impl Client {
     /// The first column of each row, with NULL as the empty string.
     pub fn column(&self, sql: &str) -> Result<Vec<String>> {
         Ok(self.rows(sql)?.iter().map(|row| row.get(0).unwrap_or_default().to_owned()).collect())
+    }
+
+    /// The columns of a query's result, without running it.
+    pub fn columns(&self, query: &str) -> Result<Vec<Column>> {
+        let column = |column: &tokio_postgres::Column| {
+            let ty = Type::from_oid(column.type_().oid())
+                .with_context(|| format!("the type {} is unknown", column.type_()))?;
+            Ok(Column { name: column.name().to_owned(), ty: ty.with_typmod(column.type_modifier()) })
+        };
+        self.wait(self.postgres.prepare(query))?.columns().iter().map(column).collect()
+    }
+
+    /// Runs a `COPY FROM STDIN` on the pieces that `produce` gives to its argument, and gives the count of rows.
+    pub fn copy_in(
+        &self,
+        sql: &str,
+        produce: impl FnOnce(&mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<()>,
+    ) -> Result<u64> {
+        let mut sink = pin!(self.wait(self.postgres.copy_in(sql))?);
+        produce(&mut |piece| self.wait(sink.send(Bytes::from(piece))))?;
+        self.wait(sink.finish())
+    }
+
+    /// Runs a `COPY TO STDOUT`, and gives `consume` each piece.
+    pub fn copy_out(&self, sql: &str, mut consume: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.wait_or_cancel(async {
+            let mut pieces = pin!(self.postgres.copy_out(sql).await?);
+            while let Some(piece) = pieces.try_next().await? {
+                consume(&piece)?;
+            }
+            Ok(())
+        })
     }
 
     /// The one value of a query that should answer at once.

@@ -2,8 +2,11 @@
 
 mod client;
 mod demo;
+mod export;
 mod init;
+mod load;
 mod local;
+mod names;
 mod serve;
 mod shell;
 mod start;
@@ -45,6 +48,10 @@ enum Command {
     Status,
     /// Run SQL, from a prompt, a file or an argument
     Sql(shell::Options),
+    /// Load CSV, TSV or Parquet files into a table, all or nothing
+    Load(load::Options),
+    /// Write a table or a query's rows to a CSV, TSV or Parquet file
+    Export(export::Options),
     /// Write a directory for each machine of a cluster, with its settings and keys
     Init(init::Options),
     /// Run the master or a host in the foreground; --data names that process's directory
@@ -64,6 +71,8 @@ fn run(command: Command, target: &Target) -> Result<ExitCode> {
         }
         Command::Status => return status::run(target),
         Command::Sql(options) => options.run(target)?,
+        Command::Load(options) => options.run(target)?,
+        Command::Export(options) => options.run(target)?,
         Command::Init(options) => options.run(target)?,
         Command::Serve => serve::run(target)?,
         Command::Completions { shell } => {

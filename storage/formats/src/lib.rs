@@ -8,8 +8,11 @@ mod block;
 mod boundaries;
 mod encoding;
 mod marks;
+pub mod parquet;
 mod parser;
 mod rejects;
+pub mod saved;
+mod spelling;
 mod splitter;
 #[cfg(test)]
 mod tests;
@@ -19,7 +22,8 @@ mod writer;
 use damson_types::{Error, SqlState};
 pub use encoding::{Decoder, Encoding};
 pub use parser::Parser;
-pub use splitter::Splitter;
+pub use spelling::Spelling;
+pub use splitter::{MAX_ROW_BYTES, Splitter};
 pub use writer::Writer;
 
 fn bad_format(message: impl Into<String>) -> Error {

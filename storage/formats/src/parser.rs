@@ -11,6 +11,7 @@ use damson_types::{Batch, ColumnBuilder, Error, Result, Type};
 
 use crate::block::{Block, Fault, Field, Row};
 use crate::rejects::Rejects;
+use crate::spelling::Spelling;
 use crate::tokenizer::Tokenizer;
 use crate::{bad_format, binary};
 
@@ -29,6 +30,7 @@ struct Columns {
     table: String,
     names: Vec<String>,
     builders: Vec<ColumnBuilder>,
+    spellings: Vec<Option<Spelling>>,
     good_rows: BooleanBufferBuilder,
     rows_read: u64,
     rejects: Rejects,
@@ -46,6 +48,7 @@ impl Parser {
             table: table.to_owned(),
             names: names.to_vec(),
             builders: types.iter().map(|ty| ColumnBuilder::new(ty, context, BATCH_ROWS)).collect(),
+            spellings: types.iter().map(|ty| Spelling::of(ty, options)).collect(),
             good_rows: BooleanBufferBuilder::new(BATCH_ROWS),
             rows_read: 0,
             rejects: Rejects::new(options.reject_limit),
@@ -114,6 +117,11 @@ impl<'a> Reader<'a> {
             let (row, first_field) = (block.rows.len(), block.fields.len());
             let outcome = tokenizer.read_row(block);
             let found = block.fields.len() - first_field;
+            if self.options.skip_blank_lines && block.rows[row].bytes.is_empty() {
+                block.rows.pop();
+                block.fields.pop();
+                continue;
+            }
             if outcome.is_ok() && found == names.len() && self.is_valid_text {
                 continue;
             }
@@ -156,13 +164,14 @@ impl Columns {
     fn convert(&mut self, options: &CopyOptions, data: &[u8], block: &mut Block) {
         let (width, mut faults) = (self.builders.len(), std::mem::take(&mut block.faults));
         for (column, builder) in self.builders.iter_mut().enumerate() {
+            let spelling = self.spellings[column];
             let null_as =
                 options.force_not_null.contains(&(column as u16)).then_some(options.null.as_bytes());
             let null_if = options.force_null.contains(&(column as u16)).then_some(options.null.as_bytes());
             for (row, fields) in block.fields.chunks_exact(width).enumerate() {
                 let pushed = match block.bytes(fields[column], data) {
-                    Some(bytes) if null_if != Some(bytes) => push(builder, options.format, bytes),
-                    None if let Some(bytes) = null_as => push(builder, options.format, bytes),
+                    Some(bytes) if null_if != Some(bytes) => push(builder, options.format, spelling, bytes),
+                    None if let Some(bytes) = null_as => push(builder, options.format, spelling, bytes),
                     _ => {
                         builder.push_null();
                         Ok(())
@@ -225,11 +234,20 @@ impl Columns {
     }
 }
 
-#[inline]
-fn push(builder: &mut ColumnBuilder, format: CopyFormat, bytes: &[u8]) -> Result<()> {
+#[inline(always)]
+fn push(
+    builder: &mut ColumnBuilder,
+    format: CopyFormat,
+    spelling: Option<Spelling>,
+    bytes: &[u8],
+) -> Result<()> {
     if format == CopyFormat::Binary {
         return builder.push_binary(bytes);
     }
     // SAFETY: `Reader` keeps only fields of valid rows, cut at ASCII bytes, and the tokenizer checks escapes.
-    builder.push_text(unsafe { str::from_utf8_unchecked(bytes) })
+    let text = unsafe { str::from_utf8_unchecked(bytes) };
+    match spelling {
+        Some(spelling) => builder.push_text(&spelling.standard(text)?),
+        None => builder.push_text(text),
+    }
 }

@@ -13,7 +13,7 @@ use crate::{bad_format, binary};
 const CHUNK_BYTES: usize = 512 << 10;
 
 /// A longer row fails the load.
-const MAX_ROW_BYTES: usize = 256 << 20;
+pub const MAX_ROW_BYTES: usize = 256 << 20;
 
 pub struct Splitter {
     options: CopyOptions,

@@ -93,6 +93,8 @@ fn streams_read_as_in_postgresql() {
         ("", b"1\tx\ty\n", "22P04 COPY t, line 1: \"1\tx\ty\""),
         ("", b"1\tx\n2\t\xff\n", "22021 COPY t, line 2"),
         ("", b"1\t\\xff\n", "22021 COPY t, line 1: \"1\t\\xff\""),
+        ("skip_blank_lines", b"\n1\tx\n\nz\ty\n", "22P02 COPY t, line 4, column a: \"z\""),
+        ("decimal_separator=,", b"1.234\t1.234\n", "1234|1.234"),
         ("fill_missing_fields", b"1\n", "1|NULL"),
         ("escape=off delimiter=|", b"1|c:\\temp\\\n2|\\N\n", "1|c:\\temp\\;2|NULL"),
         ("encoding=latin1", b"1\tcaf\xe9\n", "1|caf\u{e9}"),
@@ -125,6 +127,10 @@ fn bad_rows_are_set_aside_until_the_limit() {
     assert_eq!(outcome(&limited(3), data), "40M00 COPY t, line 5: \"5\te\tf\"");
 }
 
+pub fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+}
+
 fn any_options() -> impl Strategy<Value = CopyOptions> {
     let words = [
         "",
@@ -138,7 +144,7 @@ fn any_options() -> impl Strategy<Value = CopyOptions> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn written_rows_read_back(

@@ -110,24 +110,12 @@ impl Writer {
         if self.options.format == CopyFormat::Csv {
             let is_end_marker = self.types.len() == 1 && value == b"\\.";
             if force_quote || has_special || is_end_marker || value == self.options.null.as_bytes() {
-                self.quote(start, out);
+                let (quote, value) = (self.options.quote, out.split_off(start));
+                push_quoted(&value, quote, self.options.escape.unwrap_or(quote), out);
             }
         } else if has_special {
             self.escape(start, out);
         }
-    }
-
-    fn quote(&self, start: usize, out: &mut Vec<u8>) {
-        let (quote, value) = (self.options.quote, out.split_off(start));
-        let escape = self.options.escape.unwrap_or(quote);
-        out.push(quote);
-        for byte in value {
-            if byte == quote || byte == escape {
-                out.push(escape);
-            }
-            out.push(byte);
-        }
-        out.push(quote);
     }
 
     fn escape(&self, start: usize, out: &mut Vec<u8>) {
@@ -145,6 +133,17 @@ impl Writer {
             }
         }
     }
+}
+
+pub fn push_quoted(value: &[u8], quote: u8, escape: u8, out: &mut Vec<u8>) {
+    out.push(quote);
+    for byte in value {
+        if *byte == quote || *byte == escape {
+            out.push(escape);
+        }
+        out.push(*byte);
+    }
+    out.push(quote);
 }
 
 fn binary_row(columns: &[ColumnFormatter], row: usize, out: &mut Vec<u8>) {

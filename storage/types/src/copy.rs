@@ -63,6 +63,27 @@ pub enum LineEnd {
     Cr,
 }
 
+/// How to read a date like `03/04/24`, whose digits do not say.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
+pub enum DateOrder {
+    DayMonthYear,
+    MonthDayYear,
+    YearMonthDay,
+    /// Such a date is an error.
+    Unknown,
+}
+
 /// `[LOG ERRORS] SEGMENT REJECT LIMIT count [ROWS | PERCENT]`
 #[derive(
     Clone,
@@ -109,6 +130,11 @@ pub struct CopyOptions {
     /// `None` takes it from the first line.
     pub line_end: Option<LineEnd>,
     pub fill_missing_fields: bool,
+    pub skip_blank_lines: bool,
+    /// `None` leaves dates to the types' own input.
+    pub date_order: Option<DateOrder>,
+    /// A point or a comma. If set, numbers may have their thousands grouped.
+    pub decimal_separator: Option<u8>,
     pub reject_limit: Option<RejectLimit>,
 }
 
@@ -148,6 +174,15 @@ pub struct RejectedRow {
     pub data: Vec<u8>,
 }
 
+impl DateOrder {
+    pub const NAMES: [(&str, DateOrder); 4] = [
+        ("dmy", DateOrder::DayMonthYear),
+        ("mdy", DateOrder::MonthDayYear),
+        ("ymd", DateOrder::YearMonthDay),
+        ("unknown", DateOrder::Unknown),
+    ];
+}
+
 impl RejectLimit {
     pub fn new(count: u64, is_percent: bool, log_errors: bool) -> Result<RejectLimit> {
         match is_percent {
@@ -176,12 +211,16 @@ impl CopyOptions {
             encoding: None,
             line_end: None,
             fill_missing_fields: false,
+            skip_blank_lines: false,
+            date_order: None,
+            decimal_separator: None,
             reject_limit: None,
         }
     }
 
     /// Checks options as PostgreSQL does. Names are lower case and as in `COPY ... WITH (...)`, or
-    /// Greenplum's `newline` and `fill_missing_fields`. `columns` are the columns being copied.
+    /// Greenplum's `newline` and `fill_missing_fields`, or our `skip_blank_lines`, `date_order` and
+    /// `decimal_separator`. `columns` are the columns being copied.
     pub fn parse(
         list: &[(String, OptionValue)],
         direction: CopyDirection,
@@ -212,20 +251,18 @@ impl CopyOptions {
     fn check_applies(&self, name: &str, direction: CopyDirection) -> Result<()> {
         let only =
             |how: &str| Err(unavailable(format!("COPY {} available only {how}", name.replace('_', " "))));
-        match (name, self.format, direction) {
-            ("delimiter" | "null" | "escape" | "newline" | "fill_missing_fields", CopyFormat::Binary, _) => {
-                Err(Error::new(
-                    SqlState::SYNTAX_ERROR,
-                    format!("cannot specify {} in BINARY mode", name.to_uppercase()),
-                ))
-            }
-            (
-                "quote" | "force_quote" | "force_not_null" | "force_null",
-                CopyFormat::Text | CopyFormat::Binary,
-                _,
-            ) => only("in CSV mode"),
-            ("force_quote", _, CopyDirection::From) => only("using COPY TO"),
-            ("force_not_null" | "force_null" | "fill_missing_fields", _, CopyDirection::To) => {
+        let is_leniency =
+            matches!(name, "fill_missing_fields" | "skip_blank_lines" | "date_order" | "decimal_separator");
+        let is_force = matches!(name, "force_quote" | "force_not_null" | "force_null");
+        let is_for_text = is_leniency || matches!(name, "delimiter" | "null" | "escape" | "newline");
+        match direction {
+            _ if is_for_text && self.format == CopyFormat::Binary => Err(Error::new(
+                SqlState::SYNTAX_ERROR,
+                format!("cannot specify {} in BINARY mode", name.to_uppercase()),
+            )),
+            _ if (is_force || name == "quote") && self.format != CopyFormat::Csv => only("in CSV mode"),
+            CopyDirection::From if name == "force_quote" => only("using COPY TO"),
+            CopyDirection::To if is_leniency || (is_force && name != "force_quote") => {
                 only("using COPY FROM")
             }
             _ => Ok(()),
@@ -249,13 +286,14 @@ impl CopyOptions {
             "force_null" => self.force_null = value.positions(name, columns)?,
             "encoding" => self.encoding = Some(value.text(name)?.to_owned()),
             "fill_missing_fields" => self.fill_missing_fields = value.boolean(name)?,
+            "skip_blank_lines" => self.skip_blank_lines = value.boolean(name)?,
             "newline" => {
                 let ends = [("lf", LineEnd::Lf), ("crlf", LineEnd::CrLf), ("cr", LineEnd::Cr)];
-                let (_, end) = ends
-                    .iter()
-                    .find(|(word, _)| value.is(word))
-                    .ok_or_else(|| invalid("NEWLINE must be 'LF', 'CRLF' or 'CR'"))?;
-                self.line_end = Some(*end);
+                self.line_end = Some(value.one_of(name, &ends)?);
+            }
+            "date_order" => self.date_order = Some(value.one_of(name, &DateOrder::NAMES)?),
+            "decimal_separator" => {
+                self.decimal_separator = Some(value.one_of(name, &[(".", b'.'), (",", b',')])?)
             }
             _ => return Err(Error::new(SqlState::SYNTAX_ERROR, format!("option \"{name}\" not recognized"))),
         }
@@ -299,6 +337,12 @@ impl OptionValue {
             OptionValue::Text(text) => Ok(text),
             _ => Err(Error::new(SqlState::SYNTAX_ERROR, format!("{name} requires a parameter"))),
         }
+    }
+
+    fn one_of<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let words = || choices.iter().map(|(word, _)| format!("'{word}'")).collect::<Vec<_>>().join(", ");
+        let chosen = choices.iter().find(|(word, _)| self.is(word)).map(|(_, choice)| *choice);
+        chosen.ok_or_else(|| invalid(format!("{name} must be one of {}", words())))
     }
 
     fn byte(&self, name: &str) -> Result<u8> {

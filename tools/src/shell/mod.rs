@@ -12,9 +12,8 @@ use std::pin::pin;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use clap::Args;
-use futures::{SinkExt, TryStreamExt};
+use futures::TryStreamExt;
 pub use output::table;
 use output::{Format, Printer};
 use statements::{Kind, Statements};
@@ -195,31 +194,24 @@ impl Shell {
 
     /// Sends lines up to one that is `\.`, or to the end of the input.
     fn copy_in(&self, sql: &str, input: &mut dyn Lines) -> Result<u64> {
-        self.client.wait_or_cancel(async {
-            let (mut sink, mut data) = (pin!(self.client.postgres.copy_in(sql).await?), Vec::new());
+        self.client.copy_in(sql, |send| {
+            let mut data = Vec::new();
             loop {
                 let start = data.len();
                 if !input.read(&mut data)?
                     || (input.ends_at_marker() && data[start..].trim_ascii_end() == b"\\.")
                 {
                     data.truncate(start);
-                    sink.send(Bytes::from(data)).await?;
-                    return Ok(sink.finish().await?);
+                    return send(data);
                 }
                 if data.len() >= COPY_MESSAGE_BYTES {
-                    sink.send(Bytes::from(std::mem::take(&mut data))).await?;
+                    send(std::mem::take(&mut data))?;
                 }
             }
         })
     }
 
     fn copy_out(&self, sql: &str, out: &mut dyn Write) -> Result<()> {
-        self.client.wait_or_cancel(async {
-            let mut data = pin!(self.client.postgres.copy_out(sql).await?);
-            while let Some(bytes) = data.try_next().await? {
-                out.write_all(&bytes)?;
-            }
-            Ok(())
-        })
+        self.client.copy_out(sql, |piece| Ok(out.write_all(piece)?))
     }
 }
