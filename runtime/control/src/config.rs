@@ -77,6 +77,9 @@ pub struct HostConfig {
     /// Segments are dealt to these directories in turn. By default they lie in the process's directory.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub data: Vec<PathBuf>,
+    /// Moves its copies to the other hosts. They keep counting as its `segments`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retire: bool,
     /// The network interface on which to bypass the kernel with AF_XDP.
     pub xdp: Option<String>,
 }
@@ -92,6 +95,7 @@ impl HostConfig {
             cores: None,
             memory: None,
             data: vec![],
+            retire: false,
             xdp: None,
         }
     }
@@ -153,8 +157,10 @@ impl ClusterConfig {
             return Err(invalid(format!("a cluster has 1 to {MAX_SEGMENTS} segments, not {segments}"))
                 .hint("Each [[host]] needs a name, an address and a number of segments."));
         }
-        if self.has_mirrors() && self.hosts.len() < 2 {
-            return Err(invalid("mirrors need two or more hosts"));
+        match self.hosts.iter().filter(|host| !host.retire).count() {
+            0 => return Err(invalid("the last host cannot retire")),
+            1 if self.has_mirrors() => return Err(invalid("mirrors need two or more hosts")),
+            _ => {}
         }
         let (mut names, mut addresses) = (HashSet::new(), HashSet::new());
         for host in &self.hosts {

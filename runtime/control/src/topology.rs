@@ -47,6 +47,7 @@ pub struct Epoch(pub u64);
 #[derive(
     Clone,
     Debug,
+    Default,
     PartialEq,
     serde::Serialize,
     serde::Deserialize,
@@ -58,6 +59,8 @@ pub struct Topology {
     /// Rises with each change, also across restarts of the master.
     pub version: u64,
     pub hosts: Vec<Host>,
+    /// Whether each segment is to have a mirror. Without, one has a mirror only while it moves to another host.
+    pub mirrored: bool,
     /// Indexed by `SegmentId`.
     pub segments: Vec<Segment>,
     /// For each version of the bucket map, the number of segments that it covers.
@@ -79,6 +82,8 @@ pub struct Host {
     /// Its control port, as last known.
     pub address: Address,
     pub up: bool,
+    /// Its copies are moving to other hosts, or have.
+    pub retiring: bool,
     /// Why it is not up.
     pub problem: Option<String>,
     pub pid: Option<u32>,
@@ -144,6 +149,7 @@ impl Host {
             name,
             address,
             up: false,
+            retiring: false,
             problem: None,
             pid: None,
             driver: None,
@@ -181,8 +187,9 @@ impl Segment {
 impl Topology {
     /// A new cluster's, in which nothing is up.
     pub fn new(config: &ClusterConfig) -> Topology {
-        let mut topology = Topology { version: 0, hosts: vec![], segments: vec![], bucket_maps: vec![] };
+        let mut topology = Topology::default();
         topology.grow(config);
+        topology.bucket_maps.push(topology.segments.len() as u16);
         topology
     }
 
@@ -195,41 +202,48 @@ impl Topology {
             });
             let present = self.segments.iter().filter(|segment| segment.preferred == host).count();
             let room = config.segment_count().saturating_sub(self.segments.len());
-            self.segments.extend((present..wanted.segments.into()).take(room).map(|_| Segment::on(host)));
+            self.hosts[usize::from(host.0)].retiring = wanted.retire;
+            let new = (present..wanted.segments.into()).take(if wanted.retire { 0 } else { room });
+            self.segments.extend(new.map(|_| Segment::on(host)));
         }
-        if self.bucket_maps.last() != Some(&self.segment_count()) {
-            self.bucket_maps.push(self.segment_count());
-        }
-        if config.has_mirrors() {
-            self.spread_mirrors(config);
-        }
-    }
-
-    /// Puts each missing mirror on the host that would take over least from its primary's host.
-    fn spread_mirrors(&mut self, config: &ClusterConfig) {
-        let hosts: Vec<_> = config.hosts.iter().filter_map(|host| self.host_named(&host.name)).collect();
-        for at in 0..self.segments.len() {
-            if self.segments[at].mirror.is_some() {
-                continue;
+        self.mirrored |= config.has_mirrors();
+        for id in self.segment_ids() {
+            if self.mirrored && self.segment(id).mirror.is_none() {
+                self.segments[usize::from(id.0)].mirror = self.best_mirror(id).map(Replica::on);
             }
-            let primary = self.segments[at].primary.host;
-            let load = |host: &&HostId| {
-                let mirrored =
-                    self.segments.iter().filter(|s| s.mirror.as_ref().is_some_and(|m| m.host == **host));
-                let shared = mirrored.clone().filter(|segment| segment.primary.host == primary).count();
-                (shared, mirrored.count(), host.0.wrapping_sub(primary.0))
-            };
-            let best = hosts.iter().filter(|&&host| host != primary).min_by_key(load);
-            self.segments[at].mirror = best.map(|&host| Replica::on(host));
         }
     }
 
-    pub fn segment_count(&self) -> u16 {
-        self.segments.len() as u16
+    /// The host that would take over least from the segment's primary's host, and then has the fewest copies.
+    pub fn best_mirror(&self, id: SegmentId) -> Option<HostId> {
+        let primary = self.segment(id).primary.host;
+        let mut loads = vec![(0, 0); self.hosts.len()];
+        for segment in &self.segments {
+            segment.replicas().for_each(|replica| loads[usize::from(replica.host.0)].1 += 1);
+            if let Some(mirror) = segment.mirror.as_ref().filter(|_| segment.primary.host == primary) {
+                loads[usize::from(mirror.host.0)].0 += 1;
+            }
+        }
+        let hosts = (0..self.hosts.len() as u16)
+            .map(HostId)
+            .filter(|&host| host != primary && !self.host(host).retiring);
+        hosts.min_by_key(|host| (loads[usize::from(host.0)], host.0.wrapping_sub(primary.0)))
     }
 
+    /// Whether a host has retired: it holds nothing, and may be switched off.
+    pub fn is_retired(&self, host: HostId) -> bool {
+        self.host(host).retiring
+            && self.segments.iter().flat_map(Segment::replicas).all(|replica| replica.host != host)
+    }
+
+    /// The segments that run queries. New ones count only when they have all started.
+    pub fn segment_count(&self) -> u16 {
+        self.bucket_maps.last().copied().unwrap_or(0)
+    }
+
+    /// New segments too.
     pub fn segment_ids(&self) -> impl Iterator<Item = SegmentId> + use<> {
-        (0..self.segment_count()).map(SegmentId)
+        (0..self.segments.len() as u16).map(SegmentId)
     }
 
     pub fn segment(&self, id: SegmentId) -> &Segment {
@@ -251,7 +265,7 @@ impl Topology {
 
     /// Whether every segment has a primary that is up.
     pub fn is_serving(&self) -> bool {
-        self.segments.iter().all(|segment| segment.primary.up)
+        self.segments[..self.segment_count().into()].iter().all(|segment| segment.primary.up)
     }
 
     /// The version of the bucket map for new tables.

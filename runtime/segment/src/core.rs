@@ -119,10 +119,9 @@ impl Drop for AbortOnPanic {
 }
 
 async fn obey(Setup { shared, host, index, memory_bytes, binding, mut inbox }: Setup) -> Result<()> {
-    let nothing = Topology { version: 0, hosts: vec![], segments: vec![], bucket_maps: vec![] };
     let core = Rc::new(Core {
         endpoint: binding.start()?,
-        topology: watch::Sender::new(Rc::new(nothing)),
+        topology: watch::Sender::new(Rc::default()),
         bucket_maps: RefCell::default(),
         queues: RefCell::default(),
         shared,
@@ -183,7 +182,7 @@ impl Core {
     /// Runs a query on its group's share of the core.
     pub fn spawn(&self, group: ResourceGroup, query: impl Future<Output = ()> + 'static) -> Task<()> {
         let mut queues = self.queues.borrow_mut();
-        let queue = queues.entry(group.id).or_insert_with(|| TaskQueue::new("queries", group.cpu_shares));
+        let queue = queues.entry(group.id).or_insert_with(|| TaskQueue::with_shares(group.cpu_shares));
         queue.set_shares(group.cpu_shares);
         queue.spawn(query)
     }

@@ -121,6 +121,12 @@ impl Directory {
         self.file(name, false)?.file.read_at(offset, length).await
     }
 
+    pub fn read_ahead(&self, name: &str, offset: u64, length: usize) {
+        if let Ok(open) = self.file(name, false) {
+            open.file.read_ahead(offset, length);
+        }
+    }
+
     pub async fn write(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let open = self.file(name, true)?;
         open.unsynced.set(true);

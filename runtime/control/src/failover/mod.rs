@@ -134,8 +134,45 @@ impl Failover {
             self.choose_primary(id, now);
             self.judge_mirror(id, now);
             self.describe(id);
+            self.leave_retiring_host(id);
         }
+        self.activate_new_segments();
         std::mem::take(&mut self.changes)
+    }
+
+    fn activate_new_segments(&mut self) {
+        let (active, all) = (self.topology.segment_count(), self.topology.segments.len() as u16);
+        if active < all && (active..all).all(|id| self.topology.segment(SegmentId(id)).primary.up) {
+            self.topology.bucket_maps.push(all);
+            for id in (active..all).map(SegmentId) {
+                self.note(id, self.topology.segment(id).primary.host, "the segment is in use".into());
+            }
+        }
+    }
+
+    /// One step of a move: a mirror elsewhere, its promotion, then a mirror in place of the copy that was left.
+    fn leave_retiring_host(&mut self, id: SegmentId) {
+        let (topology, segment) = (&self.topology, self.topology.segment(id));
+        let (primary, mirror) = (segment.primary.host, segment.mirror.as_ref().map(|mirror| mirror.host));
+        let retiring = |host: HostId| topology.host(host).retiring;
+        if !segment.primary.up {
+            return;
+        }
+        if mirror.map_or(retiring(primary), retiring) {
+            let successor = topology.best_mirror(id).filter(|_| topology.mirrored || retiring(primary));
+            if let Some(old) = mirror {
+                self.mark_stale(id, old, "its host is retiring");
+            }
+            let segment = self.segment_mut(id);
+            (segment.mirror, segment.preferred) = (successor.map(Replica::on), primary);
+            self.note(
+                id,
+                successor.unwrap_or(primary),
+                "a copy has left a retiring host, or begun to".into(),
+            );
+        } else if retiring(primary) && self.can_promote(id) {
+            self.promote(id, "its primary's host is retiring");
+        }
     }
 
     fn choose_primary(&mut self, id: SegmentId, now: Instant) {

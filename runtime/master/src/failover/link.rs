@@ -21,6 +21,9 @@ pub async fn keep(monitor: Rc<Monitor>, host: HostId) {
     let name = monitor.topology().host(host).name.clone();
     let mut pause = RETRY_PAUSES.0;
     loop {
+        while monitor.topology().is_retired(host) {
+            sleep(RETRY_PAUSES.1).await;
+        }
         let error = match open(&monitor, host, &name).await {
             Ok((stream, address, welcome)) => {
                 tracing::info!(host = name, %address, pid = welcome.pid, "host is up");

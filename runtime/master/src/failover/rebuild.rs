@@ -17,14 +17,14 @@ use crate::store::Store;
 pub fn rebuild(process: &Process, without_all_hosts: bool) -> Result<String> {
     let _lock = DirectoryLock::acquire(&process.directory)?;
     let connector = Connector::new(&process.credentials)?;
-    let hosts = &process.config.hosts;
+    let hosts: Vec<_> = process.config.hosts.iter().collect();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let answers = runtime.block_on(join_all(hosts.iter().map(|host| fetch(process, &connector, host))));
     let mut copies = Vec::new();
     for (host, answer) in hosts.iter().zip(answers) {
         match answer {
             Ok(copy) => copies.extend(copy.map(|(saved, image)| (saved, image, &host.name))),
-            Err(_) if without_all_hosts => {}
+            Err(_) if without_all_hosts || host.retire => {}
             Err(error) => {
                 return Err(Error::new(
                     error.state,

@@ -68,13 +68,18 @@ impl Monitor {
         let problems = [problems(&topology), network_problems.to_vec()].concat();
         let status = json!({
             "master": { "pid": std::process::id() },
-            "hosts": topology.hosts.iter().map(host).collect::<Vec<_>>(),
+            "hosts": in_use(&topology).map(host).collect::<Vec<_>>(),
             "segments": self.copies().into_iter().map(copy).collect::<Vec<_>>(),
+            "active_segments": topology.segment_count(),
             "healthy": problems.is_empty(),
             "problems": problems,
         });
         status.to_string()
     }
+}
+
+fn in_use(topology: &Topology) -> impl Iterator<Item = &Host> {
+    (0..).zip(&topology.hosts).filter(|&(id, _)| !topology.is_retired(HostId(id))).map(|(_, host)| host)
 }
 
 pub fn dbid(topology: &Topology, id: SegmentId, host: HostId) -> i16 {
@@ -96,7 +101,7 @@ fn problems(topology: &Topology) -> Vec<String> {
         let advice = "start it with `damson start`, or with `damson serve` on its machine";
         Some(format!("host {name} at {address} is down ({problem}): {advice}"))
     };
-    let mut problems: Vec<_> = topology.hosts.iter().filter_map(down).collect();
+    let mut problems: Vec<_> = in_use(topology).filter_map(down).collect();
     problems.extend(topology.segment_ids().flat_map(|id| faults(topology, id)));
     let mut list = |test: &dyn Fn(&Segment) -> bool, one: &str, many: &str, advice: &str| {
         let chosen = |&id: &SegmentId| topology.segment(id).primary.up && test(topology.segment(id));

@@ -134,6 +134,10 @@ impl Disk for MirroredDisk {
         })
     }
 
+    fn read_ahead(&self, name: &str, offset: u64, length: usize) {
+        self.directory().into_iter().for_each(|directory| directory.read_ahead(name, offset, length));
+    }
+
     fn pause(&self) -> LocalBoxFuture<'_, ()> {
         Box::pin(yield_if_needed())
     }
