@@ -39,7 +39,12 @@ impl Rejects {
             return Err(failure.detail(format!("Last error was: {}", error.message)));
         }
         if limit.log_errors {
-            self.log.push(RejectedRow { line, message: error.message.clone(), data: data.to_vec() });
+            self.log.push(RejectedRow {
+                source: None,
+                line,
+                message: error.message.clone(),
+                data: data.to_vec(),
+            });
         }
         Ok(())
     }

@@ -1,5 +1,10 @@
 //! The options of `COPY` and of external tables, and the pieces in which their data travels.
 
+mod external;
+
+pub use external::{ColumnRange, ExternalScan, ExternalTable};
+
+use crate::ids::Oid;
 use crate::{Error, Result, SqlState};
 
 #[derive(
@@ -169,6 +174,8 @@ pub struct CopyChunk {
     rkyv::Deserialize,
 )]
 pub struct RejectedRow {
+    /// The external table and its file. `None` for a `COPY`.
+    pub source: Option<(Oid, String)>,
     pub line: u64,
     pub message: String,
     pub data: Vec<u8>,
