@@ -57,10 +57,16 @@ impl Route {
     pub const MASTER: SegmentId = SegmentId(u16::MAX);
 
     const MIRROR_SLICE: SliceId = SliceId(u16::MAX);
+    const DOCTOR_SLICE: SliceId = SliceId(u16::MAX - 1);
 
     /// From a primary to its mirror. Each attempt takes a new `session`.
     pub fn mirror(segment: SegmentId, session: u64) -> Route {
         Route { query: QueryId(session), slice: Route::MIRROR_SLICE, from: segment, to: Route::MASTER }
+    }
+
+    /// For an order of the doctor's, whose receiver the endpoint opens by itself.
+    pub(crate) fn order(number: QueryId) -> Route {
+        Route { query: number, slice: Route::DOCTOR_SLICE, from: Route::MASTER, to: SegmentId(0) }
     }
 
     /// The route for replies.
@@ -70,7 +76,7 @@ impl Route {
 
     /// The query that the stream belongs to, if it belongs to one.
     pub(crate) fn owner(self) -> Option<QueryId> {
-        (self.slice != Route::MIRROR_SLICE).then_some(self.query)
+        (self.slice < Route::DOCTOR_SLICE).then_some(self.query)
     }
 }
 
@@ -79,12 +85,20 @@ impl Route {
 pub(crate) struct Path {
     pub remote: SocketAddr,
     pub local: Option<IpAddr>,
+    /// Only if it bypassed the kernel.
+    pub ethernet: Option<EthernetPath>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct EthernetPath {
+    pub ours: [u8; 6],
+    pub next_hop: [u8; 6],
 }
 
 impl Path {
     /// Undoes the mapping of IPv4 addresses that a socket of both families applies.
     pub fn new(mut remote: SocketAddr, local: Option<IpAddr>) -> Path {
         remote.set_ip(remote.ip().to_canonical());
-        Path { remote, local: local.map(|ip| ip.to_canonical()) }
+        Path { remote, local: local.map(|ip| ip.to_canonical()), ethernet: None }
     }
 }

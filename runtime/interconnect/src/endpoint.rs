@@ -7,11 +7,11 @@
 use std::cell::{RefCell, RefMut};
 use std::future::poll_fn;
 use std::io;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use damson_reactor::{Address, Mailbox, Task, TaskQueue, Timer, sleep_until, yield_if_needed};
+use damson_reactor::{Address, Mailbox, Task, TaskQueue, Timer, sleep_until, spawn_local, yield_if_needed};
 use damson_types::ids::QueryId;
 use damson_types::{Error, SqlState};
 use foldhash::HashMap;
@@ -23,13 +23,15 @@ use crate::network::{Binding, Mail};
 use crate::protocol::{Lane, Node, Notice, Peer, Settings, TICK};
 use crate::record::{Event, Record};
 use crate::streams::Streams;
-use crate::{Host, Network, NodeId, PathReport, Receiver, Route, Sender, Stats};
+use crate::{Host, Network, NodeId, PathReport, Receiver, Route, Sender, Stats, doctor};
 
 /// The endpoint stops when its last clone, sender and receiver are gone.
 #[derive(Clone)]
-pub struct Endpoint {
-    core: Rc<RefCell<Core>>,
-    _task: Rc<Task<()>>,
+pub struct Endpoint(Rc<Running>);
+
+struct Running {
+    core: RefCell<Core>,
+    _task: Task<()>,
 }
 
 pub(crate) struct Core {
@@ -49,11 +51,13 @@ pub(crate) struct Core {
     next_tick: Instant,
     timer: Timer,
     task: Option<Waker>,
+    /// The doctor's streams that have begun to arrive, and have no receiver yet.
+    orders: Vec<(Route, NodeId)>,
 }
 
 impl Endpoint {
     pub(crate) fn start(binding: Binding) -> io::Result<Endpoint> {
-        let Binding { network, id, socket, mailbox } = binding;
+        let Binding { network, id, socket, mailbox, bypass } = binding;
         let (config, now) = (network.config(), Instant::now());
         let seed = ring::rand::generate(&SystemRandom::new())
             .map_err(|_| io::Error::other("no source of randomness"))?;
@@ -64,11 +68,11 @@ impl Endpoint {
             seed: seed.expose(),
             receive_buffer: socket.receive_buffer,
         };
-        let core = Rc::new(RefCell::new(Core {
+        let core = RefCell::new(Core {
             id,
             streams: Streams::default(),
             node: Node::new(settings, now),
-            driver: socket.drive()?,
+            driver: socket.drive(bypass)?,
             unread: true,
             network,
             mailbox,
@@ -78,13 +82,18 @@ impl Endpoint {
             next_tick: now + TICK,
             timer: sleep_until(now + TICK),
             task: None,
-        }));
-        let task = TaskQueue::with_shares(1000).spawn(run(core.clone()));
-        Ok(Endpoint { core, _task: Rc::new(task) })
+            orders: Vec::new(),
+        });
+        let start = |running: &Weak<Running>| Running { core, _task: TaskQueue::with_shares(1000).spawn(run(running.clone())) };
+        Ok(Endpoint(Rc::new_cyclic(start)))
     }
 
     pub(crate) fn core(&self) -> RefMut<'_, Core> {
-        self.core.borrow_mut()
+        self.0.core.borrow_mut()
+    }
+
+    pub(crate) fn network(&self) -> Network {
+        self.core().network.clone()
     }
 
     pub fn id(&self) -> NodeId {
@@ -125,7 +134,7 @@ impl Endpoint {
     }
 
     pub fn stats(&self) -> Stats {
-        *self.core().node.stats()
+        self.core().stats()
     }
 
     /// `None` if there is no link to `peer`.
@@ -140,9 +149,15 @@ impl Endpoint {
     }
 }
 
-async fn run(core: Rc<RefCell<Core>>) {
+/// The endpoint's task, which does not keep it alive.
+async fn run(running: Weak<Running>) {
+    let endpoint = || running.upgrade().map(Endpoint);
     loop {
-        poll_fn(|cx| core.borrow_mut().poll(cx)).await;
+        poll_fn(|cx| endpoint().map_or(Poll::Pending, |endpoint| endpoint.core().poll(cx))).await;
+        if let Some(endpoint) = endpoint() {
+            let orders = std::mem::take(&mut endpoint.core().orders);
+            orders.into_iter().for_each(|(route, from)| spawn_local(doctor::obey(endpoint.clone(), route, from)).detach());
+        }
         yield_if_needed().await;
     }
 }
@@ -219,6 +234,10 @@ impl Core {
                     for copy in copies {
                         self.deliver(from, copy.index, Route { to: copy.to, ..route }, event.clone());
                     }
+                    if route == Route::order(route.query) && matches!(event, Event::Data { .. }) && !self.streams.is_known(route) {
+                        self.orders.push((route, from));
+                        self.wake_task();
+                    }
                     self.streams.on_event(from, route, event);
                 }
                 Notice::Connected(peer) => self.network.note_connected(self.id, peer),
@@ -286,7 +305,7 @@ impl Core {
             self.timer = sleep_until(deadline);
         }
         self.unread = self.unread || self.driver.poll_ready(cx).is_ready();
-        if self.unread || self.timer.poll_unpin(cx).is_ready() {
+        if self.unread || !self.orders.is_empty() || self.timer.poll_unpin(cx).is_ready() {
             return Poll::Ready(());
         }
         self.task = Some(cx.waker().clone());
@@ -304,7 +323,12 @@ impl Core {
         let distant: Vec<NodeId> = self.streams.peers_in_use().filter(|peer| !self.is_near(*peer)).collect();
         self.node.tick(distant.into_iter());
         self.read_notices();
-        self.network.publish_stats(self.id.index, *self.node.stats());
+        let stats = self.stats();
+        self.network.publish_stats(self.id.index, stats);
+    }
+
+    fn stats(&mut self) -> Stats {
+        Stats { packets_bypassed: self.driver.packets_bypassed(), ..*self.node.stats() }
     }
 }
 

@@ -5,6 +5,7 @@
 //! runs all three on one core. `docs/interconnect.md` has the wire format.
 
 mod address;
+pub mod doctor;
 mod driver;
 mod endpoint;
 pub mod frame;
@@ -21,6 +22,8 @@ mod streams;
 mod tests;
 
 pub use address::{NodeId, Route};
+pub use doctor::examine;
+pub use driver::SOCKET_BUFFER_BYTES;
 pub use endpoint::Endpoint;
 pub use network::{Binding, Config, Host, Network};
 pub use protocol::PathReport;

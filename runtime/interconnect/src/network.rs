@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use damson_reactor::{Address, Mailbox, mailbox};
 use damson_types::{Error, SqlState};
 
-use crate::driver::BoundSocket;
+use crate::driver::{BoundSocket, Bypass, Program, cannot_bypass};
 use crate::protocol::{Failure, PATIENCE_TICKS, TICK};
 use crate::record::Event;
 use crate::{Endpoint, NodeId, Route, Stats};
@@ -65,6 +65,7 @@ struct Directory {
     hosts: BTreeMap<u16, Host>,
     endpoints: BTreeMap<u16, Local>,
     problems: BTreeMap<(NodeId, NodeId), String>,
+    xdp_program: Option<Arc<Program>>,
 }
 
 struct Local {
@@ -79,11 +80,29 @@ pub struct Binding {
     pub(crate) id: NodeId,
     pub(crate) socket: BoundSocket,
     pub(crate) mailbox: Mailbox<Mail>,
+    pub(crate) bypass: Option<Bypass>,
 }
 
 impl Binding {
     pub fn address(&self) -> SocketAddr {
         self.socket.address
+    }
+
+    /// Has endpoint `n` use AF_XDP on queue `n` of the interface. A host's endpoints must have consecutive ports
+    /// of one IPv4 address.
+    pub fn bypass_kernel(&mut self, interface: &str) -> io::Result<()> {
+        let address = match self.address() {
+            SocketAddr::V4(address) if !address.ip().is_unspecified() => address,
+            other => return Err(io::Error::other(format!("AF_XDP needs the IPv4 address of {interface}, not {other}"))),
+        };
+        let first = SocketAddrV4::new(*address.ip(), address.port().wrapping_sub(self.id.index));
+        let attached = &mut self.network.directory().xdp_program;
+        let program = match attached {
+            Some(program) => program,
+            None => attached.insert(Arc::new(Program::attach(interface, first).map_err(cannot_bypass)?)),
+        };
+        self.bypass = Some(Bypass { program: program.clone(), queue: self.id.index, address });
+        Ok(())
     }
 
     /// Spawns the endpoint's task on this thread.
@@ -115,7 +134,7 @@ impl Network {
             let own = directory.own_host(self.config());
             directory.tell_all(|| Mail::Host(self.config().host, own.clone()));
         }
-        Ok(Binding { network: self.clone(), id: NodeId { host: self.config().host, index }, socket, mailbox })
+        Ok(Binding { network: self.clone(), id: NodeId { host: self.config().host, index }, socket, mailbox, bypass: None })
     }
 
     /// Introduces another process, or its new incarnation, which fails the streams of the old one.
@@ -149,6 +168,19 @@ impl Network {
         self.directory().endpoints.values().fold(Stats::default(), |sum, endpoint| sum + endpoint.stats)
     }
 
+    /// Those that are up and have endpoints to call.
+    pub(crate) fn hosts(&self) -> Vec<(u16, Host)> {
+        self.directory().hosts.clone().into_iter().filter(|(_, host)| !host.addresses.is_empty()).collect()
+    }
+
+    pub(crate) fn name_of(&self, number: u16) -> String {
+        match self.directory().hosts.get(&number) {
+            _ if number == self.config().host => self.config().name.clone(),
+            Some(host) => host.name.clone(),
+            None => format!("host {number}"),
+        }
+    }
+
     pub(crate) fn mail_address(&self, index: u16) -> Option<Address<Mail>> {
         self.directory().endpoints.get(&index).map(|endpoint| endpoint.mail.clone())
     }
@@ -163,13 +195,8 @@ impl Network {
 
     /// Returns the error for the link's streams.
     pub(crate) fn note_failure(&self, local: NodeId, peer: NodeId, failure: Failure) -> Error {
+        let error = explain(&self.config().name, &self.name_of(peer.host), failure);
         let mut directory = self.directory();
-        let theirs = directory
-            .hosts
-            .get(&peer.host)
-            .map_or_else(|| format!("host {}", peer.host), |host| host.name.clone());
-        let theirs = if peer.host == local.host { &self.config().name } else { &theirs };
-        let error = explain(&self.config().name, theirs, failure);
         if failure != Failure::Reset && directory.problems.insert((local, peer), error.to_string()).is_none()
         {
             tracing::warn!("{error}");

@@ -25,6 +25,8 @@ pub struct Stats {
     pub packets_rejected: u64,
     /// Duplicated and replayed packets.
     pub packets_replayed: u64,
+    /// Packets sent or received through AF_XDP.
+    pub packets_bypassed: u64,
     /// Bytes handed by reference to cores of the same host.
     pub bytes_in_host: u64,
 }
@@ -41,6 +43,7 @@ impl std::ops::Add for Stats {
             packets_lost: self.packets_lost + other.packets_lost,
             packets_rejected: self.packets_rejected + other.packets_rejected,
             packets_replayed: self.packets_replayed + other.packets_replayed,
+            packets_bypassed: self.packets_bypassed + other.packets_bypassed,
             bytes_in_host: self.bytes_in_host + other.bytes_in_host,
         }
     }

@@ -371,6 +371,10 @@ impl Streams {
         reading.map(|stream| stream.peer).chain(writing.map(|stream| stream.peer))
     }
 
+    pub fn is_known(&self, route: Route) -> bool {
+        self.incoming.contains_key(&route)
+    }
+
     pub fn count(&self) -> usize {
         self.incoming.len() + self.outgoing.len()
     }

@@ -287,3 +287,22 @@ fn foreign_packets_are_counted_and_dropped() {
         transfer(&a.endpoints[0], &b.endpoints[0], 1, 3).await;
     });
 }
+
+#[test]
+fn the_doctor_measures_every_path() {
+    let test = async {
+        let (master, a, mut b) = (Process::new(MASTER, 1), Process::new(0, 2), Process::new(1, 1));
+        master.meet(&b);
+        let relay = Relay::start("127.0.0.1:0".parse().unwrap(), b.host.addresses[0]).unwrap();
+        relay.set_faults(0.0, 1272);
+        b.host.addresses[0] = relay.address();
+        master.meet(&a);
+        a.meet(&b);
+        serde_json::from_str::<doctor::Report>(&examine(&master.endpoints[0]).await).unwrap()
+    };
+    let report = block_on(Driver::detect(), test).unwrap();
+    assert_eq!((report.endpoints.len(), report.paths.len()), (4, 9));
+    assert!(report.paths.iter().all(|path| path.outcome.as_ref().unwrap().bytes_per_second > 0.0));
+    let narrow = report.paths.iter().find(|path| (&*path.from, &*path.to) == ("host0", "host1")).unwrap();
+    assert!(narrow.outcome.as_ref().unwrap().mtu <= 1300);
+}

@@ -3,9 +3,11 @@
 
 mod portable;
 mod uring;
+mod xdp;
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use damson_reactor::Driver;
@@ -14,6 +16,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::address::Path;
 use crate::protocol::Transmit;
+pub(crate) use xdp::Program;
 
 /// What we ask for. The kernel grants at most `net.core.rmem_max` and `wmem_max`.
 pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
@@ -40,6 +43,10 @@ pub(crate) trait Datagrams {
 
     /// Ready when `receive` or `send` may get further. Only call it once `receive` has returned `false`.
     fn poll_ready(&mut self, cx: &mut Context) -> Poll<()>;
+
+    fn packets_bypassed(&self) -> u64 {
+        0
+    }
 }
 
 /// A socket with segmentation and coalescing on, fragmentation off, and large buffers.
@@ -47,7 +54,6 @@ pub(crate) struct BoundSocket {
     socket: UdpSocket,
     state: UdpSocketState,
     pub address: SocketAddr,
-    /// The payload that it can hold: the kernel counts its own overhead in the figure that it reports.
     pub receive_buffer: usize,
 }
 
@@ -63,12 +69,10 @@ impl BoundSocket {
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
         }
-        socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-        socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+        let (receive_buffer, _) = enlarge_buffers(&socket)?;
         socket
             .bind(&address.into())
             .map_err(|error| io::Error::new(error.kind(), format!("UDP {address}: {error}")))?;
-        let receive_buffer = socket.recv_buffer_size()? / 2;
         let socket = UdpSocket::from(socket);
         Ok(BoundSocket {
             state: UdpSocketState::new((&socket).into())?,
@@ -79,7 +83,17 @@ impl BoundSocket {
     }
 
     /// The best driver for this thread.
-    pub fn drive(self) -> io::Result<Box<dyn Datagrams>> {
+    pub fn drive(self, bypass: Option<Bypass>) -> io::Result<Box<dyn Datagrams>> {
+        let kernel = self.drive_through_kernel()?;
+        let Some(Bypass { program, queue, address }) = bypass else { return Ok(kernel) };
+        let Some(queue) = xdp::Queue::open(&program, queue.into(), address).map_err(cannot_bypass)? else {
+            tracing::warn!("the interface has no queue {queue}, so UDP {address} goes through the kernel");
+            return Ok(kernel);
+        };
+        Ok(Box::new(xdp::Xdp::new(kernel, queue, program)?))
+    }
+
+    fn drive_through_kernel(self) -> io::Result<Box<dyn Datagrams>> {
         if Driver::current() == Driver::IoUring {
             match uring::Uring::new(&self) {
                 Ok(driver) => return Ok(Box::new(driver)),
@@ -90,4 +104,27 @@ impl BoundSocket {
         }
         Ok(Box::new(portable::Portable::new(self)?))
     }
+}
+
+/// What one endpoint needs for AF_XDP.
+pub(crate) struct Bypass {
+    pub program: Arc<Program>,
+    pub queue: u16,
+    pub address: SocketAddrV4,
+}
+
+pub(crate) fn cannot_bypass(error: io::Error) -> io::Error {
+    let needs = "it needs Linux 5.9, CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF and CAP_IPC_LOCK, and no other XDP program";
+    io::Error::new(error.kind(), format!("cannot use AF_XDP: {error} ({needs})"))
+}
+
+/// Returns the bytes granted for receiving and sending. The kernel reports twice that, to cover its own overhead.
+fn enlarge_buffers(socket: &Socket) -> io::Result<(usize, usize)> {
+    socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+    socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+    Ok((socket.recv_buffer_size()? / 2, socket.send_buffer_size()? / 2))
+}
+
+pub(crate) fn granted_buffers() -> io::Result<(usize, usize)> {
+    enlarge_buffers(&Socket::new(Domain::IPV4, Type::DGRAM, None)?)
 }
