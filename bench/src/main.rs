@@ -1,5 +1,6 @@
 //! The `damson-bench` command.
 
+mod interconnect;
 mod suite_command;
 
 use std::fs;
@@ -27,6 +28,8 @@ enum Command {
     Weblog(SuiteOptions),
     /// Joins, windows, rollups and set operations on a star schema (scale 1 is 7 million facts)
     Star(SuiteOptions),
+    /// The interconnect beside Arrow IPC over TCP, or in its simulator
+    Interconnect(interconnect::Options),
     /// Draw JSON reports as an SVG chart, on standard output
     Chart {
         #[arg(required = true)]
@@ -43,6 +46,7 @@ fn main() -> Result<()> {
         }
         Command::Weblog(options) => options.run(weblog::suite(options.scale), None),
         Command::Star(options) => options.run(star::suite(options.scale), None),
+        Command::Interconnect(options) => options.run(),
         Command::Chart { reports } => {
             let read = |path: &PathBuf| anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
             let reports = reports.iter().map(|path| read(path).with_context(|| path.display().to_string()));

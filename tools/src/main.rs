@@ -2,6 +2,7 @@
 
 mod client;
 mod demo;
+mod doctor;
 mod export;
 mod init;
 mod load;
@@ -46,6 +47,8 @@ enum Command {
     Url,
     /// Show hosts and segments; exits with 0 only when all is healthy
     Status,
+    /// Test every UDP path and each machine's settings, and say what to fix
+    Doctor,
     /// Run SQL, from a prompt, a file or an argument
     Sql(shell::Options),
     /// Load CSV, TSV or Parquet files into a table, all or nothing
@@ -70,6 +73,7 @@ fn run(command: Command, target: &Target) -> Result<ExitCode> {
             target.report(&url, json!({ "url": url }))?;
         }
         Command::Status => return status::run(target),
+        Command::Doctor => return doctor::run(target),
         Command::Sql(options) => options.run(target)?,
         Command::Load(options) => options.run(target)?,
         Command::Export(options) => options.run(target)?,

@@ -291,12 +291,16 @@ fn foreign_packets_are_counted_and_dropped() {
 #[test]
 fn the_doctor_measures_every_path() {
     let test = async {
-        let (master, a, mut b) = (Process::new(MASTER, 1), Process::new(0, 2), Process::new(1, 1));
-        master.meet(&b);
-        let relay = Relay::start("127.0.0.1:0".parse().unwrap(), b.host.addresses[0]).unwrap();
-        relay.set_faults(0.0, 1272);
-        b.host.addresses[0] = relay.address();
+        let (master, mut a, mut b) = (Process::new(MASTER, 1), Process::new(0, 2), Process::new(1, 1));
         master.meet(&a);
+        master.meet(&b);
+        let narrow = |address: &mut SocketAddr| {
+            let relay = Relay::start("127.0.0.1:0".parse().unwrap(), *address).unwrap();
+            relay.set_faults(0.0, 1272);
+            *address = relay.address();
+            relay
+        };
+        let _relays: Vec<_> = a.host.addresses.iter_mut().chain(&mut b.host.addresses).map(narrow).collect();
         a.meet(&b);
         serde_json::from_str::<doctor::Report>(&examine(&master.endpoints[0]).await).unwrap()
     };
