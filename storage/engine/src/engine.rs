@@ -1,43 +1,49 @@
-//! The engine's public face.
-#![allow(unused_variables)]
+//! The engine's state and its public face.
 
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use arrow_buffer::BooleanBuffer;
 use damson_types::ids::{CommitNumber, IndexId, StatementNumber, StorageId, TransactionId};
 use damson_types::scan::{Attribute, Index, KeyRange, RowGroup};
 use damson_types::statistics::TableStatistics;
-use damson_types::{Batch, Error, Result};
+use damson_types::{Error, Result, SqlState};
 
-use crate::Disk;
+use crate::cache::Cache;
+use crate::files::Files;
+use crate::index::key::{self, Bounds};
+use crate::log::{self, Log, Position, record, recovery};
+use crate::maintenance::{self, Maintenance};
+use crate::sync::Meter;
+use crate::table::compaction::Effort;
+use crate::table::{Data, Table, scan};
+use crate::transactions::{State, Transaction, Transactions, View};
+use crate::{Disk, OnWait, Writer};
 
-/// What a statement sees: commits up to `snapshot`, and its transaction's surviving earlier statements.
+/// Thresholds, which a simulation lowers to reach every path with few rows.
 #[derive(Clone, Copy, Debug)]
-pub struct View {
-    pub snapshot: CommitNumber,
-    pub transaction: TransactionId,
-    pub statement: StatementNumber,
+pub struct Tuning {
+    /// This many rows are worth a file of their own.
+    pub file_rows: usize,
+    /// All tails together. Past it maintenance moves some to files, and past twice that writers do.
+    pub tail_bytes: usize,
+    /// The records that may follow a checkpoint, unless it is larger itself.
+    pub log_bytes: u64,
+    /// The entries that one index keeps in memory before it writes a run.
+    pub recent_index_entries: usize,
 }
 
-/// Told when a statement begins (`true`) and ceases to wait for a transaction.
-pub type OnWait = Rc<dyn Fn(TransactionId, bool)>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claim {
-    Delete,
-    Lock,
+impl Default for Tuning {
+    fn default() -> Tuning {
+        Tuning { file_rows: 8192, tail_bytes: 24 << 20, log_bytes: 8 << 20, recent_index_entries: 16_384 }
+    }
 }
 
-/// Where an `Inserter` puts rows.
-#[derive(Clone, Copy)]
-pub struct Destination<'a> {
-    pub storage: StorageId,
-    pub attributes: &'a [Attribute],
-    pub indexes: &'a [Index],
-    /// Rows that would break one of these are dropped, as in `ON CONFLICT DO NOTHING`.
-    pub skip_conflicts: &'a [IndexId],
-    /// The arbiters of `ON CONFLICT DO UPDATE`: a key that was committed after the snapshot gives 40001.
-    pub retry_conflicts: &'a [IndexId],
+impl Tuning {
+    pub(crate) fn is_worth_a_file(&self, rows: usize, bytes: usize) -> bool {
+        const FILE_BYTES: usize = 1 << 20;
+        rows >= self.file_rows || bytes >= FILE_BYTES
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -47,128 +53,255 @@ pub struct Size {
     pub index_bytes: Vec<(IndexId, u64)>,
 }
 
+pub(crate) struct Core {
+    pub files: Rc<Files>,
+    pub log: Log,
+    pub cache: Rc<Cache>,
+    pub tables: RefCell<BTreeMap<StorageId, Rc<Table>>>,
+    pub transactions: Transactions,
+    /// No snapshot older than this is in use, or will be.
+    pub horizon: Cell<CommitNumber>,
+    pub maintenance: Maintenance,
+    pub tails: Meter,
+    /// The rows that inserters hold.
+    pub gathered: Meter,
+    pub tuning: Tuning,
+}
+
+impl Core {
+    pub fn new(files: Rc<Files>, tuning: Tuning) -> Core {
+        Core {
+            files,
+            log: Log::default(),
+            cache: Rc::default(),
+            tables: RefCell::default(),
+            transactions: RefCell::default(),
+            horizon: Cell::default(),
+            maintenance: Maintenance::default(),
+            tails: Meter::default(),
+            gathered: Meter::default(),
+            tuning,
+        }
+    }
+
+    pub fn existing_table(&self, storage: StorageId) -> Option<Rc<Table>> {
+        self.tables.borrow().get(&storage).cloned()
+    }
+
+    /// A storage exists from its first write.
+    pub fn table(&self, storage: StorageId) -> Rc<Table> {
+        self.tables.borrow_mut().entry(storage).or_insert_with(|| Rc::new(Table { storage, ..Table::default() })).clone()
+    }
+
+    /// Brings the table to the attention of maintenance.
+    pub fn touch(&self, table: &Table) {
+        self.maintenance.touched.borrow_mut().insert(table.storage);
+    }
+
+    /// A transaction that a replay has met.
+    pub fn logged_transaction(&self, transaction: TransactionId) -> RefMut<'_, Transaction> {
+        let mut open = RefMut::map(self.transactions.borrow_mut(), |all| all.entry(transaction).or_default());
+        (open.has_written, open.is_logged) = (true, true);
+        open
+    }
+
+    fn end(&self, transaction: TransactionId, outcome: State) {
+        let Some(open) = self.transactions.borrow_mut().remove(&transaction) else { return };
+        if open.is_logged {
+            self.log.append(|output| record::outcome(output, transaction, outcome));
+        }
+        open.end(outcome);
+    }
+
+    fn transactions(&self, are_prepared: bool) -> Vec<TransactionId> {
+        self.transactions.borrow().iter().filter(|(_, open)| open.is_prepared == are_prepared).map(|(id, _)| *id).collect()
+    }
+
+    pub fn abort_unprepared(&self) {
+        self.transactions(false).into_iter().for_each(|transaction| self.end(transaction, State::Aborted));
+    }
+}
+
 /// A handle: clones share one engine.
 #[derive(Clone)]
-pub struct Engine {}
+pub struct Engine(Rc<Core>);
 
 impl Engine {
     /// Recovers the directory, or starts an empty one. Unprepared transactions are aborted.
     pub async fn open(disk: Rc<dyn Disk>, epoch: u64) -> Result<Engine> {
-        todo!()
-    }
-    /// Writes the log. Poll it in a task of its own for the engine's life. It ends only if a sync fails.
-    pub async fn run(&self) -> Error {
-        todo!()
-    }
-    /// Compacts, checkpoints and removes files. Call it about every 100 ms, from a task of its own.
-    pub async fn maintain(&self) -> Result<()> {
-        todo!()
-    }
-    pub async fn vacuum(&self, storage: StorageId) -> Result<()> {
-        todo!()
-    }
-    /// Waits until all that was done so far, commits included, is durable.
-    pub async fn sync(&self) -> Result<()> {
-        todo!()
-    }
-    /// Starts a new log, which makes the directory as small, and recovery as short, as they can be.
-    pub async fn checkpoint(&self) -> Result<()> {
-        todo!()
+        Engine::open_tuned(disk, epoch, Tuning::default()).await
     }
 
-    pub async fn row_groups(
-        &self,
-        view: View,
-        storage: StorageId,
-        lookup: Option<(&Index, &[KeyRange])>,
-    ) -> Result<Vec<Rc<dyn RowGroup>>> {
-        todo!()
+    pub async fn open_tuned(disk: Rc<dyn Disk>, epoch: u64, tuning: Tuning) -> Result<Engine> {
+        Ok(Engine(Rc::new(recovery::recover(disk, epoch, tuning).await?)))
     }
-    /// Joins the transaction, which must then be committed or aborted here.
+
+    /// Writes the log. Poll it in a task of its own for the engine's life. It ends only if a sync fails.
+    pub async fn run(&self) -> Error {
+        log::run(&self.0).await
+    }
+
+    /// Compacts, checkpoints and removes files. Call it about every 100 ms, from a task of its own. After an error
+    /// the engine is still sound, and tries again later.
+    pub async fn maintain(&self) -> Result<()> {
+        maintenance::round(&self.0).await
+    }
+
+    /// Sheds all the dead rows of a table now.
+    pub async fn vacuum(&self, storage: StorageId) -> Result<()> {
+        if let Some(table) = self.0.existing_table(storage) {
+            let steps = 2 * table.groups.borrow().len() + 16;
+            maintenance::tend(&self.0, &table, Effort::Vacuum, steps).await?;
+        }
+        maintenance::remove_garbage(&self.0).await
+    }
+
+    /// Waits until all that was done so far, commits included, is durable.
+    pub async fn sync(&self) -> Result<()> {
+        self.0.log.sync().await
+    }
+
+    /// Starts a new log, which makes the directory as small, and recovery as short, as they can be.
+    pub async fn checkpoint(&self) -> Result<()> {
+        self.0.log.request_checkpoint();
+        maintenance::remove_garbage(&self.0).await
+    }
+
+    /// Each visible row is in exactly one group. With a lookup, only rows within one of its ranges are.
+    pub async fn row_groups(&self, view: View, storage: StorageId, lookup: Option<(&Index, &[KeyRange])>) -> Result<Vec<Rc<dyn RowGroup>>> {
+        let core = &*self.0;
+        let Some(table) = core.existing_table(storage) else { return Ok(Vec::new()) };
+        let Some((definition, ranges)) = lookup else {
+            self.check_snapshot(&view)?;
+            return scan::all_rows(core, &table, &view).await;
+        };
+        let index = table.index(definition.id);
+        index.catch_up(core, &table, definition, None).await?;
+        let keys: Vec<_> = ranges.iter().map(|range| key::bounds(definition, range)).collect();
+        let bounds: Vec<_> = keys.iter().map(|(low, high)| Bounds { low, high }).collect();
+        let found = index.find(core, &table, &bounds).await?;
+        self.check_snapshot(&view)?;
+        Ok(scan::listed_rows(core, &table, &view, found.into_iter().map(|(_, id)| id).collect()))
+    }
+
+    fn check_snapshot(&self, view: &View) -> Result<()> {
+        if view.snapshot < self.0.horizon.get() {
+            return Err(Error::new(SqlState::SERIALIZATION_FAILURE, "snapshot too old"));
+        }
+        Ok(())
+    }
+
+    /// Once it has written or locked, the transaction must be committed or aborted here.
     pub fn writer(&self, view: View, on_wait: OnWait) -> Writer {
-        todo!()
+        Writer::new(self.0.clone(), view, on_wait)
     }
 
     /// Whether the transaction has written or locked here.
     pub fn has_written(&self, transaction: TransactionId) -> bool {
-        todo!()
+        self.0.transactions.borrow().get(&transaction).is_some_and(|open| open.has_written)
     }
+
+    /// Undoes the statements from `from` on.
     pub fn roll_back(&self, transaction: TransactionId, from: StatementNumber, keep_locks: bool) {
-        todo!()
+        if let Some(open) = self.0.transactions.borrow_mut().get_mut(&transaction) {
+            open.roll_back(from, keep_locks);
+            if open.is_logged {
+                self.0.log.append(|output| record::roll_back(output, transaction, from));
+            }
+        }
     }
+
+    /// Makes the transaction's writes durable. Whatever the result, it then waits for `commit` or `abort`.
     pub async fn prepare(&self, transaction: TransactionId) -> Result<()> {
-        todo!()
+        let is_logged = self.0.transactions.borrow_mut().get_mut(&transaction).map(|open| {
+            open.is_prepared = true;
+            open.is_logged
+        });
+        match is_logged {
+            None => Err(Error::new(SqlState::SERIALIZATION_FAILURE, "the transaction's writes on a segment were lost")),
+            Some(false) => Ok(()),
+            Some(true) => {
+                self.0.log.append(|output| record::prepare(output, transaction));
+                self.0.log.sync().await
+            }
+        }
     }
-    /// Does nothing to an unknown transaction.
+
+    /// Does nothing to an unknown transaction. The commit is durable after the next `sync`.
     pub fn commit(&self, transaction: TransactionId, number: CommitNumber) {
-        todo!()
+        self.0.end(transaction, State::Committed(number));
     }
+
     pub fn abort(&self, transaction: TransactionId) {
-        todo!()
+        self.0.end(transaction, State::Aborted);
     }
+
     pub fn abort_unprepared(&self) {
-        todo!()
+        self.0.abort_unprepared();
     }
+
     pub fn prepared(&self) -> Vec<TransactionId> {
-        todo!()
+        self.0.transactions(true)
     }
+
+    /// No snapshot older than `horizon` is in use, or will be.
     pub fn set_horizon(&self, horizon: CommitNumber) {
-        todo!()
+        self.0.horizon.set(horizon.max(self.0.horizon.get()));
     }
 
     pub fn storages(&self) -> Vec<StorageId> {
-        todo!()
+        self.0.tables.borrow().keys().copied().collect()
     }
+
     pub fn indexes(&self) -> Vec<IndexId> {
-        todo!()
+        self.0.tables.borrow().values().flat_map(|table| table.indexes.borrow().keys().copied().collect::<Vec<_>>()).collect()
     }
+
+    /// The files go without waiting for the log, which may have no room: whatever is recovered, no one reads them.
     pub fn drop_storage(&self, storage: StorageId) {
-        todo!()
+        if let Some(table) = self.0.tables.borrow_mut().remove(&storage) {
+            table.is_dropped.set(true);
+            table.for_each_file(|file| file.retire(Position::START));
+            self.0.log.append(|output| record::drop_table(output, storage));
+        }
     }
+
     pub fn drop_index(&self, index: IndexId) {
-        todo!()
+        for table in self.0.tables.borrow().values() {
+            if let Some(dropped) = table.indexes.borrow_mut().remove(&index) {
+                let logged = self.0.log.append(|output| record::drop_index(output, table.storage, index));
+                dropped.runs().iter().for_each(|run| run.file.retire(logged));
+            }
+        }
     }
+
     pub fn size(&self, storage: StorageId) -> Size {
-        todo!()
+        let (mut size, Some(table)) = (Size::default(), self.0.existing_table(storage)) else { return Size::default() };
+        table.tidy(self.0.horizon.get(), &self.0.tails);
+        for group in table.groups.borrow().iter() {
+            size.rows += group.rows().saturating_sub(group.stamps.deleted_rows()) as u64;
+            size.table_bytes += match &group.data {
+                Data::File(columns) => columns.file.size(),
+                Data::Tail(_) => group.data.memory_bytes() as u64,
+            };
+        }
+        for index in table.indexes.borrow().values() {
+            let in_files: u64 = index.runs().iter().map(|run| run.file.size()).sum();
+            size.index_bytes.push((index.id, in_files + index.recent_bytes() as u64));
+        }
+        size
     }
+
     pub async fn statistics(&self, storage: StorageId, attributes: &[Attribute]) -> Result<TableStatistics> {
-        todo!()
+        scan::statistics(&self.0, &self.0.existing_table(storage).unwrap_or_default(), attributes).await
     }
+
     pub fn set_cache_limit(&self, bytes: usize) {
-        todo!()
+        self.0.cache.set_limit(bytes);
     }
+
     /// The cache, the tails and the rows that inserters hold.
     pub fn memory_bytes(&self) -> usize {
-        todo!()
-    }
-}
-
-/// One statement's writes.
-#[derive(Clone)]
-pub struct Writer {}
-
-impl Writer {
-    pub fn inserter<'a>(&self, destination: Destination<'a>) -> Inserter<'a> {
-        todo!()
-    }
-    /// A bit is clear for a row that the transaction had already deleted.
-    pub async fn claim(&self, storage: StorageId, row_ids: &[i64], claim: Claim) -> Result<BooleanBuffer> {
-        todo!()
-    }
-    pub async fn build_index(&self, storage: StorageId, index: &Index) -> Result<()> {
-        todo!()
-    }
-}
-
-pub struct Inserter<'a> {
-    _destination: Destination<'a>,
-}
-
-impl Inserter<'_> {
-    pub async fn insert(&mut self, batch: Batch) -> Result<Option<BooleanBuffer>> {
-        todo!()
-    }
-    pub async fn finish(&mut self) -> Result<()> {
-        todo!()
+        self.0.cache.meter.bytes() + self.0.tails.bytes() + self.0.gathered.bytes()
     }
 }

@@ -145,8 +145,8 @@ fn rank(entry: u16) -> u8 {
     (entry & ((1 << RANK_BITS) - 1)) as u8
 }
 
-/// Builds a `DistinctSketch`.
-pub struct DistinctCounter([u8; REGISTERS]);
+/// Builds a `DistinctSketch`. It holds the rank of every register.
+pub struct DistinctCounter(pub [u8; REGISTERS]);
 
 impl Default for DistinctCounter {
     fn default() -> DistinctCounter {

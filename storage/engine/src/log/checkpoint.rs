@@ -1,0 +1,41 @@
+//! The engine's whole state as records, which start a new log.
+
+use std::rc::Rc;
+
+use damson_types::ids::StorageId;
+
+use super::record;
+use crate::engine::Core;
+use crate::table::Group;
+
+pub fn records(core: &Core) -> Vec<u8> {
+    let mut records = Vec::new();
+    let output = &mut records;
+    for table in core.tables.borrow().values() {
+        table.tidy(core.horizon.get(), &core.tails);
+        record::table(output, table);
+        table.groups.borrow().iter().for_each(|group| put_group(output, table.storage, group));
+        table.indexes.borrow().values().for_each(|index| record::runs(output, table.storage, index));
+    }
+    for (&transaction, open) in core.transactions.borrow().iter() {
+        if open.is_prepared && open.is_logged {
+            record::prepare(output, transaction);
+        }
+    }
+    records
+}
+
+fn put_group(output: &mut Vec<u8>, storage: StorageId, group: &Group) {
+    let stamps = &group.stamps;
+    record::group(output, storage, group, None);
+    stamps.inserts().iter().for_each(|(rows, inserter)| record::inserted(output, storage, rows, inserter));
+    if stamps.dead_rows() > 0 {
+        let dead = (0..group.rows()).filter(|&row| stamps.is_dead(row));
+        record::deleted(output, storage, dead.map(|row| group.ids.get(row)), None);
+    }
+    let mut deletes: Vec<_> = stamps.deletes().filter(|(_, deleter)| !deleter.is_undone()).collect();
+    deletes.sort_unstable_by_key(|(row, _)| *row);
+    for alike in deletes.chunk_by(|a, b| Rc::ptr_eq(a.1, b.1)) {
+        record::deleted(output, storage, alike.iter().map(|(row, _)| group.ids.get(*row)), Some(alike[0].1));
+    }
+}
