@@ -42,8 +42,15 @@ pub struct Entries {
 }
 
 impl Entries {
-    pub fn new(index: &Index, columns: &[ArrayRef], ids: impl Iterator<Item = i64>, rows: Range<i64>) -> Entries {
-        let comparable = |(column, attribute): (&ArrayRef, &Attribute)| Values::of(&key::comparable(column, &attribute.ty));
+    pub fn new(
+        index: &Index,
+        columns: &[ArrayRef],
+        ids: impl Iterator<Item = i64>,
+        rows: Range<i64>,
+    ) -> Entries {
+        let comparable = |(column, attribute): (&ArrayRef, &Attribute)| {
+            Values::of(&key::comparable(column, &attribute.ty))
+        };
         let columns: Vec<Values> = columns.iter().zip(&index.key).map(comparable).collect();
         let mut entries = Strings::default();
         for (row, id) in ids.enumerate() {
@@ -52,9 +59,14 @@ impl Entries {
         }
         let is_complete = |row: usize| columns.iter().all(|values| values.is_valid(row));
         if entries.iter().is_sorted() {
-            return Entries { is_complete: (0..entries.len()).map(is_complete).collect(), sorted: entries, rows };
+            return Entries {
+                is_complete: (0..entries.len()).map(is_complete).collect(),
+                sorted: entries,
+                rows,
+            };
         }
-        let mut order: Vec<(u128, usize)> = (0..entries.len()).map(|row| (entries.head(row).swap_bytes(), row)).collect();
+        let mut order: Vec<(u128, usize)> =
+            (0..entries.len()).map(|row| (entries.head(row).swap_bytes(), row)).collect();
         order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| entries.get(a.1).cmp(entries.get(b.1))));
         let order = order.iter().map(|&(_, row)| row);
         Entries { sorted: entries.take(order.clone()), is_complete: order.map(is_complete).collect(), rows }
@@ -92,14 +104,22 @@ fn put_value(value: &Value, ty: &Type, output: &mut Vec<u8>) {
         (Value::Int(word), Layout::Int16 | Layout::Int32 | Layout::Int64) => put_word(*word, output),
         (Value::Numeric(number), Layout::Decimal(scale)) => put_word(nearby_digits(number, scale), output),
         (Value::Text(text), _) if key::is_comparable(ty) => put_string(text.as_bytes(), output),
-        _ => put_row(&Values::of(&key::comparable(&rows::column(ty, std::slice::from_ref(value)), ty)), 0, output),
+        _ => put_row(
+            &Values::of(&key::comparable(&rows::column(ty, std::slice::from_ref(value)), ty)),
+            0,
+            output,
+        ),
     }
 }
 
 /// Digits at `scale` with no others between them and the number, so an inclusive bound loses no row.
 fn nearby_digits(number: &Numeric, scale: i8) -> i64 {
     let digits = |candidate: i64| Numeric::from_scaled(candidate.into(), scale.into());
-    if let Some(exact) = number.to_scaled().filter(|scaled| scaled.1 == scale.into()).and_then(|scaled| scaled.0.try_into().ok()) {
+    if let Some(exact) = number
+        .to_scaled()
+        .filter(|scaled| scaled.1 == i16::from(scale))
+        .and_then(|scaled| scaled.0.try_into().ok())
+    {
         return exact;
     }
     let (mut low, mut high) = (i64::MIN, i64::MAX);
