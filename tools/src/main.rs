@@ -4,6 +4,7 @@ mod client;
 mod demo;
 mod doctor;
 mod export;
+mod fileserver;
 mod init;
 mod load;
 mod local;
@@ -55,6 +56,8 @@ enum Command {
     Load(load::Options),
     /// Write a table or a query's rows to a CSV, TSV or Parquet file
     Export(export::Options),
+    /// Serve a directory's files to external tables with gpfdist:// locations
+    Fileserver(fileserver::Options),
     /// Write a directory for each machine of a cluster, with its settings and keys
     Init(init::Options),
     /// Run the master or a host in the foreground; --data names that process's directory
@@ -77,6 +80,7 @@ fn run(command: Command, target: &Target) -> Result<ExitCode> {
         Command::Sql(options) => options.run(target)?,
         Command::Load(options) => options.run(target)?,
         Command::Export(options) => options.run(target)?,
+        Command::Fileserver(options) => options.run(target)?,
         Command::Init(options) => options.run(target)?,
         Command::Serve => serve::run(target)?,
         Command::Completions { shell } => {

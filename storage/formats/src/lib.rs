@@ -1,4 +1,4 @@
-//! The data formats of `COPY`, and Parquet.
+//! Files outside the database: the formats of `COPY`, Parquet, and the places where such files are kept.
 //!
 //! Loading has two halves. A [`Splitter`] on the master cuts the stream at row boundaries without
 //! looking at fields. A [`Parser`] on each segment turns those chunks into batches.
@@ -6,7 +6,9 @@
 mod binary;
 mod block;
 mod boundaries;
+pub mod compression;
 mod encoding;
+pub mod external;
 mod marks;
 pub mod parquet;
 mod parser;
@@ -14,6 +16,7 @@ mod rejects;
 pub mod saved;
 mod spelling;
 mod splitter;
+pub mod store;
 #[cfg(test)]
 mod tests;
 mod tokenizer;

@@ -72,6 +72,11 @@ impl Parser {
         Ok(batches)
     }
 
+    /// Changes what errors call the source of the rows.
+    pub fn rename(&mut self, table: String) {
+        self.columns.table = table;
+    }
+
     /// How many rows were rejected since the last call, and with `LOG ERRORS` those rows.
     pub fn take_rejected(&mut self) -> (u64, Vec<RejectedRow>) {
         self.columns.rejects.take()

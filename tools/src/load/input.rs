@@ -1,11 +1,15 @@
 //! The files of a load: found by pattern, then read without their compression and as UTF-8.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use damson_formats::compression::{Stream, decompressed, peeked};
+use damson_formats::parquet::ParquetReader;
+use damson_formats::store::{Entry, Local};
 use damson_formats::{Decoder, Encoding, parquet};
 use indicatif::ProgressBar;
 use tempfile::TempPath;
@@ -70,12 +74,17 @@ impl Input {
         })
     }
 
-    pub fn file(&self) -> Result<File> {
+    pub fn parquet(&self) -> Result<ParquetReader> {
+        let path = self.path.as_ref().and_then(|path| path.to_str()).context("the path is not UTF-8")?;
+        Ok(ParquetReader::open(Arc::new(Local), &Entry { path: path.to_owned(), bytes: self.bytes })?)
+    }
+
+    fn file(&self) -> Result<File> {
         File::open(self.path.as_ref().context("standard input is no file")?)
             .with_context(|| self.name.clone())
     }
 
-    fn stored(&self) -> Result<Box<dyn Read>> {
+    fn stored(&self) -> Result<Stream> {
         Ok(if self.path.is_some() { Box::new(self.file()?) } else { Box::new(io::stdin()) })
     }
 
@@ -89,14 +98,7 @@ impl Input {
     }
 
     pub fn text(&self, encoding: Encoding, progress: &ProgressBar) -> Result<Text> {
-        let (start, stored) = peeked(Box::new(progress.wrap_read(self.stored()?)))?;
-        let (start, reader) = match start[..] {
-            [0x1f, 0x8b, ..] => peeked(Box::new(flate2::read::MultiGzDecoder::new(stored)))?,
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                peeked(Box::new(zstd::Decoder::new(stored)?))?
-            }
-            _ => (start, stored),
-        };
+        let (start, reader) = peeked(decompressed(Box::new(progress.wrap_read(self.stored()?)))?)?;
         match start[..] {
             _ if starts_as_parquet(&start) => {
                 bail!("Parquet is read from its end, so it must be a plain file")
@@ -129,16 +131,9 @@ fn starts_as_parquet(start: &[u8]) -> bool {
         .is_some_and(|next| *next < b' ' && !b"\t\r\n".contains(next))
 }
 
-/// The first few bytes, and a reader that still begins with them.
-fn peeked(mut reader: Box<dyn Read>) -> Result<(Vec<u8>, Box<dyn Read>)> {
-    let mut start = Vec::new();
-    reader.by_ref().take(8).read_to_end(&mut start)?;
-    Ok((start.clone(), Box::new(io::Cursor::new(start).chain(reader))))
-}
-
 /// A window on a file's text.
 pub struct Text {
-    reader: BufReader<Box<dyn Read>>,
+    reader: BufReader<Stream>,
     decoder: Decoder,
     /// What has been read and not yet used.
     pub buffer: Vec<u8>,

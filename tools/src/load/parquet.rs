@@ -1,7 +1,5 @@
 //! Loads one Parquet file.
 
-use std::fs::File;
-
 use anyhow::{Result, ensure};
 use damson_formats::Writer;
 use damson_formats::parquet::ParquetReader;
@@ -14,20 +12,20 @@ use super::{Load, Options, new_names};
 use crate::client::Column;
 
 /// The positions and the names of the columns to load.
-fn wanted(options: &Options, reader: &ParquetReader<File>) -> (Vec<usize>, Vec<String>) {
+fn wanted(options: &Options, reader: &ParquetReader) -> (Vec<usize>, Vec<String>) {
     reader.names().into_iter().enumerate().filter(|(_, name)| !options.ignores(name)).unzip()
 }
 
 /// The columns of a table made from the file.
 pub fn columns(options: &Options, input: &Input) -> Result<Vec<Column>> {
-    let reader = ParquetReader::open(input.file()?)?;
+    let reader = input.parquet()?;
     let ((positions, names), types) = (wanted(options, &reader), reader.table_types());
     let names = new_names(&names.iter().map(String::as_str).collect::<Vec<_>>());
     Ok(positions.into_iter().zip(names).map(|(at, name)| Column { name, ty: types[at].clone() }).collect())
 }
 
 pub fn load(load: &Load, input: &Input) -> Result<u64> {
-    let reader = ParquetReader::open(input.file()?)?;
+    let reader = input.parquet()?;
     let ((positions, names), all_types) = (wanted(load.options, &reader), reader.types());
     let types: Vec<Type> = positions.iter().map(|at| all_types[*at].clone()).collect();
     let columns = load.map_headings(&names.iter().map(String::as_str).collect::<Vec<_>>(), input)?;
@@ -49,11 +47,12 @@ pub fn load(load: &Load, input: &Input) -> Result<u64> {
         (CopyFormat::Text, "text")
     };
     let writer = Writer::new(&CopyOptions::new(format), &types, &Context::default())?;
+    let groups = (0..reader.row_groups()).collect();
     let bytes_per_row = input.bytes.unwrap_or(0) as f64 / reader.rows() as f64;
     load.client.copy_in(&load.copy_statement(&columns, &format!("FORMAT {word}")), |send| {
         let mut data = Vec::new();
         writer.header(&names, &mut data)?;
-        for batch in reader.batches(&positions)? {
+        for batch in reader.batches(groups, positions) {
             let batch = batch?;
             writer.rows(&batch, &mut data, &mut Vec::new())?;
             let next = Vec::with_capacity(data.len() + data.len() / 8);

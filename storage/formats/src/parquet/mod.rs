@@ -1,6 +1,7 @@
 //! Parquet files, read into batches and written from them.
 
 mod columns;
+mod fetch;
 mod reader;
 mod writer;
 

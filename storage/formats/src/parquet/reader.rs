@@ -1,30 +1,40 @@
 //! Opens a Parquet file, and chooses how Arrow decodes each column.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use damson_types::column::BATCH_ROWS;
-use damson_types::{Batch, Result, Type};
+use damson_types::copy::ColumnRange;
+use damson_types::{Batch, Result, Type, Value, rows};
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
 use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
-use parquet::file::reader::ChunkReader;
 use parquet::schema::types::{SchemaDescriptor, Type as Node, TypePtr};
 
 use super::columns::Shape;
+use super::fetch::Fetcher;
 use super::{TYPES_KEY, bad_file};
+use crate::store::{Entry, Store};
 
-pub struct ParquetReader<F> {
-    file: F,
+pub struct ParquetReader {
+    file: Fetcher,
     metadata: ArrowReaderMetadata,
     shapes: Vec<Shape>,
 }
 
-impl<F: ChunkReader + 'static> ParquetReader<F> {
-    pub fn open(file: F) -> Result<Self> {
+impl ParquetReader {
+    pub fn open(store: Arc<dyn Store>, file: &Entry) -> Result<ParquetReader> {
+        let file = Fetcher::new(
+            store,
+            &file.path,
+            file.bytes.ok_or_else(|| bad_file("the file's size is not known"))?,
+        );
         let stored = ParquetMetaDataReader::new().parse_and_finish(&file).map_err(bad_file)?;
         let readable = with_intervals_as_bytes(&stored).map_err(bad_file)?;
         let options = ArrowReaderOptions::new()
@@ -67,18 +77,88 @@ impl<F: ChunkReader + 'static> ParquetReader<F> {
         declared().filter(|types| types.len() == self.shapes.len()).unwrap_or_else(|| self.types())
     }
 
-    /// Reads only `columns`, which are in rising order.
-    pub fn batches(self, columns: &[usize]) -> Result<impl Iterator<Item = Result<Batch>> + use<F>> {
-        assert!(columns.is_sorted());
+    pub fn row_groups(&self) -> usize {
+        self.metadata.metadata().num_row_groups()
+    }
+
+    /// For each row group, whether its statistics allow a value of the column in the range.
+    pub fn groups_within(&self, column: usize, range: &ColumnRange) -> Result<Vec<bool>> {
+        let (shape, groups) = (&self.shapes[column], self.metadata.metadata().row_groups());
+        let (ty, node) = (shape.ty(), &self.metadata.parquet_schema().root_schema().get_fields()[column]);
+        // Writers differ over NaN, and over the order of other types.
+        let is_trusted = ty.is_integer()
+            || matches!(
+                ty,
+                Type::Numeric(_) | Type::Text | Type::Date | Type::Timestamp(_) | Type::TimestampTz(_)
+            );
+        if !is_trusted || !node.is_primitive() || node.get_physical_type() == Physical::INT96 {
+            return Ok(vec![true; groups.len()]);
+        }
+        let (schema, orders) =
+            (self.metadata.schema(), self.metadata.metadata().file_metadata().column_orders());
+        let statistics =
+            StatisticsConverter::try_new(schema.field(column).name(), schema, self.metadata.parquet_schema());
+        let statistics = statistics.map_err(bad_file)?.with_column_orders(orders.map(Vec::as_slice));
+        let least = shape.convert(&statistics.row_group_mins(groups).map_err(bad_file)?)?;
+        let most = shape.convert(&statistics.row_group_maxes(groups).map_err(bad_file)?)?;
+        let is_below = |a: Option<&Value>, b: Option<&Value>| match a.zip(b) {
+            Some((Value::Int(a), Value::Int(b))) => a < b,
+            Some((Value::Text(a), Value::Text(b))) => a < b,
+            Some((Value::Numeric(a), Value::Numeric(b))) => a.compare(b).is_lt(),
+            _ => false,
+        };
+        let is_possible = |group| {
+            let [least, most] = [&least, &most].map(|ends| rows::get(ends, &ty, group));
+            !is_below(Some(&most), range.low.as_ref()) && !is_below(range.high.as_ref(), Some(&least))
+        };
+        Ok((0..groups.len()).map(is_possible).collect())
+    }
+
+    /// Reads these columns, in this order, with one row group in memory at a time.
+    pub fn batches(
+        self,
+        groups: Vec<usize>,
+        columns: Vec<usize>,
+    ) -> impl Iterator<Item = Result<Batch>> + Send {
+        let (mut groups, mut current) = (groups.into_iter(), None);
+        let mut stored = columns.clone();
+        stored.sort();
+        stored.dedup();
+        let mut next = move || loop {
+            let Some(batch) = current.as_mut().and_then(Iterator::next) else {
+                let Some(group) = groups.next() else { return Ok(None) };
+                current = Some(self.open_group(group, &stored).map_err(bad_file)?);
+                continue;
+            };
+            let batch: RecordBatch = batch.map_err(bad_file)?;
+            let convert = |column: &usize| {
+                self.shapes[*column].convert(batch.column(stored.partition_point(|at| at < column)))
+            };
+            return Ok(Some(Batch::new(
+                columns.iter().map(convert).collect::<Result<_>>()?,
+                batch.num_rows(),
+            )));
+        };
+        // The decoder panics on some damaged files.
+        std::iter::from_fn(move || {
+            catch_unwind(AssertUnwindSafe(&mut next))
+                .unwrap_or_else(|_| Err(bad_file("the file is damaged")))
+                .transpose()
+        })
+    }
+
+    fn open_group(
+        &self,
+        group: usize,
+        columns: &[usize],
+    ) -> parquet::errors::Result<ParquetRecordBatchReader> {
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), columns.iter().copied());
-        let shapes: Vec<Shape> = columns.iter().map(|column| self.shapes[*column].clone()).collect();
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file, self.metadata);
-        let batches = builder.with_projection(mask).with_batch_size(BATCH_ROWS).build().map_err(bad_file)?;
-        Ok(batches.map(move |batch| {
-            let batch = batch.map_err(bad_file)?;
-            let columns = shapes.iter().zip(batch.columns()).map(|(shape, column)| shape.convert(column));
-            Ok(Batch::new(columns.collect::<Result<_>>()?, batch.num_rows()))
-        }))
+        let chunks = self.metadata.metadata().row_group(group).columns().iter().enumerate();
+        let ranges =
+            chunks.filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk.byte_range());
+        let file = self.file.holding(ranges.map(|(start, length)| start..start.saturating_add(length)))?;
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
+        builder.with_row_groups(vec![group]).with_projection(mask).with_batch_size(BATCH_ROWS).build()
     }
 }
 

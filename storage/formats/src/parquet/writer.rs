@@ -56,6 +56,11 @@ impl<W: Write + Send> ParquetWriter<W> {
         Ok(())
     }
 
+    /// About how long the file would be if it ended now.
+    pub fn bytes(&self) -> usize {
+        self.writer.bytes_written() + self.writer.in_progress_size()
+    }
+
     pub fn finish(self) -> Result<W> {
         self.writer.into_inner().map_err(failed)
     }
