@@ -133,12 +133,13 @@ impl Directory {
         open.file.write_at(offset, bytes).await
     }
 
-    /// Covers the writes made before this call, even if the future is first polled later.
+    /// Covers the writes made before this call, even if the future is first polled later. A file that has been
+    /// removed needs nothing.
     pub fn sync(&self, name: &str) -> impl Future<Output = io::Result<()>> + use<'_> {
-        let open = self.file(name, true).inspect(|open| open.unsynced.set(false));
+        let open = self.file(name, false).inspect(|open| open.unsynced.set(false));
         let name = name.to_owned();
         async move {
-            let open = open?;
+            let Some(open) = unless_missing(open)? else { return Ok(()) };
             open.file.sync().await?;
             if open.naming.get() == Naming::Part {
                 std::fs::rename(self.part_path(&name), self.path.join(&name))?;

@@ -108,8 +108,11 @@ impl Cores {
         let network =
             self.network.as_ref().ok_or_else(|| Error::internal("the interconnect has not started"))?;
         let address = self.udp_address(index);
-        let binding =
+        let mut binding =
             network.bind(index as u16, address).map_err(|error| cannot_listen("UDP", address, error))?;
+        if let Some(interface) = &shared.process.host()?.xdp {
+            binding.bypass_kernel(interface)?;
+        }
         let (port, (orders, inbox)) = (binding.address().port(), mailbox()?);
         let memory_bytes = machine::segment_memory(&shared.process)?;
         let setup = core::Setup { shared, host, index: index as u16, memory_bytes, binding, inbox };

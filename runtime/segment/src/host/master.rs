@@ -52,7 +52,9 @@ fn obey(host: Rc<Host>, identity: MasterIdentity, stream: MasterStream) {
 
 async fn converse(host: &Host, start_count: u64, mut stream: MasterStream) -> Result<Infallible> {
     let outbox = stream.outbox().clone();
-    let (pid, driver) = (std::process::id(), Driver::detect().to_string());
+    let bypasses_kernel = host.shared.process.host()?.xdp.is_some();
+    let (pid, driver) =
+        (std::process::id(), if bypasses_kernel { "af_xdp" } else { Driver::detect().name() }.into());
     let (incarnation, control_port) = (host.shared.incarnation, host.address.port());
     outbox.send(&FromHost::Welcome(Welcome { pid, driver, incarnation, control_port }));
     let (mut probed, mut peers) = (false, None);
@@ -74,7 +76,7 @@ async fn converse(host: &Host, start_count: u64, mut stream: MasterStream) -> Re
                 if let Some(peers) = &mut peers {
                     peers.introduce(&topology).await;
                 }
-                host.cores.borrow_mut().apply(topology)?;
+                host.cores.borrow_mut().apply(topology).inspect_err(|error| host.fail(error))?;
             }
             ToHost::Log(update) => host.master_log.append(update, outbox.clone()),
             ToHost::Hello(_) | ToHost::FetchLog => return Err(out_of_turn()),
@@ -87,6 +89,10 @@ impl Host {
     fn recognise(&self, start_count: u64) {
         self.shared.start_count.store(start_count, Ordering::SeqCst);
         self.cores.borrow().fence();
+    }
+
+    fn fail(&self, error: &Error) {
+        self.failure.send_replace(Some(error.clone()));
     }
 
     fn status(&self) -> HostStatus {

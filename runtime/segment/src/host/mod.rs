@@ -17,7 +17,7 @@ use damson_reactor::Driver;
 use damson_types::{Error, Result, SqlState};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, LocalSet, spawn_local};
 use tokio::time::timeout;
 
@@ -35,6 +35,8 @@ struct Host {
     master_log: MasterLog,
     /// The task that serves the current master.
     master: RefCell<Option<AbortHandle>>,
+    /// Set to end the process.
+    failure: watch::Sender<Option<Error>>,
 }
 
 /// Runs a host until SIGTERM or SIGINT.
@@ -54,19 +56,22 @@ async fn run(process: Process) -> Result<()> {
         cores: Cores::new(shared.clone(), wanted)?.into(),
         master_log: MasterLog::open(&shared.process.directory)?,
         master: RefCell::default(),
+        failure: watch::Sender::new(None),
         address,
         shared,
     });
     host.shared.process.publish_port(address.port())?;
     tracing::info!(%address, driver = %Driver::detect(), "host {} is listening", host.shared.process.name());
+    let mut failure = host.failure.subscribe();
     tokio::select! {
-        () = accept(&host, listener) => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+    _ = failure.changed() => {}
+           () = accept(&host, listener) => {}
+           _ = terminate.recv() => {}
+           _ = interrupt.recv() => {}
+       }
     host.cores.borrow_mut().stop();
     tracing::info!("host has stopped");
-    Ok(())
+    host.failure.send_replace(None).map_or(Ok(()), Err)
 }
 
 async fn accept(host: &Rc<Host>, listener: TcpListener) {

@@ -46,9 +46,6 @@ impl Statement {
         if outcome.wrote && prepare {
             engine.prepare(transaction).await?;
             outcome.prepared = true;
-        } else if !outcome.wrote && self.writer.get().is_some() {
-            // The master will forget that the transaction was here.
-            engine.abort(transaction);
         }
         Ok(outcome)
     }
