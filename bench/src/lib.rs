@@ -7,3 +7,4 @@ pub mod engines;
 pub mod measure;
 pub mod report;
 pub mod suites;
+pub mod tls;

@@ -1,6 +1,7 @@
 //! The `damson-bench` command.
 
 mod interconnect;
+mod load_command;
 mod suite_command;
 
 use std::fs;
@@ -30,6 +31,8 @@ enum Command {
     Star(SuiteOptions),
     /// The interconnect beside Arrow IPC over TCP, or in its simulator
     Interconnect(interconnect::Options),
+    /// Load TPC-H's lineitem from CSV with `damson load`, psql and DuckDB
+    Load(load_command::Options),
     /// Draw JSON reports as an SVG chart, on standard output
     Chart {
         #[arg(required = true)]
@@ -47,6 +50,7 @@ fn main() -> Result<()> {
         Command::Weblog(options) => options.run(weblog::suite(options.scale), None),
         Command::Star(options) => options.run(star::suite(options.scale), None),
         Command::Interconnect(options) => options.run(),
+        Command::Load(options) => options.run(),
         Command::Chart { reports } => {
             let read = |path: &PathBuf| anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
             let reports = reports.iter().map(|path| read(path).with_context(|| path.display().to_string()));

@@ -6,17 +6,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
+use damson_bench::tls;
 use damson_types::Type;
 use futures::{SinkExt, TryStreamExt};
 use tokio::runtime::Runtime;
 use tokio_postgres::error::DbError;
-use tokio_postgres::{AsyncMessage, Config, NoTls, SimpleQueryMessage, SimpleQueryRow};
+use tokio_postgres::{AsyncMessage, SimpleQueryMessage, SimpleQueryRow};
 
 const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Client {
     pub postgres: tokio_postgres::Client,
     runtime: Runtime,
+    tls: tls::Connector,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +29,15 @@ pub struct Column {
 
 impl Client {
     pub fn connect(url: &str) -> Result<Client> {
-        let mut config: Config = url.parse()?;
+        Client::connect_to(url, None)
+    }
+
+    /// `None` is the URL's own database.
+    pub fn connect_to(url: &str, database: Option<&str>) -> Result<Client> {
+        let (mut config, tls) = (tls::config(url)?, tls::connector()?);
+        if let Some(database) = database {
+            config.dbname(database);
+        }
         if config.get_application_name().is_none() {
             config.application_name("damson");
         }
@@ -35,8 +45,8 @@ impl Client {
             config.password(password);
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let login =
-            runtime.block_on(async { tokio::time::timeout(LOGIN_PATIENCE, config.connect(NoTls)).await });
+        let login = runtime
+            .block_on(async { tokio::time::timeout(LOGIN_PATIENCE, config.connect(tls.clone())).await });
         let (postgres, mut connection) = login.ok().context("it did not answer")??;
         runtime.spawn(async move {
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
@@ -45,7 +55,7 @@ impl Client {
                 }
             }
         });
-        Ok(Client { postgres, runtime })
+        Ok(Client { postgres, runtime, tls })
     }
 
     /// Waits for work on this connection. Ctrl-C keeps its usual effect.
@@ -57,7 +67,7 @@ impl Client {
     pub fn wait_or_cancel<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let interrupts = async {
             tokio::signal::ctrl_c().await?;
-            self.postgres.cancel_token().cancel_query(NoTls).await?;
+            self.postgres.cancel_token().cancel_query(self.tls.clone()).await?;
             tokio::signal::ctrl_c().await?;
             bail!("interrupted")
         };

@@ -1,6 +1,8 @@
 //! The `damson` command: runs a cluster's processes, and is its administrator's client.
 
+mod backup;
 mod client;
+mod config;
 mod demo;
 mod doctor;
 mod export;
@@ -14,6 +16,7 @@ mod shell;
 mod start;
 mod status;
 mod target;
+mod top;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -62,6 +65,14 @@ enum Command {
     Init(init::Options),
     /// Run the master or a host in the foreground; --data names that process's directory
     Serve,
+    /// Watch queries and segments, and cancel a query
+    Top(top::Options),
+    /// Show or change the cluster's settings
+    Config(config::Options),
+    /// Back up every database at one moment, while the cluster runs
+    Backup(backup::Options),
+    /// Restore a backup into an empty cluster of any size
+    Restore(backup::restore::Options),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -83,6 +94,10 @@ fn run(command: Command, target: &Target) -> Result<ExitCode> {
         Command::Fileserver(options) => options.run(target)?,
         Command::Init(options) => options.run(target)?,
         Command::Serve => serve::run(target)?,
+        Command::Top(options) => options.run(target)?,
+        Command::Config(options) => options.run(target)?,
+        Command::Backup(options) => options.run(target)?,
+        Command::Restore(options) => options.run(target)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "damson", &mut script);

@@ -50,8 +50,25 @@ pub struct Segment {
     pub status: char,
     pub host: String,
     datadir: String,
+    pub usage: Option<Usage>,
     #[serde(flatten)]
     more: Map<String, Value>,
+}
+
+/// What a copy uses now, and has used since its host started.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_nanos: u64,
+    pub queries: u64,
+    pub memory_limit_bytes: u64,
+    pub query_memory_bytes: u64,
+    pub cache_bytes: u64,
+    pub spill_files: u64,
+    pub spill_bytes: u64,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+    pub resynchronised_bytes: u64,
+    pub disk_free_bytes: u64,
 }
 
 impl Status {

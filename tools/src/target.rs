@@ -55,8 +55,14 @@ impl Target {
     }
 
     pub fn connect(&self) -> Result<Client> {
+        self.connect_to(None)
+    }
+
+    /// `None` is the URL's own database.
+    pub fn connect_to(&self, database: Option<&str>) -> Result<Client> {
         let advice = if self.is_remote() { "" } else { " (`damson start` starts it)" };
-        Client::connect(&self.url()?).with_context(|| format!("could not connect to the master{advice}"))
+        Client::connect_to(&self.url()?, database)
+            .with_context(|| format!("could not connect to the master{advice}"))
     }
 
     /// The start of a command line that reaches this cluster's directory.

@@ -10,12 +10,13 @@ use futures::{SinkExt, TryStreamExt};
 use indicatif::ProgressBar;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::{Engine, directory_bytes, evict_from_cache, tracked};
 use crate::answer::Row;
 use crate::cluster::Cluster;
 use crate::suites::{Schema, Table};
+use crate::tls;
 
 pub struct Server {
     client: Client,
@@ -67,7 +68,8 @@ impl Server {
         Ok(true)
     }
 
-    fn create(&self, schema: &Schema) -> Result<()> {
+    /// Replaces the table with an empty one.
+    pub fn create(&self, schema: &Schema) -> Result<()> {
         if self.exists(schema)? {
             self.execute(&format!("DROP TABLE {}", schema.name))?;
         }
@@ -160,7 +162,8 @@ impl Engine for Server {
 }
 
 async fn connect(url: &str) -> Result<Client> {
-    let (client, connection) = tokio_postgres::connect(url, NoTls).await.context("could not connect")?;
+    let (client, connection) =
+        tls::config(url)?.connect(tls::connector()?).await.context("could not connect")?;
     tokio::spawn(connection);
     Ok(client)
 }

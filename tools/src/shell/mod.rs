@@ -14,8 +14,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures::TryStreamExt;
-pub use output::table;
 use output::{Format, Printer};
+pub use output::{table, visible};
 use statements::{Kind, Statements};
 use tokio_postgres::SimpleQueryMessage;
 

@@ -27,6 +27,7 @@ const PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/');
 pub struct Client(pub Agent);
 
 impl Client {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it keeps the build simple")]
     pub fn new() -> Client {
         let tls = TlsConfig::builder()
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
