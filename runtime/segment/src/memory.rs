@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use damson_control::message::ResourceGroup;
-use damson_engine::Engine;
+use damson_engine::{Engine, Tuning};
 use damson_executor::MemoryBudget;
 
 /// The cache keeps at least this part of the budget.
@@ -20,7 +20,16 @@ pub struct Memory {
     groups: RefCell<HashMap<u32, (u8, Rc<MemoryBudget>)>>,
 }
 
+/// Recent rows, which are not yet in files, take at most this part of the budget, but may always have some.
+const TAIL_DIVISOR: usize = 16;
+const MIN_TAIL_BYTES: usize = 4 << 20;
+
 impl Memory {
+    pub fn tuning(bytes: usize) -> Tuning {
+        let usual = Tuning::default();
+        Tuning { tail_bytes: (bytes / TAIL_DIVISOR).clamp(MIN_TAIL_BYTES, usual.tail_bytes), ..usual }
+    }
+
     pub fn new(bytes: usize, engine: Engine) -> Memory {
         let (floor, step) = (bytes / CACHE_FLOOR_DIVISOR, (bytes / CACHE_STEP_DIVISOR).max(1));
         let queries = MemoryBudget::new(bytes - floor);

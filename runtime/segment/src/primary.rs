@@ -44,7 +44,9 @@ impl Primary {
             directory.set_whole(true).await?;
         }
         let disk = Rc::new(MirroredDisk::new(directory));
-        let engine = Engine::open(disk.clone(), segment.epoch.0).await?;
+        let engine =
+            Engine::open_tuned(disk.clone(), segment.epoch.0, Memory::tuning(replica.core.memory_bytes))
+                .await?;
         let memory = Memory::new(replica.core.memory_bytes, engine.clone());
         Ok(Primary { replica, engine, memory, disk, session: RefCell::default() })
     }

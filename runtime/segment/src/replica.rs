@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use damson_control::failover::PROBE_INTERVAL;
 use damson_control::message::{ReplicaState, ReplicaStatus, Usage};
+use damson_control::spill::SpillArea;
 use damson_control::topology::{Epoch, Segment};
 use damson_reactor::sleep;
 use damson_types::Result;
@@ -26,8 +27,8 @@ pub struct Replica {
     pub core: Rc<Core>,
     pub id: SegmentId,
     pub path: PathBuf,
-    /// The counts that are kept up as things happen.
-    pub usage: RefCell<Usage>,
+    pub spill: Rc<SpillArea>,
+    pub resynchronised_bytes: Cell<u64>,
     /// It has failed as a primary, so it must not lead again until it has been resynchronised.
     pub suspect: Cell<bool>,
     epoch: Cell<Epoch>,
@@ -44,9 +45,11 @@ impl Replica {
             roots.iter().map(|root| process.directory.join(root).join(process.name()).join(&name)).collect();
         let dealt = || paths.get(usize::from(id.0) % paths.len().max(1));
         let path = paths.iter().find(|path| path.exists()).or_else(dealt).cloned();
+        let path = path.unwrap_or_else(|| process.directory.join(name));
         Replica {
-            path: path.unwrap_or_else(|| process.directory.join(name)),
-            usage: RefCell::default(),
+            spill: SpillArea::new(path.clone()),
+            path,
+            resynchronised_bytes: 0.into(),
             suspect: false.into(),
             epoch: Cell::default(),
             state: ReplicaState::Opening.into(),
@@ -151,11 +154,17 @@ impl Replica {
     }
 
     fn post_status(&self) {
-        let mut usage = self.usage.borrow().clone();
-        let cpu = clock_gettime(ClockId::ThreadCPUTime);
-        usage.cpu_nanos = cpu.tv_sec as u64 * 1_000_000_000 + cpu.tv_nsec as u64;
-        usage.disk_free_bytes =
-            rustix::fs::statvfs(&self.path).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
+        let (cpu, traffic) = (clock_gettime(ClockId::ThreadCPUTime), self.core.endpoint.stats());
+        let mut usage = Usage {
+            cpu_nanos: cpu.tv_sec as u64 * 1_000_000_000 + cpu.tv_nsec as u64,
+            spill_files: self.spill.files(),
+            spill_bytes: self.spill.bytes(),
+            sent_bytes: traffic.bytes_sent,
+            received_bytes: traffic.bytes_received,
+            resynchronised_bytes: self.resynchronised_bytes.get(),
+            disk_free_bytes: rustix::fs::statvfs(&self.path).map_or(0, |disk| disk.f_bavail * disk.f_frsize),
+            ..Usage::default()
+        };
         if let Some(primary) = self.primary() {
             primary.measure(&mut usage);
         }

@@ -119,6 +119,7 @@ pub struct Usage {
     pub cache_bytes: u64,
     pub spill_files: u32,
     pub spill_bytes: u64,
+    /// Of its core.
     pub sent_bytes: u64,
     pub received_bytes: u64,
     pub resynchronised_bytes: u64,

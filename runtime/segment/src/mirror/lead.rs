@@ -146,7 +146,7 @@ impl Round<'_> {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
             Err(error) => return Err(error.into()),
         }
-        self.replica.usage.borrow_mut().resynchronised_bytes += length as u64;
+        self.replica.resynchronised_bytes.update(|bytes| bytes + length as u64);
         Ok(())
     }
 }

@@ -14,7 +14,6 @@ use futures::future::LocalBoxFuture;
 
 use super::PlanRun;
 use super::copy::CopyReader;
-use super::spill::Spill;
 use crate::replica::Replica;
 
 pub struct SliceEnvironment<'a> {
@@ -89,6 +88,6 @@ impl Environment for SliceEnvironment<'_> {
     }
 
     fn spill_file(&self) -> Pending<'_, Box<dyn SpillFile>> {
-        Box::pin(async { Ok(Box::new(Spill::create(self.replica().clone()).await?) as Box<dyn SpillFile>) })
+        Box::pin(async { Ok(Box::new(self.replica().spill.create().await?) as Box<dyn SpillFile>) })
     }
 }

@@ -3,7 +3,6 @@
 mod calls;
 mod copy;
 mod environment;
-mod spill;
 mod tables;
 
 use std::rc::Rc;
