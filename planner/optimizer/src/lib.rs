@@ -1,17 +1,29 @@
 //! Rewrites, estimates, join order, motions and slices.
 
+mod column_set;
+mod estimate;
+mod lower;
+mod partition;
+mod physical;
+mod rewrite;
+mod scalar;
+mod slice;
+mod tree;
+
 use damson_catalog::Catalog;
 use damson_expr::Settings;
 use damson_plan::explain::ColumnNames;
 use damson_plan::logical::Query;
 use damson_plan::sliced::Plan;
-use damson_types::{Error, Result, Value};
+use damson_types::{Result, Value};
 
 /// What a plan depends on, besides its query.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub catalog: &'a Catalog,
     pub segments: u16,
+    /// The newest version of the bucket map.
+    pub map_version: u32,
     /// Given for a plan that runs once. Without it, the plan holds for any parameters, time and time zone.
     pub execution: Option<Execution<'a>>,
 }
@@ -32,6 +44,10 @@ pub struct Optimized {
     pub reusable: bool,
 }
 
-pub fn optimize(_query: Query, _context: &Context) -> Result<Optimized> {
-    Err(Error::unsupported("planning"))
+pub fn optimize(query: Query, context: &Context) -> Result<Optimized> {
+    let mut forest = lower::lower(query, context.catalog)?;
+    rewrite::rewrite(&mut forest, context.catalog, context.execution)?;
+    let chosen = physical::choose(forest, context)?;
+    let plan = slice::slice(&chosen, context.segments)?;
+    Ok(Optimized { plan, names: chosen.names, reusable: chosen.reusable })
 }

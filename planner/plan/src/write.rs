@@ -5,7 +5,7 @@
 
 use damson_expr::Expr;
 use damson_types::Error;
-use damson_types::ids::{ColumnId, StorageId};
+use damson_types::ids::{ColumnId, IndexId, StorageId};
 use damson_types::scan::{Attribute, Index};
 
 #[derive(Clone, Debug, PartialEq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -19,7 +19,7 @@ pub struct Insert {
     pub when: Option<Expr>,
     pub checks: Vec<Check>,
     /// Drops rows that would break one of these unique indexes, as `ON CONFLICT DO NOTHING` does.
-    pub skip_conflicts: Vec<damson_types::ids::IndexId>,
+    pub skip_conflicts: Vec<IndexId>,
     /// Whether the stored rows count toward the command tag.
     pub counted: bool,
 }
@@ -30,6 +30,9 @@ pub struct Target {
     pub name: String,
     pub attributes: Vec<Attribute>,
     pub indexes: Vec<Index>,
+    /// For `ON CONFLICT DO UPDATE`: a conflict in one of these indexes is 40001 if another transaction stored
+    /// the key after the snapshot, and 21000 if this statement did.
+    pub retry_conflicts: Vec<IndexId>,
 }
 
 /// A row for which `condition` is false, not NULL, fails the statement.

@@ -5,7 +5,6 @@
 //! may read the columns of its left input, at any depth. That is how subqueries and `LATERAL` are written.
 
 mod change;
-mod traverse;
 
 use std::sync::Arc;
 

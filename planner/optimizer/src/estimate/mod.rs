@@ -1,0 +1,211 @@
+//! Estimates of rows and of distinct values.
+//!
+//! Planning goes up the tree, so each column has one profile, which describes it at the point reached so far.
+
+mod sample;
+mod selectivity;
+mod skew;
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use damson_expr::{Expr, ExprKind};
+use damson_types::ids::ColumnId;
+use damson_types::statistics::{ColumnStatistics, TableStatistics};
+use damson_types::{Layout, Type};
+
+/// The distinct values assumed of a column of which nothing is known, if there are as many rows.
+const UNKNOWN_DISTINCT: f64 = 200.0;
+
+#[derive(Default)]
+pub struct Estimator {
+    profiles: Vec<Profile>,
+    /// Set if an estimate was a guess that the values of the parameters would have improved.
+    pub guessed: Cell<bool>,
+}
+
+#[derive(Clone, Default)]
+pub struct Profile {
+    pub stored: Option<Stored>,
+    /// Which scan or aggregate made the column, and the most rows of it that are left.
+    pub origin: Option<(ColumnId, f64)>,
+    /// How many values the column is drawn from. Only conditions on the column itself lower it.
+    domain: Cell<Option<f64>>,
+    /// The most values that it can still have.
+    limit: Option<f64>,
+    /// The part of its stored values that conditions on it have let through.
+    kept: Option<f64>,
+}
+
+/// A column of a table with statistics.
+#[derive(Clone)]
+pub struct Stored {
+    pub table: Arc<TableStatistics>,
+    pub place: usize,
+    /// The rows that the scan reads, which for a partitioned table are more than `table` describes.
+    pub rows: f64,
+}
+
+impl Stored {
+    pub fn column(&self) -> &ColumnStatistics {
+        &self.table.columns[self.place]
+    }
+
+    fn distinct(&self) -> f64 {
+        let (column, described) = (self.column(), self.table.rows.max(1) as f64);
+        let span = column.range.map_or(f64::MAX, |(low, high)| high as f64 - low as f64 + 1.0);
+        let distinct = column.distinct.estimate().min(span).clamp(1.0, described);
+        if distinct > 0.1 * described { distinct * self.rows / described } else { distinct }
+    }
+}
+
+impl Profile {
+    pub fn new(stored: Option<Stored>, origin: ColumnId, rows: f64) -> Profile {
+        Profile { stored, origin: Some((origin, rows)), ..Profile::default() }
+    }
+
+    pub fn with_domain(self, domain: f64) -> Profile {
+        Profile { domain: Cell::new(Some(domain)), ..self }
+    }
+
+    fn domain(&self) -> Option<f64> {
+        if self.domain.get().is_none() {
+            self.domain.set(self.stored.as_ref().map(Stored::distinct));
+        }
+        self.domain.get().map(|domain| (domain * self.kept.unwrap_or(1.0)).max(1.0))
+    }
+}
+
+/// How many of `values` equally likely values turn up in `rows` draws.
+pub fn drawn(values: f64, rows: f64) -> f64 {
+    (-values * (-rows / values).exp_m1()).max(1.0)
+}
+
+/// The cost of copying a value, in units of one number.
+pub fn width(ty: &Type) -> f64 {
+    if matches!(ty.layout(), Layout::Text | Layout::Bytes) { 3.0 } else { 1.0 }
+}
+
+impl Estimator {
+    pub fn profile(&self, id: ColumnId) -> Option<&Profile> {
+        self.profiles.get(id.0 as usize)
+    }
+
+    fn profile_mut(&mut self, id: ColumnId) -> &mut Profile {
+        let place = id.0 as usize;
+        if place >= self.profiles.len() {
+            self.profiles.resize(place + 1, Profile::default());
+        }
+        &mut self.profiles[place]
+    }
+
+    pub fn set(&mut self, id: ColumnId, profile: Profile) {
+        *self.profile_mut(id) = profile;
+    }
+
+    /// Gives a computed column what is known of its expression.
+    pub fn define(&mut self, id: ColumnId, expr: &Expr) {
+        let profile = match expr.as_column() {
+            Some(source) => self.profile(source).cloned().unwrap_or_default(),
+            None => Profile { domain: Cell::new(self.known_domain(expr)), ..Profile::default() },
+        };
+        self.set(id, profile);
+    }
+
+    fn known_domain(&self, expr: &Expr) -> Option<f64> {
+        let of_args = |args: &[Expr]| args.iter().map(|arg| self.known_domain(arg)).product::<Option<f64>>();
+        match &expr.kind {
+            ExprKind::Column(id) => self.profile(*id)?.domain(),
+            _ if expr.own_volatility() == damson_expr::Volatility::Volatile => None,
+            _ if expr.ty == Type::Bool && !expr.args.is_empty() => Some(2.0),
+            ExprKind::Case => {
+                let results = expr.args.iter().skip(1).step_by(2).chain(expr.args.last());
+                results.map(|result| self.known_domain(result)).sum()
+            }
+            ExprKind::Arithmetic(operation) => match (operation, crate::scalar::as_integer(&expr.args[1])) {
+                (damson_expr::Arithmetic::Remainder, Some(modulus)) => {
+                    Some(of_args(&expr.args).unwrap_or(f64::MAX).min((modulus as f64).abs().max(1.0)))
+                }
+                _ => of_args(&expr.args),
+            },
+            // Most functions that are grouped by, such as `extract` and `date_trunc`, merge many values.
+            ExprKind::Call(_) => of_args(&expr.args).map(|domain| domain.powf(0.75)),
+            _ => of_args(&expr.args),
+        }
+    }
+
+    /// How many values a join key is drawn from. With nothing known, it is taken to be a key of its `rows`.
+    pub fn domain(&self, expr: &Expr, rows: f64) -> f64 {
+        match expr.kind {
+            ExprKind::Call(_) => self.known_domain(expr).map(|domain| domain.powf(4.0 / 3.0)),
+            _ => self.known_domain(expr),
+        }
+        .unwrap_or(rows)
+        .max(1.0)
+    }
+
+    /// Like `domain`, but before any condition on the column.
+    pub fn whole_domain(&self, expr: &Expr, rows: f64) -> f64 {
+        let profile = crate::scalar::without_widening(expr).as_column().and_then(|id| self.profile(id));
+        self.domain(expr, rows) / profile.and_then(|profile| profile.kept).unwrap_or(1.0).max(1e-9)
+    }
+
+    /// The most values that an expression can have at this point.
+    pub fn values(&self, expr: &Expr, rows: f64) -> f64 {
+        let profile = crate::scalar::without_widening(expr).as_column().and_then(|id| self.profile(id));
+        let limit = profile.and_then(|profile| profile.limit).unwrap_or(f64::MAX);
+        self.known_domain(expr).unwrap_or(UNKNOWN_DISTINCT.max(rows / 10.0)).min(limit).min(rows).max(1.0)
+    }
+
+    /// How many groups these keys make.
+    pub fn groups<'a>(&self, keys: impl IntoIterator<Item = &'a Expr>, rows: f64) -> f64 {
+        // Keys with one origin have no more combinations than it has rows.
+        let (mut product, mut origins) = (1.0, Vec::<(ColumnId, f64, f64)>::new());
+        for key in keys {
+            let values = self.values(key, rows);
+            match key.as_column().and_then(|id| self.profile(id)?.origin) {
+                None => product *= values,
+                Some((origin, most)) => match origins.iter_mut().find(|(other, ..)| *other == origin) {
+                    Some((_, combinations, _)) => *combinations *= values,
+                    None => origins.push((origin, values, most)),
+                },
+            }
+        }
+        origins
+            .iter()
+            .fold(product, |product, (_, combinations, most)| product * combinations.min(*most))
+            .clamp(1.0, rows.max(1.0))
+    }
+
+    pub fn limit_values(&mut self, id: ColumnId, most: f64) {
+        let limit = &mut self.profile_mut(id).limit;
+        *limit = Some(limit.map_or(most, |limit| limit.min(most)));
+    }
+
+    /// Notes that of a column's rows, `before` have become `after` by a choice that does not depend on it.
+    pub fn thin(&mut self, id: ColumnId, before: f64, after: f64) {
+        let profile = self.profile_mut(id);
+        if let Some((_, rows)) = &mut profile.origin {
+            *rows = rows.min(after);
+        }
+        if after < before {
+            self.limit_values(id, after);
+        }
+    }
+
+    /// The share of its table's rows that are left.
+    pub fn kept_share(&self, id: ColumnId) -> f64 {
+        let known =
+            self.profile(id).and_then(|profile| Some((profile.origin?.1, profile.stored.as_ref()?.rows)));
+        known.map_or(1.0, |(left, all)| left / all)
+    }
+
+    /// The rows of the table that a column comes from.
+    pub fn table_rows(&self, expr: &Expr) -> Option<f64> {
+        Some(self.stored(expr)?.rows)
+    }
+
+    fn stored(&self, expr: &Expr) -> Option<&Stored> {
+        self.profile(crate::scalar::without_widening(expr).as_column()?)?.stored.as_ref()
+    }
+}

@@ -1,0 +1,273 @@
+//! Partition bounds as expressions, for routing rows, and as tests, for pruning scans.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use damson_catalog::{Bound, Catalog, Object, RangeDatum};
+use damson_expr::{Arithmetic, Comparison, Expr, ExprKind, Settings, eval, resolve};
+use damson_types::ids::Oid;
+use damson_types::{Error, Result, SqlState, Type, Value, key};
+use foldhash::HashMap;
+
+use crate::scalar::{self, arithmetic, case, coalesce, equal, integer, not_null};
+use crate::tree::table_of;
+
+/// The tables that hold a table's rows: itself, or its lowest partitions. Plans name them by place here.
+pub fn leaves<'a>(catalog: &'a Catalog, object: &'a Arc<Object>) -> Vec<&'a Arc<Object>> {
+    if table_of(object).partitioning.is_none() {
+        return vec![object];
+    }
+    let mut tree = catalog.partition_tree(object.oid);
+    tree.retain(|member| table_of(member).partitioning.is_none());
+    tree
+}
+
+fn bound_of(partition: &Object) -> &Bound {
+    &table_of(partition).partition.as_ref().expect("a partition has a bound").bound
+}
+
+/// The places, among the columns of `root`, of the key by which `parent` is partitioned.
+fn key_places(parent: &Object, root: &Object) -> Vec<usize> {
+    let (parent, root) = (table_of(parent), table_of(root));
+    let key = parent.partitioning.iter().flat_map(|partitioning| &partitioning.keys);
+    let names = key.filter_map(|id| parent.column(*id)).map(|column| &column.name);
+    names.filter_map(|name| root.columns.iter().position(|column| column.name == *name)).collect()
+}
+
+fn key_of(parent: &Object, root: &Object, row: &[Expr]) -> Vec<Expr> {
+    key_places(parent, root).into_iter().map(|place| row[place].clone()).collect()
+}
+
+/// The place in `leaves` of the table that takes a row.
+pub fn route(catalog: &Catalog, object: &Arc<Object>, row: &[Expr]) -> Result<Expr> {
+    let places = leaves(catalog, object).iter().enumerate().map(|(place, leaf)| (leaf.oid, place)).collect();
+    Router { catalog, root: object, row, places }.route(object)
+}
+
+struct Router<'a> {
+    catalog: &'a Catalog,
+    root: &'a Object,
+    row: &'a [Expr],
+    places: HashMap<Oid, usize>,
+}
+
+impl Router<'_> {
+    fn route(&self, object: &Object) -> Result<Expr> {
+        if let Some(&place) = self.places.get(&object.oid) {
+            return Ok(integer(place));
+        }
+        let key = key_of(object, self.root, self.row);
+        let (defaults, mut bounded): (Vec<&Object>, Vec<&Object>) = self
+            .catalog
+            .partitions(object.oid)
+            .map(|partition| &**partition)
+            .partition(|partition| *bound_of(partition) == Bound::Default);
+        bounded.sort_by(|a, b| match (bound_of(a), bound_of(b)) {
+            (Bound::Range { from: a, .. }, Bound::Range { from: b, .. }) => compare_bounds(a, b, &key),
+            _ => Ordering::Equal,
+        });
+        let otherwise = match defaults.first() {
+            Some(default) => self.route(default)?,
+            None => {
+                let message = format!("no partition of relation \"{}\" found for row", object.name);
+                Expr::raise(&Error::new(SqlState::CHECK_VIOLATION, message), Type::Int4)
+            }
+        };
+        Ok(coalesce(self.search(&bounded, &key)?, otherwise))
+    }
+
+    /// Bisects sorted ranges, and tries other bounds in turn. NULL if none holds the key.
+    fn search(&self, partitions: &[&Object], key: &[Expr]) -> Result<Expr> {
+        let (lower, upper) = partitions.split_at(partitions.len() / 2);
+        if let (false, Some(Bound::Range { from, .. })) =
+            (lower.is_empty(), upper.first().map(|first| bound_of(first)))
+        {
+            return Ok(case([(at_least(key, from), self.search(upper, key)?)], self.search(lower, key)?));
+        }
+        let arms =
+            partitions.iter().map(|partition| Ok((holds(bound_of(partition), key)?, self.route(partition)?)));
+        Ok(case(arms.collect::<Result<Vec<_>>>()?, Expr::null(Type::Int4)))
+    }
+}
+
+fn compare_bounds(a: &[RangeDatum], b: &[RangeDatum], key: &[Expr]) -> Ordering {
+    let rank = |datum: &RangeDatum| match datum {
+        RangeDatum::Min => 0,
+        RangeDatum::Value(_) => 1,
+        RangeDatum::Max => 2,
+    };
+    let mut orders = a.iter().zip(b).zip(key).map(|(pair, column)| match pair {
+        (RangeDatum::Value(a), RangeDatum::Value(b)) => key::compare(a, b, &column.ty),
+        (a, b) => rank(a).cmp(&rank(b)),
+    });
+    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+}
+
+fn at_least(key: &[Expr], bound: &[RangeDatum]) -> Expr {
+    let value = match bound.first() {
+        None | Some(RangeDatum::Min) => return Expr::boolean(true),
+        Some(RangeDatum::Max) => return Expr::boolean(false),
+        Some(RangeDatum::Value(value)) => Expr::constant(value.clone(), key[0].ty.clone()),
+    };
+    let compare = |comparison| key[0].clone().compare(comparison, value.clone());
+    match key {
+        [_] => compare(Comparison::GreaterOrEqual),
+        _ => Expr::any([
+            compare(Comparison::Greater),
+            Expr::all([compare(Comparison::Equal), at_least(&key[1..], &bound[1..])]),
+        ]),
+    }
+}
+
+/// Whether a bound holds a key. Never NULL.
+fn holds(bound: &Bound, key: &[Expr]) -> Result<Expr> {
+    Ok(match bound {
+        Bound::Range { from, to } => Expr::all(
+            key.iter().cloned().map(not_null).chain([at_least(key, from), at_least(key, to).negated()]),
+        ),
+        Bound::List(values) => {
+            let listed = values.iter().filter(|value| !value.is_null());
+            let list =
+                listed.map(|value| equal(key[0].clone(), Expr::constant(value.clone(), key[0].ty.clone())));
+            case(
+                [(key[0].clone().null_test(), Expr::boolean(values.contains(&Value::Null)))],
+                Expr::any(list),
+            )
+        }
+        Bound::Hash { modulus, remainder } => {
+            let hash = resolve::function("damson_hash", key.to_vec())?;
+            equal(
+                arithmetic(hash, Arithmetic::Remainder, Expr::bigint((*modulus).into())),
+                Expr::bigint((*remainder).into()),
+            )
+        }
+        Bound::Default => Expr::boolean(false),
+    })
+}
+
+/// The condition that a row of a partition must meet. `None` for other tables.
+pub fn constraint(catalog: &Catalog, object: &Object, row: &[Expr]) -> Result<Option<Expr>> {
+    let (mut terms, mut member) = (vec![], object);
+    while let Some(parent) =
+        table_of(member).partition.as_ref().and_then(|partition| catalog.get(partition.parent))
+    {
+        let key = key_of(parent, object, row);
+        terms.push(match bound_of(member) {
+            Bound::Default => {
+                let siblings = catalog.partitions(parent.oid).map(|sibling| holds(bound_of(sibling), &key));
+                Expr::any(siblings.collect::<Result<Vec<_>>>()?).negated()
+            }
+            bound => holds(bound, &key)?,
+        });
+        member = parent;
+    }
+    Ok((!terms.is_empty()).then(|| Expr::all(terms)))
+}
+
+/// Finds the leaves that may hold rows for which a filter is true.
+pub struct Pruner<'a> {
+    pub catalog: &'a Catalog,
+    pub root: &'a Object,
+    /// The filter's name for the column at a place in the root table, if it reads it.
+    pub column_at: &'a dyn Fn(usize) -> Option<Expr>,
+    pub filter: &'a [Expr],
+    pub kept: foldhash::HashSet<Oid>,
+    /// Set if knowing the parameters or the time might have pruned more.
+    pub lacked_values: bool,
+}
+
+impl Pruner<'_> {
+    pub fn visit(&mut self, object: &Object) {
+        if table_of(object).partitioning.is_none() {
+            self.kept.insert(object.oid);
+            return;
+        }
+        let key: Vec<Option<Expr>> = key_places(object, self.root).into_iter().map(self.column_at).collect();
+        if let Some(Some(first)) = key.first() {
+            let unknown = |term: &Expr| {
+                term.args.first() == Some(first)
+                    && term.args.iter().any(|arg| scalar::is_fixed(arg) && arg.as_constant().is_none())
+            };
+            self.lacked_values |= self.filter.iter().flat_map(Expr::walk).any(unknown);
+        }
+        let fixed: Option<Vec<Expr>> = key.iter().map(|column| self.fixed_value(column.as_ref()?)).collect();
+        let (mut default, mut found) = (None, false);
+        for partition in self.catalog.partitions(object.oid) {
+            let bound = bound_of(partition);
+            if *bound == Bound::Default {
+                default = Some(partition);
+                continue;
+            }
+            let first = key.first().and_then(Option::as_ref);
+            if first.is_some_and(|first| !self.filter.iter().all(|term| may_be_true(term, first, bound))) {
+                continue;
+            }
+            let exact = fixed
+                .as_ref()
+                .and_then(|fixed| eval::constant(&holds(bound, fixed).ok()?, &Settings::default(), &[]).ok());
+            found |= exact == Some(Value::Bool(true));
+            if exact != Some(Value::Bool(false)) {
+                self.visit(partition);
+            }
+        }
+        if let (Some(default), false) = (default, found) {
+            self.visit(default);
+        }
+    }
+
+    fn fixed_value(&self, column: &Expr) -> Option<Expr> {
+        let mut equalities = self.filter.iter().filter_map(scalar::as_equality);
+        equalities
+            .find(|(left, right)| *left == column && right.as_constant().is_some())
+            .map(|(_, value)| value.clone())
+    }
+}
+
+/// False only if the condition is true for no row within the bound, whose key starts with `column`.
+fn may_be_true(condition: &Expr, column: &Expr, bound: &Bound) -> bool {
+    let args = &condition.args;
+    let may_compare = |comparison, other: &Expr| {
+        other.as_constant().is_none_or(|value| may_compare(bound, comparison, value, &column.ty))
+    };
+    match condition.kind {
+        ExprKind::And => args.iter().all(|term| may_be_true(term, column, bound)),
+        ExprKind::Or => args.iter().any(|term| may_be_true(term, column, bound)),
+        ExprKind::Compare(Comparison::Same) => true,
+        ExprKind::Compare(comparison) if args[0] == *column => may_compare(comparison, &args[1]),
+        ExprKind::InList if args[0] == *column => {
+            args[1..].iter().any(|item| may_compare(Comparison::Equal, item))
+        }
+        ExprKind::IsNull if args[0] == *column => match bound {
+            Bound::Range { .. } => false,
+            Bound::List(values) => values.contains(&Value::Null),
+            _ => true,
+        },
+        _ => true,
+    }
+}
+
+fn may_compare(bound: &Bound, comparison: Comparison, value: &Value, ty: &Type) -> bool {
+    let order = |datum: &RangeDatum| match datum {
+        RangeDatum::Min => Ordering::Less,
+        RangeDatum::Value(datum) => key::compare(datum, value, ty),
+        RangeDatum::Max => Ordering::Greater,
+    };
+    match bound {
+        _ if value.is_null() => false,
+        Bound::List(values) => {
+            values.iter().any(|listed| !listed.is_null() && comparison.holds(key::compare(listed, value, ty)))
+        }
+        Bound::Range { from, to } => {
+            // With more key columns, the first may reach its upper bound.
+            let reaches = if to.len() > 1 { order(&to[0]).is_ge() } else { order(&to[0]).is_gt() };
+            match comparison {
+                Comparison::Less => order(&from[0]).is_lt(),
+                Comparison::LessOrEqual => order(&from[0]).is_le(),
+                Comparison::Greater | Comparison::GreaterOrEqual => reaches,
+                Comparison::Equal => order(&from[0]).is_le() && reaches,
+                Comparison::NotEqual | Comparison::Same => true,
+            }
+        }
+        Bound::Hash { .. } | Bound::Default => true,
+    }
+}

@@ -1,0 +1,398 @@
+//! Cuts the chosen plans into slices at their motions, and gives each node only the columns that are needed.
+
+use damson_expr::{Expr, ExprKind, SortKey};
+use damson_plan::logical::{Column, Source};
+use damson_plan::sliced::{Gang, Node, Operator, Output, Plan, Slice};
+use damson_types::ids::{ColumnId, SegmentId, SliceId};
+use damson_types::{Error, Result, SqlState, Type};
+
+use crate::column_set::ColumnSet;
+use crate::physical::distribution::{Distribution, Site};
+use crate::physical::{Chosen, Finished, Physical, Step};
+use crate::tree::{deep, visit_call, visit_window};
+
+const MAX_SLICES: usize = 10_000;
+
+pub fn slice(chosen: &Chosen, segments: u16) -> Result<Plan> {
+    let mut slicer = Slicer {
+        chosen,
+        segments,
+        slices: vec![],
+        spools: vec![None; chosen.shared.len()],
+        scalar_readers: vec![vec![]; chosen.scalars.len()],
+    };
+    let main = &chosen.main;
+    if main.plan.distribution == Distribution::Single(Site::Master) {
+        slicer.add(main, Output::Client)?;
+    } else {
+        let nothing =
+            Node { operator: Operator::Values(vec![]), inputs: vec![], columns: vec![], estimated_rows: 0.0 };
+        slicer.slices.push(Slice { gang: Gang::Master, root: nothing, output: Output::Client });
+        slicer.add(main, Output::Discard)?;
+    }
+    for (place, shared) in chosen.shared.iter().enumerate().rev() {
+        if let (Some(shared), None) =
+            (shared.as_ref().filter(|shared| shared.changes_tables), slicer.spools[place])
+        {
+            slicer.add(shared, Output::Discard)?;
+        }
+    }
+    (0..chosen.scalars.len()).rev().try_for_each(|scalar| slicer.add_scalar(scalar))?;
+    Ok(Plan { slices: slicer.slices })
+}
+
+struct Slicer<'a> {
+    chosen: &'a Chosen,
+    segments: u16,
+    slices: Vec<Slice>,
+    /// The slice of each shared plan, once something reads it.
+    spools: Vec<Option<SliceId>>,
+    /// The slices that read each scalar subquery's parameters.
+    scalar_readers: Vec<Vec<SliceId>>,
+}
+
+/// Where a node is being put.
+#[derive(Clone, Copy)]
+struct Place {
+    slice: SliceId,
+    /// Whether a recursion runs it again and again.
+    repeated: bool,
+}
+
+fn leaf(operator: Operator, columns: Vec<Column>, estimated_rows: f64) -> Node {
+    Node { operator, inputs: vec![], columns, estimated_rows }
+}
+
+/// Columns, each once, in the order in which they were first asked for.
+#[derive(Default)]
+struct Needed {
+    columns: Vec<Column>,
+    set: ColumnSet,
+}
+
+impl Needed {
+    fn add(&mut self, id: ColumnId, ty: &Type) {
+        if !self.set.contains(id) {
+            self.set.insert(id);
+            self.columns.push(Column { id, ty: ty.clone() });
+        }
+    }
+
+    fn add_reads(&mut self, expr: &Expr) {
+        match expr.kind {
+            ExprKind::Column(id) => self.add(id, &expr.ty),
+            _ => expr.args.iter().for_each(|arg| self.add_reads(arg)),
+        }
+    }
+}
+
+impl Slicer<'_> {
+    fn add(&mut self, finished: &Finished, output: Output) -> Result<SliceId> {
+        let columns = if output == Output::Discard { vec![] } else { finished.output.clone() };
+        self.add_slice(&finished.plan.node, finished.plan.distribution, output, columns)
+    }
+
+    fn reserve(&mut self, gang: Gang, output: Output) -> Result<SliceId> {
+        if self.slices.len() >= MAX_SLICES {
+            return Err(Error::new(
+                SqlState::STATEMENT_TOO_COMPLEX,
+                format!("the plan needs more than {MAX_SLICES} slices"),
+            ));
+        }
+        self.slices.push(Slice { gang, root: leaf(Operator::Append, vec![], 0.0), output });
+        Ok(SliceId(self.slices.len() as u16 - 1))
+    }
+
+    fn add_slice(
+        &mut self,
+        root: &Physical,
+        distribution: Distribution,
+        output: Output,
+        columns: Vec<Column>,
+    ) -> Result<SliceId> {
+        let gang = match distribution {
+            Distribution::Single(Site::Master) => Gang::Master,
+            Distribution::Single(Site::Leader) => Gang::One(SegmentId(0)),
+            Distribution::Single(Site::Holder(place)) => {
+                Gang::Holder(self.chosen.holders[place as usize].clone())
+            }
+            Distribution::Single(_) => Gang::One(SegmentId(self.slices.len() as u16 % self.segments)),
+            _ => Gang::All,
+        };
+        let slice = self.reserve(gang, output)?;
+        self.slices[usize::from(slice.0)].root =
+            self.node(root, columns, Place { slice, repeated: false })?;
+        Ok(slice)
+    }
+
+    /// Sends a scalar subquery's row to each slice that reads it.
+    fn add_scalar(&mut self, scalar: usize) -> Result<()> {
+        let (first_parameter, finished) = &self.chosen.scalars[scalar];
+        let readers = std::mem::take(&mut self.scalar_readers[scalar]);
+        let spool = if readers.len() > 1 { Some(self.add(finished, Output::Spool)?) } else { None };
+        for reader in readers.into_iter().map(|reader| usize::from(reader.0)) {
+            let output =
+                if self.slices[reader].gang == Gang::All { Output::Broadcast } else { Output::Gather };
+            let slice = match spool {
+                None => self.add(finished, output)?,
+                Some(spool) => {
+                    let relay = self.reserve(self.slices[usize::from(spool.0)].gang.clone(), output)?;
+                    let read = Operator::ReadSpool {
+                        slice: spool,
+                        positions: (0..finished.output.len() as u32).collect(),
+                    };
+                    self.slices[usize::from(relay.0)].root = leaf(read, finished.output.clone(), 1.0);
+                    relay
+                }
+            };
+            let receive = leaf(Operator::Receive { slice, order: vec![] }, finished.output.clone(), 1.0);
+            let root = &mut self.slices[reader].root;
+            let binding = leaf(
+                Operator::Let { first_parameter: *first_parameter },
+                root.columns.clone(),
+                root.estimated_rows,
+            );
+            let main = std::mem::replace(root, binding);
+            root.inputs = vec![main, receive];
+        }
+        Ok(())
+    }
+
+    fn note_parameters(&mut self, expr: &Expr, slice: SliceId) {
+        let scalars = &self.chosen.scalars;
+        if scalars.is_empty() {
+            return;
+        }
+        for part in expr.walk() {
+            let ExprKind::Parameter(number) = part.kind else { continue };
+            if let Some(scalar) = scalars.iter().rposition(|(first, _)| *first <= number) {
+                let readers = &mut self.scalar_readers[scalar];
+                readers.extend(Some(slice).filter(|slice| !readers.contains(slice)));
+            }
+        }
+    }
+
+    fn node(&mut self, physical: &Physical, columns: Vec<Column>, place: Place) -> Result<Node> {
+        deep(|| self.step(physical, columns, place))
+    }
+
+    fn step(&mut self, physical: &Physical, columns: Vec<Column>, place: Place) -> Result<Node> {
+        let rows = physical.rows;
+        let positions = |all: &[Column]| -> Result<Vec<u32>> {
+            let position = |wanted: &Column| {
+                all.iter().position(|column| column.id == wanted.id).ok_or_else(|| undefined(wanted))
+            };
+            columns.iter().map(|wanted| Ok(position(wanted)? as u32)).collect()
+        };
+        Ok(match &physical.step {
+            Step::Operator(operator) => self.operator(operator.clone(), physical, columns, place)?,
+            Step::Motion { from, output, order } => {
+                let receive = self.motion(physical, *from, output, order, columns)?;
+                let replayed = |receive: Node| Node {
+                    operator: Operator::Materialize,
+                    columns: receive.columns.clone(),
+                    estimated_rows: rows,
+                    inputs: vec![receive],
+                };
+                if place.repeated { replayed(receive) } else { receive }
+            }
+            Step::Values { columns: all, rows: values } => {
+                let positions = positions(all)?;
+                let pick = |row: &Vec<Expr>| {
+                    positions.iter().map(|&position| row[position as usize].clone()).collect()
+                };
+                let values: Vec<Vec<Expr>> = values.iter().map(pick).collect();
+                values.iter().flatten().for_each(|value| self.note_parameters(value, place.slice));
+                leaf(Operator::Values(values), columns, rows)
+            }
+            Step::Source { source: Source::System { relation, positions: stored }, columns: all } => {
+                let positions = positions(all)?
+                    .iter()
+                    .map(|&position| stored.get(position as usize).copied().unwrap_or(position))
+                    .collect();
+                leaf(Operator::Source(Source::System { relation: *relation, positions }), columns, rows)
+            }
+            Step::Source { source, columns: all } => {
+                narrowed(leaf(Operator::Source(source.clone()), all.clone(), rows), columns)
+            }
+            Step::WorkTable { work_table, columns: all } => leaf(
+                Operator::WorkTable { work_table: *work_table, positions: positions(all)? },
+                columns,
+                rows,
+            ),
+            Step::ReadShared { shared, columns: all } => {
+                let position = |wanted: &Column| {
+                    all.iter()
+                        .find(|(id, _)| *id == wanted.id)
+                        .map(|(_, position)| *position)
+                        .ok_or_else(|| undefined(wanted))
+                };
+                let positions = columns.iter().map(position).collect::<Result<_>>()?;
+                leaf(Operator::ReadSpool { slice: self.spool(*shared)?, positions }, columns, rows)
+            }
+            Step::Merge { operator, columns: all, inputs: lists } => {
+                let is_recursive = matches!(operator, Operator::Recursive { .. });
+                let positions = if is_recursive { (0..all.len() as u32).collect() } else { positions(all)? };
+                let pick = |list: &[Column]| {
+                    positions.iter().map(|&position| list[position as usize].clone()).collect::<Vec<_>>()
+                };
+                let mut inputs = vec![];
+                for (input, list) in physical.inputs.iter().zip(lists) {
+                    let repeated = place.repeated || is_recursive && !inputs.is_empty();
+                    inputs.push(self.node(input, pick(list), Place { repeated, ..place })?);
+                }
+                narrowed(
+                    Node { operator: operator.clone(), inputs, columns: pick(all), estimated_rows: rows },
+                    columns,
+                )
+            }
+        })
+    }
+
+    fn spool(&mut self, shared: usize) -> Result<SliceId> {
+        if let Some(slice) = self.spools[shared] {
+            return Ok(slice);
+        }
+        let slice = self.add(
+            self.chosen.shared[shared].as_ref().expect("what is read has been planned"),
+            Output::Spool,
+        )?;
+        self.spools[shared] = Some(slice);
+        Ok(slice)
+    }
+
+    fn motion(
+        &mut self,
+        motion: &Physical,
+        from: Distribution,
+        output: &Output,
+        order: &[SortKey],
+        columns: Vec<Column>,
+    ) -> Result<Node> {
+        let mut sent = Needed::default();
+        columns.iter().for_each(|column| sent.add(column.id, &column.ty));
+        order.iter().for_each(|key| sent.add_reads(&key.expr));
+        match output {
+            Output::Redistribute(placement) => placement.keys.iter().for_each(|key| sent.add_reads(key)),
+            Output::Explicit(segment) => sent.add(*segment, &Type::Int4),
+            _ => {}
+        }
+        let slice = self.add_slice(&motion.inputs[0], from, output.clone(), sent.columns.clone())?;
+        // One sender's rows need no merging.
+        let order = if from.is_divided() { order.to_vec() } else { vec![] };
+        Ok(narrowed(leaf(Operator::Receive { slice, order }, sent.columns, motion.rows), columns))
+    }
+
+    fn operator(
+        &mut self,
+        mut operator: Operator,
+        physical: &Physical,
+        columns: Vec<Column>,
+        place: Place,
+    ) -> Result<Node> {
+        let wanted: ColumnSet = columns.iter().map(|column| column.id).collect();
+        if let Operator::Project(definitions) = &mut operator {
+            definitions.retain(|(id, expr)| wanted.contains(*id) || crate::scalar::is_volatile(expr));
+            if definitions.is_empty() {
+                return self.node(&physical.inputs[0], columns, place);
+            }
+        }
+        let mut needed = Needed::default();
+        visit_exprs(&operator, &mut |expr| {
+            needed.add_reads(expr);
+            self.note_parameters(expr, place.slice);
+        });
+        if !matches!(operator, Operator::Aggregate(_)) {
+            columns.iter().for_each(|column| needed.add(column.id, &column.ty));
+        }
+        match &mut operator {
+            Operator::Scan(scan) => scan.fields.retain(|(id, _)| needed.set.contains(*id)),
+            Operator::Claim(claim) => needed.add(claim.row_id, &Type::Int8),
+            Operator::Insert(insert) => {
+                let attributes = insert.targets.iter().take(1).flat_map(|target| &target.attributes);
+                insert
+                    .values
+                    .iter()
+                    .zip(attributes)
+                    .for_each(|(id, attribute)| needed.add(*id, &attribute.ty));
+            }
+            _ => {}
+        }
+        if let Some(missing) = columns.iter().find(|column| !physical.columns.contains(column.id)) {
+            return Err(undefined(missing));
+        }
+        let mut inputs = vec![];
+        for input in &physical.inputs {
+            let given =
+                needed.columns.iter().filter(|column| input.columns.contains(column.id)).cloned().collect();
+            inputs.push(self.node(input, given, place)?);
+        }
+        Ok(Node { operator, inputs, columns, estimated_rows: physical.rows })
+    }
+}
+
+fn undefined(column: &Column) -> Error {
+    Error::internal(format!("the plan reads column {}, which nothing below defines", column.id))
+}
+
+/// Picks from the columns of a node that defines them by position.
+fn narrowed(node: Node, columns: Vec<Column>) -> Node {
+    if node.columns.iter().map(|column| column.id).eq(columns.iter().map(|column| column.id)) {
+        return node;
+    }
+    Node {
+        operator: Operator::Project(vec![]),
+        estimated_rows: node.estimated_rows,
+        inputs: vec![node],
+        columns,
+    }
+}
+
+/// Visits the expressions that an operator evaluates.
+pub fn visit_exprs(operator: &Operator, visit: &mut dyn FnMut(&Expr)) {
+    match operator {
+        Operator::Scan(scan) => scan.filter.iter().for_each(visit),
+        Operator::Values(rows) | Operator::Repeat { variants: rows, .. } => {
+            rows.iter().flatten().for_each(visit)
+        }
+        Operator::Filter(condition) => visit(condition),
+        Operator::Project(columns) => columns.iter().for_each(|(_, expr)| visit(expr)),
+        Operator::Join(join) => {
+            let test = if let damson_plan::sliced::JoinKind::Mark { test, .. } = &join.kind {
+                test.as_ref()
+            } else {
+                None
+            };
+            join.keys
+                .iter()
+                .flat_map(|key| [&key.probe, &key.build])
+                .chain(&join.residual)
+                .chain(test)
+                .for_each(visit)
+        }
+        Operator::Aggregate(aggregate) => {
+            aggregate.keys.iter().for_each(|(_, key)| visit(key));
+            aggregate.calls.iter().for_each(|(_, call)| visit_call(call, visit));
+        }
+        Operator::Window(window) => visit_window(window, visit),
+        Operator::Sort { keys, limit } => keys.iter().map(|key| &key.expr).chain(limit).for_each(visit),
+        Operator::Limit { offset, count, ties } => {
+            ties.iter().map(|key| &key.expr).chain(offset).chain(count).for_each(visit)
+        }
+        Operator::Receive { order, .. } => order.iter().for_each(|key| visit(&key.expr)),
+        Operator::Expand { calls, .. } => calls.iter().flat_map(|call| &call.args).for_each(visit),
+        Operator::Insert(insert) => insert
+            .checks
+            .iter()
+            .map(|check| &check.condition)
+            .chain(&insert.route)
+            .chain(&insert.when)
+            .for_each(visit),
+        Operator::Claim(claim) => claim.route.iter().chain(&claim.when).for_each(visit),
+        Operator::Source(_) | Operator::ReadSpool { .. } | Operator::Append | Operator::Number(_) => {}
+        Operator::Let { .. }
+        | Operator::Recursive { .. }
+        | Operator::WorkTable { .. }
+        | Operator::Materialize => {}
+    }
+}

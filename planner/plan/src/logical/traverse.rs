@@ -1,1 +1,0 @@
-//! Generic access to the expressions and columns of logical nodes.
