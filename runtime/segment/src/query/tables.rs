@@ -66,8 +66,13 @@ impl Tables for Statement {
         skip_conflicts: &'a [IndexId],
     ) -> Result<Box<dyn Inserter + 'a>> {
         let Target { storage, attributes, indexes, .. } = target;
-        let destination =
-            Destination { storage: *storage, attributes, indexes, skip_conflicts, retry_conflicts: &[] };
+        let destination = Destination {
+            storage: *storage,
+            attributes,
+            indexes,
+            skip_conflicts,
+            retry_conflicts: &target.retry_conflicts,
+        };
         Ok(Box::new(TableInserter(self.writer().inserter(destination))))
     }
 
