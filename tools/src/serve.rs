@@ -22,7 +22,7 @@ pub fn run(target: &Target) -> Result<()> {
         }
     }
     if process.is_master() {
-        anyhow::bail!("the master is not built yet")
+        return Ok(damson_master::serve(process)?);
     }
 
     Ok(damson_segment::serve(process)?)

@@ -1,0 +1,144 @@
+//! From a bound query to a plan that is ready to dispatch.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use damson_catalog::{Catalog, Object};
+use damson_control::message::{Message, PlanId};
+use damson_expr::Settings;
+use damson_optimizer::{Context, Execution, Optimized, optimize};
+use damson_plan::logical::{self, Query};
+use damson_plan::sliced::{Gang, Operator};
+use damson_plan::write::ClaimAction;
+use damson_types::ids::{SliceId, StorageId};
+use damson_types::{Result, Value};
+
+use crate::Master;
+use crate::session::Session;
+
+/// A short statement with no more nodes than this, and no join, is planned in less time than a change of threads.
+const QUICK_NODES: usize = 8;
+
+pub struct Planned {
+    master: Rc<Master>,
+    pub optimized: Optimized,
+    pub segments: u16,
+    /// Empty if only the master runs it.
+    pub(super) bytes: Vec<u8>,
+    /// Set if segments should keep it.
+    pub(super) id: Option<PlanId>,
+    pub(super) writes: Writes,
+}
+
+#[derive(Default)]
+pub(super) struct Writes {
+    /// Those that write or lock rows.
+    pub slices: Vec<SliceId>,
+    pub inserted: Vec<StorageId>,
+    pub deleted: Vec<StorageId>,
+}
+
+impl Planned {
+    /// With `parameters`, the plan is for this execution alone. `is_short` is about the statement's text.
+    pub async fn new(
+        session: &Session,
+        query: Query,
+        catalog: &Catalog,
+        parameters: Option<&[Value]>,
+        is_short: bool,
+    ) -> Result<Rc<Planned>> {
+        let (master, mut catalog) = (&session.master, catalog.clone());
+        let (tables, is_simple) = survey(&query, &catalog);
+        // Without them a query can still run, on the segments that are up.
+        if let Err(error) = session.refresh_statistics(&tables).await {
+            tracing::debug!(%error, "planning without fresh statistics");
+        }
+        for storage in tables.iter().filter_map(|table| Some(table.table()?.storage)) {
+            catalog.set_statistics(storage, master.statistics.get(storage));
+        }
+        let topology = master.monitor.topology();
+        let (segments, map_version) = (topology.segment_count(), topology.map_version());
+        let execution = parameters.map(|parameters| (session.statement_settings(), parameters.to_vec()));
+        let plan = move || {
+            plan(query, Context { catalog: &catalog, segments, map_version, execution: None }, execution)
+        };
+        let (optimized, bytes) =
+            if is_short && is_simple { plan() } else { damson_reactor::blocking(plan).await }?;
+        let (writes, id) = (Writes::of(&optimized), parameters.is_none().then(|| master.ids.plan()));
+        Ok(Rc::new(Planned { master: master.clone(), optimized, segments, bytes, id, writes }))
+    }
+}
+
+impl Drop for Planned {
+    fn drop(&mut self) {
+        self.id.into_iter().for_each(|id| self.master.cluster.forget_plan(id));
+    }
+}
+
+fn plan(
+    query: Query,
+    context: Context,
+    execution: Option<(Settings, Vec<Value>)>,
+) -> Result<(Optimized, Vec<u8>)> {
+    let execution = execution.as_ref().map(|(settings, parameters)| Execution { settings, parameters });
+    let optimized = optimize(query, &Context { execution, ..context })?;
+    let is_local = optimized.plan.slices.iter().all(|slice| slice.gang == Gang::Master);
+    let bytes = if is_local { vec![] } else { optimized.plan.encode()?.to_vec() };
+    Ok((optimized, bytes))
+}
+
+/// The tables that a query reads, and whether it is quick to plan.
+fn survey(query: &Query, catalog: &Catalog) -> (Vec<Arc<Object>>, bool) {
+    let mut pending: Vec<_> = query.ctes.iter().map(|cte| &cte.body).chain([&query.root]).collect();
+    let (mut tables, mut weight) = (vec![], 0);
+    while let Some(node) = pending.pop() {
+        pending.extend(&node.inputs);
+        weight += if node.inputs.len() > 1 { QUICK_NODES } else { 1 };
+        if let logical::Operator::Scan(scan) = &node.operator {
+            tables.extend(catalog.partition_tree(scan.table.oid).into_iter().cloned());
+        }
+    }
+    tables.sort_unstable_by_key(|table| table.oid);
+    tables.dedup_by_key(|table| table.oid);
+    let is_simple = weight + tables.len() <= QUICK_NODES;
+    (tables, is_simple)
+}
+
+impl Writes {
+    fn of(optimized: &Optimized) -> Writes {
+        let mut writes = Writes::default();
+        for (id, slice) in (0..).zip(&optimized.plan.slices) {
+            for node in slice.root.walk() {
+                match &node.operator {
+                    Operator::Insert(insert) => {
+                        writes.inserted.extend(insert.targets.iter().map(|target| target.storage))
+                    }
+                    Operator::Claim(claim) if claim.action == ClaimAction::Delete => {
+                        writes.deleted.extend(&claim.storages)
+                    }
+                    Operator::Claim(_) => {}
+                    _ => continue,
+                }
+                writes.slices.push(SliceId(id));
+            }
+        }
+        for storages in [&mut writes.inserted, &mut writes.deleted] {
+            storages.sort_unstable();
+            storages.dedup();
+        }
+        writes
+    }
+
+    /// Tells the statistics of `rows` changed rows. We do not learn how they were spread over partitions.
+    pub fn record(&self, master: &Master, rows: u64) {
+        for (storages, others, sign) in
+            [(&self.inserted, &self.deleted, 1), (&self.deleted, &self.inserted, -1)]
+        {
+            for storage in storages {
+                let share = rows.div_ceil(storages.len() as u64);
+                let growth = if others.binary_search(storage).is_ok() { 0 } else { sign * share as i64 };
+                master.statistics.on_written(*storage, share, growth);
+            }
+        }
+    }
+}

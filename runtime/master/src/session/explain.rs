@@ -1,0 +1,78 @@
+//! `EXPLAIN` and `EXPLAIN ANALYZE`.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use damson_plan::explain::Explain;
+use damson_sql::{Command, ExplainOptions, Statement, Step};
+use damson_types::{Error, Result, Value};
+
+use super::{Prepared, Session};
+use crate::query::rows::text_columns;
+use crate::query::{Columns, Completion, Execution, Planned, Rows};
+
+pub fn columns(_options: &ExplainOptions) -> Columns {
+    text_columns(&["QUERY PLAN"])
+}
+
+impl Session {
+    pub(super) async fn explain(
+        self: &Rc<Self>,
+        options: &ExplainOptions,
+        prepared: &Rc<Prepared>,
+        parameters: Rc<[Value]>,
+    ) -> Result<Rows> {
+        match prepared.command() {
+            _ if options.json => return Err(Error::unsupported("EXPLAIN (FORMAT JSON)")),
+            Some(Command::Execute { name, arguments }) => {
+                let (target, arguments) =
+                    self.resolve_execute(name, arguments.as_ref(), prepared, parameters).await?;
+                return Box::pin(self.explain(options, &target, arguments)).await;
+            }
+            Some(Command::Declare { query, .. }) => {
+                return Box::pin(self.explain(options, prepared.inner(query), parameters)).await;
+            }
+            Some(_) => return Err(Error::unsupported("EXPLAIN of this statement")),
+            None => {}
+        }
+        let started = Instant::now();
+        let (compiled, newest) = self.compile(prepared).await?;
+        let (query, catalog, changes) = match &compiled.bound.statement {
+            Statement::Query(query) => (query, &*compiled.catalog, &[][..]),
+            Statement::Ddl(ddl) if let [Step::Write { query, catalog, .. }] = &ddl.steps[..] => {
+                (query, catalog, &ddl.changes[..])
+            }
+            _ => return Err(Error::unsupported("EXPLAIN of this statement")),
+        };
+        let planned = Planned::new(self, query.clone(), catalog, Some(&parameters), false).await?;
+        let mut times = vec![("Planning", started.elapsed())];
+        let mut runs = None;
+        if options.analyze {
+            self.admit(prepared, &compiled, &parameters)?;
+            self.change_catalog(changes)?;
+            let mut execution =
+                Execution::new(self, planned.clone(), parameters, self.statement_snapshot(newest))?;
+            execution.analyze = true;
+            let started = Instant::now();
+            runs = Some(execution.run(None).await?.runs);
+            times.push(("Execution", started.elapsed()));
+        }
+        let (plan, names, segments) = (&planned.optimized.plan, &planned.optimized.names, planned.segments);
+        let mut lines = Explain {
+            plan,
+            names,
+            segments,
+            costs: options.costs,
+            verbose: options.verbose,
+            runs: runs.as_deref(),
+        }
+        .lines();
+        if options.summary {
+            lines.extend(
+                times.iter().map(|(phase, time)| format!("{phase} Time: {:.3} ms", time.as_secs_f64() * 1e3)),
+            );
+        }
+        let lines: Vec<_> = lines.into_iter().map(|line| vec![Value::Text(line)]).collect();
+        Ok(Rows::of_values(columns(options), &lines, Completion::plain("EXPLAIN")))
+    }
+}
