@@ -10,9 +10,9 @@ use damson_types::statistics::TableStatistics;
 use damson_types::{Error, Result, SqlState};
 
 use crate::cache::Cache;
-use crate::files::Files;
+use crate::files::{Files, Removal};
 use crate::index::key::{self, Bounds};
-use crate::log::{self, Log, Position, record, recovery};
+use crate::log::{self, Log, record, recovery};
 use crate::maintenance::{self, Maintenance};
 use crate::sync::Meter;
 use crate::table::compaction::Effort;
@@ -66,6 +66,7 @@ pub(crate) struct Core {
     /// The rows that inserters hold.
     pub gathered: Meter,
     pub tuning: Tuning,
+pub lacks_files: bool,
 }
 
 impl Core {
@@ -79,8 +80,7 @@ impl Core {
             horizon: Cell::default(),
             maintenance: Maintenance::default(),
             tails: Meter::default(),
-            gathered: Meter::default(),
-            tuning,
+            gathered: Meter::default(), tuning, lacks_files: false,
         }
     }
 
@@ -136,7 +136,10 @@ impl Engine {
         Ok(Engine(Rc::new(recovery::recover(disk, epoch, tuning).await?)))
     }
 
-    /// Writes the log. Poll it in a task of its own for the engine's life. It ends only if a sync fails.
+    /// Whether a file that the log names was missing or cut short when the directory was opened.
+pub fn lacks_files(&self) -> bool { self.0.lacks_files }
+
+/// Writes the log. Poll it in a task of its own for the engine's life. It ends only if a sync fails.
     pub async fn run(&self) -> Error {
         log::run(&self.0).await
     }
@@ -257,12 +260,12 @@ impl Engine {
         self.0.tables.borrow().values().flat_map(|table| table.indexes.borrow().keys().copied().collect::<Vec<_>>()).collect()
     }
 
-    /// The files go without waiting for the log, which may have no room: whatever is recovered, no one reads them.
+    /// This frees space even on a disk that has no room for its record.
     pub fn drop_storage(&self, storage: StorageId) {
         if let Some(table) = self.0.tables.borrow_mut().remove(&storage) {
             table.is_dropped.set(true);
-            table.for_each_file(|file| file.retire(Position::START));
-            self.0.log.append(|output| record::drop_table(output, storage));
+            let logged = self.0.log.append(|output| record::drop_table(output, storage));
+table.for_each_file(|file| file.retire(Removal::Unread(logged)));
         }
     }
 
@@ -270,7 +273,7 @@ impl Engine {
         for table in self.0.tables.borrow().values() {
             if let Some(dropped) = table.indexes.borrow_mut().remove(&index) {
                 let logged = self.0.log.append(|output| record::drop_index(output, table.storage, index));
-                dropped.runs().iter().for_each(|run| run.file.retire(logged));
+                dropped.runs().iter().for_each(|run| run.file.retire(Removal::Unread(logged)));
             }
         }
     }

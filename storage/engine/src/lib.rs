@@ -11,8 +11,11 @@ mod files;
 mod index;
 mod log;
 mod maintenance;
+pub mod simulation;
 mod sync;
 mod table;
+#[cfg(test)]
+mod tests;
 mod transactions;
 mod write;
 

@@ -79,11 +79,9 @@ pub async fn tend(core: &Core, table: &Table, effort: Effort, steps: usize) -> R
 }
 
 pub async fn remove_garbage(core: &Core) -> Result<()> {
-    // On a full disk, the log can be written only after some files are gone.
-    core.files.remove_garbage(core.log.durable()).await;
-    core.log.sync().await?;
-    core.files.remove_garbage(core.log.durable()).await;
-    Ok(())
+    let synced = core.log.sync().await;
+core.files.remove_garbage(core.log.durable(), synced.is_err()).await;
+synced
 }
 
 /// Moves the largest tails to files, if all of them together are past their limit.

@@ -144,7 +144,7 @@ impl Strings {
         let bytes = match input.byte()? {
             RAW => input.string()?.to_vec(),
             LZ4 => read_lz4(input)?,
-            FSST => read_fsst(input, total as usize)?,
+            FSST => read_fsst(input)?,
             _ => return Err(malformed()),
         };
         if bytes.len() as u64 == total { Ok(Strings { bytes, ends }) } else { Err(malformed()) }
@@ -159,7 +159,7 @@ fn put_fsst(symbols: &Compressor, bytes: &[u8], output: &mut Vec<u8>) {
     output.string(&symbols.compress(bytes));
 }
 
-fn read_fsst(input: &mut Input, length: usize) -> Result<Vec<u8>> {
+fn read_fsst(input: &mut Input) -> Result<Vec<u8>> {
     let (mut symbols, mut lengths) = ([Symbol::ZERO; 255], [0; 255]);
     let stored = input.string()?;
     lengths.get_mut(..stored.len()).ok_or_else(malformed)?.copy_from_slice(stored);
@@ -167,12 +167,11 @@ fn read_fsst(input: &mut Input, length: usize) -> Result<Vec<u8>> {
         *symbol = Symbol::from_slice(bytes);
     }
     let codes = input.string()?;
-    if stored.iter().any(|&length| length > 8) || length > 8 * codes.len() || length < codes.len() / 2 {
+    let ends_in_escape = codes.iter().rev().take_while(|&&code| code == fsst::ESCAPE_CODE).count() % 2 == 1;
+if stored.iter().any(|&length| length > 8) || ends_in_escape {
         return Err(malformed());
     }
-    let mut bytes = Vec::with_capacity(length + 8);
-    let written = Decompressor::new(&symbols, &lengths).decompress_into(codes, bytes.spare_capacity_mut());
-    // SAFETY: the decompressor has initialised that many bytes of the spare capacity.
-    unsafe { bytes.set_len(written) };
+    let mut bytes = Decompressor::new(&symbols, &lengths).decompress(codes);
+bytes.shrink_to_fit();
     Ok(bytes)
 }

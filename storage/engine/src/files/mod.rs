@@ -80,21 +80,31 @@ pub struct Files {
     next: Cell<FileId>,
     /// Published, but not yet known to be durable.
     unsynced: RefCell<Vec<Rc<Name>>>,
-    /// Files that nothing holds, each to be removed once the log is durable up to its position.
-    garbage: RefCell<Vec<(String, Position)>>,
+    /// Files that nothing holds.
+    garbage: RefCell<Vec<(String, Removal)>>,
+}
+
+/// When a file may go.
+#[derive(Clone, Copy)]
+pub enum Removal {
+    Now,
+    /// Once the log is durable up to here.
+    After(Position),
+    /// The same, or sooner if the log has no room: a recovery may name the file, but no one would read it.
+    Unread(Position),
 }
 
 struct Name {
     text: String,
     /// `None` while the log names the file.
-    remove_at: Cell<Option<Position>>,
+    removal: Cell<Option<Removal>>,
     files: std::rc::Weak<Files>,
 }
 
 impl Drop for Name {
     fn drop(&mut self) {
-        if let Some((position, files)) = self.remove_at.get().zip(self.files.upgrade()) {
-            files.discard(std::mem::take(&mut self.text), position);
+        if let Some((removal, files)) = self.removal.get().zip(self.files.upgrade()) {
+            files.discard(std::mem::take(&mut self.text), removal);
         }
     }
 }
@@ -108,18 +118,17 @@ impl Files {
         self.next.replace(FileId { number: self.next.get().number + 1, ..self.next.get() })
     }
 
-    fn file(self: &Rc<Files>, id: FileId, kind: Kind, footer: Section, remove_at: Option<Position>) -> File {
-        let name = Name { text: id.name(kind), remove_at: Cell::new(remove_at), files: Rc::downgrade(self) };
+    fn file(self: &Rc<Files>, id: FileId, kind: Kind, footer: Section, removal: Option<Removal>) -> File {
+        let name = Name { text: id.name(kind), removal: Cell::new(removal), files: Rc::downgrade(self) };
         File { files: self.clone(), id, name: Rc::new(name), footer }
     }
 
     pub fn create(self: &Rc<Files>, kind: Kind) -> FileWriter {
-        let file = self.file(self.new_id(), kind, Section::default(), Some(Position::START));
+        let file = self.file(self.new_id(), kind, Section::default(), Some(Removal::Now));
         FileWriter { file, buffer: Vec::new(), written: 0 }
     }
 
-    pub fn discard(&self, name: String, after: Position) {
-        self.garbage.borrow_mut().push((name, after));
+    pub fn discard(&self, name: String, removal: Removal) { self.garbage.borrow_mut().push((name, removal));
     }
 
     /// Makes durable the files that are published by now, as a record that names them requires.
@@ -139,8 +148,13 @@ impl Files {
         !self.garbage.borrow().is_empty()
     }
 
-    pub async fn remove_garbage(&self, durable: Position) {
-        let due: Vec<_> = self.garbage.borrow_mut().extract_if(.., |(_, after)| *after <= durable).collect();
+    pub async fn remove_garbage(&self, durable: Position, is_log_stuck: bool) {
+let is_due = |removal: Removal| match removal {
+ Removal::Now => true,
+ Removal::After(position) => position <= durable,
+ Removal::Unread(position) => position <= durable || is_log_stuck,
+};
+        let due: Vec<_> = self.garbage.borrow_mut().extract_if(.., |(_, removal)| is_due(*removal)).collect();
         for (name, _) in due {
             if let Err(error) = self.disk.remove(&name).await {
                 tracing::warn!("could not remove \"{name}\", which stays until the next start: {error}");
@@ -173,13 +187,12 @@ impl File {
 
     /// Keeps the file. The record that names it must be logged before the next wait.
     pub fn publish(&self) {
-        self.name.remove_at.set(None);
+        self.name.removal.set(None);
         self.files.unsynced.borrow_mut().push(self.name.clone());
     }
 
-    /// The file goes once nothing reads it and the log is durable up to `position`.
-    pub fn retire(&self, position: Position) {
-        self.name.remove_at.set(Some(position));
+    /// The file stays for as long as something holds it.
+pub fn retire(&self, removal: Removal) { self.name.removal.set(Some(removal));
     }
 
     pub fn put(&self, output: &mut Vec<u8>) {

@@ -24,6 +24,7 @@ pub use self::run::Run;
 use self::run::RunWriter;
 use crate::columns::Strings;
 use crate::engine::Core;
+use crate::files::Removal;
 use crate::log::record;
 use crate::sync::Lock;
 use crate::table::Table;
@@ -134,7 +135,7 @@ impl TableIndex {
         if self.is_part_of(table) {
             new.iter().for_each(|run| run.file.publish());
             let logged = core.log.append(|output| record::runs(output, table.storage, self));
-            removed.iter().for_each(|run| run.file.retire(logged));
+            removed.iter().for_each(|run| run.file.retire(Removal::After(logged)));
             core.touch(table);
         }
     }

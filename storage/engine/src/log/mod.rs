@@ -15,7 +15,7 @@ use damson_types::{Error, Result, SqlState};
 
 use self::frame::HEADER_BYTES;
 use crate::engine::Core;
-use crate::files::{Kind, write_error};
+use crate::files::{Kind, Removal, write_error};
 use crate::sync::Signal;
 
 /// Zeros are written ahead of the records. A sync that changes no size is faster, and a full disk leaves room to abort.
@@ -27,9 +27,7 @@ const BUFFER_BYTES: usize = 4 << 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position(u64);
 
-impl Position {
-    pub const START: Position = Position(0);
-}
+
 
 #[derive(Default)]
 pub struct Log {
@@ -171,7 +169,7 @@ async fn write(core: &Core, records: &[u8]) -> Result<(), Fault> {
         match start_file(core, &state, tail_bytes).await {
             Ok(new) => {
                 core.log.file.replace(Some(new));
-                current.into_iter().for_each(|old| core.files.discard(old.name, Position::START));
+                current.into_iter().for_each(|old| core.files.discard(old.name, Removal::Now));
                 return Ok(());
             }
             Err(Fault::Write(error)) if current.is_some() => tracing::warn!("checkpoint put off: {error}"),

@@ -1,15 +1,16 @@
 //! Opens a directory: replays its newest whole log, starts a new one, and removes the files that nothing names.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
 use damson_types::{Error, Result, SqlState};
-use hashbrown::HashSet;
 
-use super::{Position, flush, frame, record};
+
+use super::{flush, frame, record};
 use crate::codec::{Input, corrupt};
 use crate::engine::Core;
-use crate::files::{FileId, Files, Kind, write_error};
+use crate::files::{FileId, Files, Kind, Removal, write_error};
 use crate::{Disk, Tuning};
 
 /// Exists once a first log is durable. Without it, a directory that lost its log would pass for a new one.
@@ -33,23 +34,19 @@ pub async fn recover(disk: Rc<dyn Disk>, epoch: u64, tuning: Tuning) -> Result<C
         return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message));
     }
     let number = listed.iter().map(|file| file.id.number + 1).max().unwrap_or(1);
-    let core = Core::new(Files::new(disk, FileId { epoch, number }), tuning);
+    let mut core = Core::new(Files::new(disk, FileId { epoch, number }), tuning);
 
     let log = replay_newest(&core, &listed).await?;
     if log.is_none() && (is_marked || listed.iter().any(|file| file.kind != Kind::Log)) {
         return Err(corrupt("the segment's log is missing or damaged"));
     }
     core.abort_unprepared();
-    let mut named: HashSet<String> = log.iter().cloned().collect();
-    for table in core.tables.borrow().values() {
-        table.for_each_file(|file| _ = named.insert(file.name().to_owned()));
-        core.touch(table);
-    }
-    listed.into_iter().filter(|file| !named.contains(&file.name)).for_each(|file| core.files.discard(file.name, Position::START));
-    core.files.remove_garbage(Position::START).await;
+    core.lacks_files = match_files(&core, listed.into_iter().filter(|file| Some(&file.name) != log.as_ref()));
+    
+    core.files.remove_garbage(core.log.durable(), false).await;
 
     core.log.request_checkpoint();
-    log.iter().for_each(|old| core.files.discard(old.clone(), core.log.appended()));
+    log.iter().for_each(|old| core.files.discard(old.clone(), Removal::After(core.log.appended())));
     match flush(&core).await {
         // Reading and dropping tables need no log.
         Err(error) if error.state == SqlState::DISK_FULL && is_marked => tracing::warn!("started without a log: {error}"),
@@ -60,8 +57,20 @@ pub async fn recover(disk: Rc<dyn Disk>, epoch: u64, tuning: Tuning) -> Result<C
         core.files.disk.write(MARKER, 0, text).await.map_err(|error| write_error(MARKER, error))?;
         core.files.disk.sync(MARKER).await?;
     }
-    core.files.remove_garbage(core.log.durable()).await;
+    core.files.remove_garbage(core.log.durable(), false).await;
     Ok(core)
+}
+
+/// Discards the files that the tables do not name. Returns whether one that they name is missing or short.
+fn match_files(core: &Core, listed: impl Iterator<Item = Listed>) -> bool {
+    let mut sizes: BTreeMap<String, u64> = listed.map(|file| (file.name, file.size)).collect();
+    let mut lacks_files = false;
+    for table in core.tables.borrow().values() {
+        table.for_each_file(|file| lacks_files |= sizes.remove(file.name()).is_none_or(|size| size < file.size()));
+        core.touch(table);
+    }
+    sizes.into_keys().for_each(|name| core.files.discard(name, Removal::Now));
+    lacks_files
 }
 
 /// Returns the name of the log.

@@ -11,7 +11,7 @@ use super::row_ids::MAX_SPAN;
 use super::{Data, Group, RowIds, Table};
 use crate::columns::Rows;
 use crate::engine::Core;
-use crate::files::ColumnFile;
+use crate::files::{ColumnFile, Removal};
 use crate::log::{Position, record};
 
 /// A group holds about this much at most when decoded, unless one row is larger.
@@ -54,24 +54,24 @@ pub async fn compact(core: &Core, table: &Table, effort: Effort) -> Result<bool>
         new = Some((ids, ColumnFile::write(&core.files, &rows, table_rows).await?));
     }
     if !table.is_dropped.get() {
-        replace(core, table, bases, new, None);
+        replace(core, table, bases, new, Removal::After);
     }
     Ok(true)
 }
 
-/// Removes the files of statements that were undone. No recovery would read them, so the space is free at once.
+/// Removes the files of statements that were undone, which needs no room on the disk.
 pub fn drop_undone(core: &Core, table: &Table) {
     let is_undone = |group: &&Group| group.tail().is_none() && group.stamps.is_undone(group.rows());
     let bases: Vec<i64> = table.groups.borrow().iter().filter(is_undone).map(|group| group.ids.base).collect();
-    bases.into_iter().for_each(|base| replace(core, table, base..base + 1, None, Some(Position::START)));
+    bases.into_iter().for_each(|base| replace(core, table, base..base + 1, None, Removal::Unread));
 }
 
-fn replace(core: &Core, table: &Table, bases: Range<i64>, new: Option<(RowIds, ColumnFile)>, remove_at: Option<Position>) {
+fn replace(core: &Core, table: &Table, bases: Range<i64>, new: Option<(RowIds, ColumnFile)>, removal: fn(Position) -> Removal) {
     new.iter().for_each(|(_, columns)| columns.file.publish());
     let logged = core.log.append(|output| record::replace(output, table.storage, &bases, new.as_ref()));
     for old in table.groups.borrow_mut().replace(bases, new) {
         if let Data::File(columns) = old.data {
-            columns.file.retire(remove_at.unwrap_or(logged));
+            columns.file.retire(removal(logged));
         }
     }
 }
