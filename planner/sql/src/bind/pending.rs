@@ -1,0 +1,247 @@
+//! The parts of an expression that become operators: subqueries, windows and set-returning functions.
+//!
+//! Each leaves a column in the expression, and waits here until [`Binder::provide`] puts it over the rows that
+//! the expression will read. So one within an aggregate lands below the grouping, and others above.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use damson_expr::{Expr, Volatility};
+use damson_plan::logical::{JoinKind, Node, Operator, TableCall};
+use damson_plan::window::Window;
+use damson_types::ids::ColumnId;
+use damson_types::{Error, Result};
+use foldhash::HashMap;
+
+use super::scope::Clause;
+use super::{Binder, each_expression};
+
+/// An expression of more nodes than this is computed once, not copied.
+const MAX_COPIED_NODES: usize = 200;
+
+#[derive(Default)]
+pub struct Pending {
+    /// In the order of binding, in which each reads only earlier ones.
+    producers: BTreeMap<usize, Producer>,
+    by_column: HashMap<ColumnId, usize>,
+    added: usize,
+}
+
+pub enum Producer {
+    /// `columns` are those that it gives, and `ctes` the places of the `WITH` queries within it.
+    Subquery {
+        kind: JoinKind,
+        node: Node,
+        columns: Vec<ColumnId>,
+        ctes: Range<usize>,
+    },
+    Value(ColumnId, Expr),
+    Window(Window),
+    Set(TableCall),
+}
+
+impl Producer {
+    /// The expressions that it evaluates on its input's rows.
+    fn inputs(&mut self, visit: &mut dyn FnMut(&mut Expr)) {
+        match self {
+            Producer::Subquery { kind: JoinKind::Mark { test: Some(expr), .. }, .. }
+            | Producer::Value(_, expr) => visit(expr),
+            Producer::Subquery { .. } => {}
+            Producer::Set(call) => call.args.iter_mut().for_each(visit),
+            Producer::Window(window) => super::traverse::window(window, visit),
+        }
+    }
+
+    /// The columns of the enclosing queries that it may read.
+    fn columns(&mut self) -> Vec<ColumnId> {
+        let mut columns = vec![];
+        self.inputs(&mut |expr| columns.extend(expr.columns()));
+        if let Producer::Subquery { node, .. } = self {
+            each_expression(node, &mut |expr| columns.extend(expr.columns()));
+        }
+        columns
+    }
+}
+
+impl Pending {
+    pub fn add(&mut self, producer: Producer) {
+        self.by_column.extend(defined(&producer).into_iter().map(|column| (column, self.added)));
+        self.producers.insert(self.added, producer);
+        self.added += 1;
+    }
+
+    /// Gives the column of the window's one call, or of an equal call, so that `DISTINCT` and `ORDER BY` agree.
+    pub fn add_window(&mut self, window: Window) -> ColumnId {
+        let (id, call) = &window.calls[0];
+        let id = *id;
+        for producer in self.producers.values() {
+            if let Producer::Window(earlier) = producer
+                && (&earlier.partition, &earlier.order, &earlier.calls[0].1)
+                    == (&window.partition, &window.order, call)
+            {
+                return earlier.calls[0].0;
+            }
+        }
+        self.add(Producer::Window(window));
+        id
+    }
+
+    /// Grows with each producer.
+    pub fn added(&self) -> usize {
+        self.added
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.producers.is_empty()
+    }
+
+    /// The producers that these columns need, directly or not, in order.
+    fn needed(&mut self, mut columns: Vec<ColumnId>) -> Vec<usize> {
+        let mut needed = std::collections::BTreeSet::new();
+        while let Some(column) = columns.pop() {
+            if let Some(&number) = self.by_column.get(&column)
+                && let Some(producer) = self.producers.get_mut(&number)
+                && needed.insert(number)
+            {
+                columns.extend(producer.columns());
+            }
+        }
+        needed.into_iter().collect()
+    }
+
+    /// Whether the expression needs a producer of which `test` holds.
+    pub fn needs(&mut self, expr: &Expr, test: fn(&Producer) -> bool) -> bool {
+        !self.is_empty()
+            && self.needed(expr.columns().collect()).iter().any(|number| test(&self.producers[number]))
+    }
+
+    /// The columns of the producers of which `test` holds.
+    pub fn columns_of(&self, test: fn(&Producer) -> bool) -> Vec<ColumnId> {
+        let chosen = self.by_column.iter().filter(|(_, number)| self.producers.get(number).is_some_and(test));
+        chosen.map(|(column, _)| *column).collect()
+    }
+}
+
+impl Binder<'_> {
+    /// Puts over `node` all that the expressions wait for.
+    pub fn provide<'e>(&mut self, node: Node, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Node> {
+        if self.level().pending.is_empty() {
+            return Ok(node);
+        }
+        self.provide_columns(node, exprs.into_iter().flat_map(Expr::columns).collect())
+    }
+
+    pub(super) fn provide_columns(&mut self, mut node: Node, columns: Vec<ColumnId>) -> Result<Node> {
+        let pending = &mut self.level().pending;
+        let needed = pending.needed(columns);
+        let mut producers: Vec<_> =
+            needed.iter().filter_map(|number| pending.producers.remove(number)).collect();
+        let mut height = 0;
+        while !producers.is_empty() {
+            node = attach(node, producers.remove(0), &mut producers);
+            height += 1;
+            self.check_depth(height)?;
+        }
+        Ok(node)
+    }
+
+    /// All the columns that it takes to compute a waiting column.
+    pub(super) fn inputs_of(&mut self, column: ColumnId) -> Vec<ColumnId> {
+        let (level, mut inputs) =
+            (self.frame.levels.last_mut().expect("expressions are bound within a level"), vec![]);
+        for number in level.pending.needed(vec![column]) {
+            let Some(producer) = level.pending.producers.get_mut(&number) else { continue };
+            inputs.extend(producer.columns());
+            if let Producer::Subquery { ctes, .. } = producer {
+                for cte in &mut self.ctes[ctes.clone()] {
+                    each_expression(&mut cte.body, &mut |expr| inputs.extend(expr.columns()));
+                }
+            }
+        }
+        inputs
+    }
+
+    /// Rewrites the expressions of all that waits at this level, within subqueries too.
+    pub(super) fn rewrite_pending(&mut self, visit: &mut dyn FnMut(&mut Expr)) {
+        let level = self.frame.levels.last_mut().expect("expressions are bound within a level");
+        for producer in level.pending.producers.values_mut() {
+            producer.inputs(visit);
+            if let Producer::Subquery { node, ctes, .. } = producer {
+                each_expression(node, visit);
+                self.ctes[ctes.clone()].iter_mut().for_each(|cte| each_expression(&mut cte.body, visit));
+            }
+        }
+    }
+
+    /// An expression that may be copied, and gives the same value each time.
+    pub(super) fn share(&mut self, expr: Expr) -> Result<Expr> {
+        let large = expr.walk().nth(MAX_COPIED_NODES).is_some();
+        if !large && expr.volatility() != Volatility::Volatile {
+            return Ok(expr);
+        }
+        if let Clause::Bare(place) = self.level().clause {
+            let too_large = expr.walk().nth(100 * MAX_COPIED_NODES).is_some();
+            return if too_large {
+                Err(Error::unsupported(format!("so large an expression in {place}")))
+            } else {
+                Ok(expr)
+            };
+        }
+        let column = self.ids.column(expr.ty.clone());
+        self.level().pending.add(Producer::Value(column.id, expr));
+        Ok(column.expr())
+    }
+}
+
+/// Attaches one producer, with those of `later` that can run in the same operator.
+fn attach(node: Node, producer: Producer, later: &mut Vec<Producer>) -> Node {
+    match producer {
+        Producer::Subquery { kind, node: right, .. } => node.join(kind, right, Expr::boolean(true)),
+        Producer::Value(id, expr) => node.project(vec![(id, expr)]),
+        Producer::Window(mut window) => {
+            let mut unready = vec![];
+            later.retain_mut(|other| {
+                let ready = !other.columns().iter().any(|column| unready.contains(column));
+                match other {
+                    Producer::Window(other)
+                        if ready && other.partition == window.partition && other.order == window.order =>
+                    {
+                        window.calls.append(&mut other.calls);
+                        return false;
+                    }
+                    _ => unready.extend(defined(other)),
+                }
+                true
+            });
+            node.then(Operator::Window(window))
+        }
+        Producer::Set(call) => expand(node, call, later),
+    }
+}
+
+/// Set-returning functions advance together, unless one is another's argument.
+fn expand(mut node: Node, first: TableCall, later: &mut Vec<Producer>) -> Node {
+    let mut unready: Vec<ColumnId> = first.columns.iter().map(|column| column.id).collect();
+    let mut calls = vec![first];
+    for mut other in std::mem::take(later) {
+        let ready = !other.columns().iter().any(|column| unready.contains(column));
+        if !ready || matches!(other, Producer::Set(_)) {
+            unready.extend(defined(&other));
+        }
+        match other {
+            Producer::Set(call) if ready => calls.push(call),
+            other if ready => node = attach(node, other, &mut vec![]),
+            other => later.push(other),
+        }
+    }
+    node.then(Operator::Expand { calls, ordinality: None })
+}
+
+fn defined(producer: &Producer) -> Vec<ColumnId> {
+    match producer {
+        Producer::Subquery { columns, .. } => columns.clone(),
+        Producer::Value(id, _) => vec![*id],
+        Producer::Window(window) => window.calls.iter().map(|(id, _)| *id).collect(),
+        Producer::Set(call) => call.columns.iter().map(|column| column.id).collect(),
+    }
+}

@@ -1,0 +1,302 @@
+//! Reads what a relation's name means: a `WITH` query, a table, a view or a system relation.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use damson_catalog::{Definition, Object, Policy, Privileges, Referent, SearchPath, TableKind, View};
+use damson_expr::Expr;
+use damson_plan::logical::{Column, Field, Node, Operator, RowIdentity, Sample, Scan, Source};
+use damson_types::{Error, Result, SqlState, Type, Value};
+
+use super::scope::{Clause, Item, Named, Scope};
+use super::{Binder, Frame, Located, Origin, Use, fail};
+use crate::parse::syntax::Name;
+use crate::{LockMode, parse};
+
+/// How `FROM` asks for a relation.
+#[derive(Default)]
+pub struct Reading {
+    pub alias: Option<String>,
+    pub sample: Option<Sample>,
+    /// Without its partitions.
+    pub only: bool,
+    /// `FOR UPDATE`.
+    pub locked: bool,
+    pub every_copy: bool,
+}
+
+/// A scan of a table, and its columns.
+pub struct Scanned {
+    pub scan: Scan,
+    pub item: Item,
+}
+
+impl Scanned {
+    pub fn into_parts(self) -> (Node, Item) {
+        (Node::leaf(Operator::Scan(self.scan)), self.item)
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn named_relation(
+        &mut self,
+        name: &Name,
+        reading: &Reading,
+        locks: &mut Vec<Operator>,
+    ) -> Result<(Node, Item)> {
+        if let [single] = name.parts.as_slice()
+            && let Some(scanned) = self.cte_scan(single).at(name.position())?
+        {
+            return if reading.sample.is_some() { Err(not_sampled()) } else { Ok(scanned) };
+        }
+        let object = self.relation(name)?;
+        let usage = self
+            .use_relation(&object, if reading.locked { LockMode::RowShare } else { LockMode::AccessShare });
+        self.require(usage, None, Privileges::SELECT);
+        if reading.locked {
+            self.require(usage, None, Privileges::UPDATE);
+        }
+        let (node, mut item) = self.read_relation(&object, reading, locks).at(name.position())?;
+        item.name = name.last().to_owned();
+        self.charge(&mut item, usage);
+        self.record_relation(name, &object, usage, reading.alias.is_some() && !reading.every_copy);
+        if let Some(Referent::Relation { columns, .. }) = self.pinned(name.range.start) {
+            let then = |(id, name): &(_, String)| match item
+                .columns
+                .iter()
+                .find(|now| now.origin == Some((object.oid, *id)))
+            {
+                Some(now) => Rc::new(Named { name: name.clone(), ..Named::clone(now) }),
+                // It was dropped, so the view does not read it. It still takes a place among aliases.
+                None => Named::new(name, Expr::null(Type::Text)),
+            };
+            item.columns = columns.iter().map(then).collect();
+        }
+        Ok((node, item))
+    }
+
+    /// Locks a relation, and gives its place in `uses`.
+    pub(super) fn use_relation(&mut self, object: &Arc<Object>, mode: LockMode) -> usize {
+        self.lock(object, mode);
+        self.uses.push(Use { object: object.clone(), role: self.frame.role, needs: vec![] });
+        self.uses.len() - 1
+    }
+
+    pub(super) fn require(
+        &mut self,
+        usage: usize,
+        column: Option<&damson_catalog::Column>,
+        privilege: Privileges,
+    ) {
+        self.uses[usage].needs.push((column.map(|column| column.id), privilege));
+    }
+
+    /// Makes reading the item's columns take a privilege.
+    pub(super) fn charge(&self, item: &mut Item, usage: usize) {
+        item.columns
+            .iter_mut()
+            .chain(&mut item.hidden)
+            .for_each(|column| Rc::make_mut(column).usage = Some(usage));
+    }
+
+    fn read_relation(
+        &mut self,
+        object: &Arc<Object>,
+        reading: &Reading,
+        locks: &mut Vec<Operator>,
+    ) -> Result<(Node, Item)> {
+        if reading.sample.is_some()
+            && object.table().is_none_or(|table| matches!(table.kind, TableKind::External(_)))
+        {
+            return Err(not_sampled());
+        }
+        let (node, columns) = match &object.definition {
+            Definition::Table(table) => match &table.kind {
+                TableKind::Materialized { populated: false, .. } => {
+                    let message = format!("materialized view \"{}\" has not been populated", object.name);
+                    return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+                        .hint("Use the REFRESH MATERIALIZED VIEW command."));
+                }
+                TableKind::Materialized { .. } | TableKind::External(_) if reading.locked => {
+                    return fail(
+                        SqlState::WRONG_OBJECT_TYPE,
+                        format!("cannot lock rows in {} \"{}\"", object.noun(), object.name),
+                    );
+                }
+                TableKind::External(external) => self.external_rows(object, external)?,
+                _ => return Ok(self.read_table(object, reading, locks)),
+            },
+            Definition::View(view) => self.view(object, view, reading.locked)?,
+            Definition::SystemTable(columns) => {
+                let columns: Vec<Column> =
+                    columns.iter().map(|column| self.ids.column(column.ty.clone())).collect();
+                let source =
+                    Source::System { relation: object.oid, positions: (0..columns.len() as u32).collect() };
+                (
+                    Node::leaf(Operator::Source {
+                        source,
+                        label: object.name.clone(),
+                        columns: columns.clone(),
+                    }),
+                    columns,
+                )
+            }
+            Definition::Sequence(_) => return self.read_sequence(object),
+            _ => return fail(SqlState::WRONG_OBJECT_TYPE, format!("\"{}\" is an index", object.name)),
+        };
+        let mut item = item(object, &columns);
+        if object.is_system() {
+            item.hidden
+                .push(Named::new("tableoid", Expr::constant(Value::Int(object.oid.0.into()), Type::Oid)));
+        }
+        Ok((node, item))
+    }
+
+    fn read_table(
+        &mut self,
+        object: &Arc<Object>,
+        reading: &Reading,
+        locks: &mut Vec<Operator>,
+    ) -> (Node, Item) {
+        let mut scanned = self.scan(object, reading);
+        if reading.locked {
+            let identity = *scanned.scan.identity.insert(RowIdentity::new(&mut self.ids));
+            locks.push(Operator::Lock { table: object.clone(), identity });
+            self.writes |= !object.temporary;
+        }
+        let (node, item) = scanned.into_parts();
+        let empty = reading.only && object.table().is_some_and(|table| table.partitioning.is_some());
+        (if empty { node.filter(Expr::boolean(false)) } else { node }, item)
+    }
+
+    /// Reads a table, with no check of privileges.
+    pub fn scan_all(&mut self, object: &Arc<Object>) -> Scanned {
+        self.scan(object, &Reading::default())
+    }
+
+    pub(super) fn scan(&mut self, object: &Arc<Object>, reading: &Reading) -> Scanned {
+        let columns: Vec<Column> =
+            object.columns().iter().map(|column| self.ids.column(column.ty.clone())).collect();
+        let mut fields: Vec<_> =
+            columns.iter().enumerate().map(|(place, column)| (column.id, Field::Column(place))).collect();
+        let mut item = item(object, &columns);
+        let hidden = [
+            ("tableoid", Field::TableOid, Type::Oid),
+            ("gp_segment_id", Field::SegmentId, Type::Int4),
+            ("ctid", Field::RowId, Type::Int8),
+        ];
+        let replicated = object.table().is_some_and(|table| table.policy == Policy::Replicated);
+        for (name, field, ty) in
+            hidden.into_iter().take(if replicated && !reading.every_copy { 1 } else { 3 })
+        {
+            let column = self.ids.column(ty);
+            fields.push((column.id, field));
+            item.hidden.push(Named::new(name, column.expr()));
+        }
+        let primary = self
+            .catalog
+            .indexes(object.oid)
+            .filter_map(|index| index.index())
+            .find(|index| index.is_primary());
+        let key = primary.and_then(|index| index.key_columns()).unwrap_or_default();
+        item.key = object
+            .columns()
+            .iter()
+            .zip(&columns)
+            .filter(|(column, _)| key.contains(&column.id))
+            .map(|(_, column)| column.id)
+            .collect();
+        let (alias, sample) = (reading.alias.clone(), reading.sample.clone().map(Box::new));
+        Scanned {
+            scan: Scan {
+                table: object.clone(),
+                alias,
+                fields,
+                identity: None,
+                sample,
+                every_copy: reading.every_copy,
+            },
+            item,
+        }
+    }
+
+    /// The view's query, with its owner's privileges.
+    fn view(&mut self, object: &Object, view: &View, locked: bool) -> Result<(Node, Vec<Column>)> {
+        let option = |name: &str| view.options.iter().any(|(known, value)| known == name && value == "true");
+        let role = if option("security_invoker") { self.context.role } else { object.owner };
+        let mut relation = self.stored_query(object, &view.query, role, locked)?;
+        if relation.columns.len() != view.columns.len() {
+            return Err(Error::internal(format!("view \"{}\" does not match its query", object.name)));
+        }
+        for (output, column) in relation.columns.iter_mut().zip(&view.columns) {
+            output.expr = damson_expr::resolve::coerce(
+                output.expr.clone(),
+                &column.ty,
+                damson_expr::CastKind::Explicit,
+            )?;
+        }
+        if option("security_barrier") {
+            // No condition of the user's moves below a limit.
+            let barrier = Operator::Limit { offset: None, count: Some(Expr::bigint(i64::MAX)), ties: vec![] };
+            relation.node = relation.node.then(barrier);
+        }
+        self.materialize_fresh(relation)
+    }
+
+    /// The query of a view or a materialized view.
+    pub fn stored_query(
+        &mut self,
+        object: &Object,
+        sql: &damson_catalog::Sql,
+        role: damson_types::ids::Oid,
+        locked: bool,
+    ) -> Result<super::Relation> {
+        if self.expanding.contains(&object.oid) {
+            return fail(
+                SqlState::INVALID_OBJECT_DEFINITION,
+                format!("infinite recursion detected in view \"{}\"", object.name),
+            );
+        }
+        let query = parse::query(&sql.text)?;
+        let path = SearchPath {
+            temporary: self.frame.path.temporary,
+            ..SearchPath::system(self.frame.path.database)
+        };
+        let frame = Frame::new(Cow::Owned(path), role, Origin::Stored(sql.references.clone()));
+        self.expanding.push(object.oid);
+        let relation = self.in_frame(frame, |binder| binder.inner_query(&query, locked));
+        self.expanding.pop();
+        relation
+    }
+
+    /// A sequence reads as one row, as in PostgreSQL.
+    fn read_sequence(&mut self, object: &Object) -> Result<(Node, Item)> {
+        let first = Expr::bigint(object.sequence().map_or(1, |sequence| sequence.first));
+        let last = self.in_level(Scope::default(), Clause::Bare("a sequence"), |binder| {
+            binder.system_call("pg_sequence_last_value", vec![super::stored::regclass(object.oid)])
+        })?;
+        let value = Expr::new(damson_expr::ExprKind::Coalesce, vec![last.clone(), first], Type::Int8);
+        let values =
+            [("last_value", value), ("log_cnt", Expr::bigint(0)), ("is_called", last.null_test().negated())];
+        let columns = values.into_iter().map(|(name, value)| super::Output::new(name, value)).collect();
+        self.entry(super::Relation { node: Node::unit(), columns })
+    }
+}
+
+fn not_sampled() -> Error {
+    Error::unsupported("TABLESAMPLE on anything but a table or a materialized view")
+}
+
+/// A relation's entry, whose columns are these.
+pub fn item(object: &Object, columns: &[Column]) -> Item {
+    let named = object.columns().iter().zip(columns).map(|(defined, column)| {
+        Rc::new(Named {
+            name: defined.name.clone(),
+            expr: column.expr(),
+            origin: Some((object.oid, defined.id)),
+            usage: None,
+        })
+    });
+    Item { schema: Some(object.parent), ..Item::new(&object.name, named.collect()) }
+}

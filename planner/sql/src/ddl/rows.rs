@@ -1,0 +1,216 @@
+//! The steps that read and move rows: checks, rewrites, truncation and expansion.
+
+use std::sync::Arc;
+
+use damson_catalog::{Object, OnCommit, Policy, Privileges};
+use damson_expr::{CastKind, Comparison, Expr, resolve};
+use damson_plan::logical::{Action, ActionKind, Node, Operator, RowIdentity, Write};
+use damson_types::ids::Oid;
+use damson_types::{Error, Result, Type, Value};
+
+use super::naming::require_plain;
+use super::{Editor, table_mut, table_of};
+use crate::bind::{Binder, Clause, Relation, Scope};
+use crate::parse::syntax::Name;
+use crate::{LockMode, Step};
+
+/// A scan of one version of a table.
+pub struct Rows {
+    pub node: Node,
+    pub scope: Scope,
+    /// One for each of the table's columns.
+    pub values: Vec<Expr>,
+}
+
+impl Rows {
+    /// The values of the columns that `to` has, by name, or NULL for those that `from` lacks.
+    pub fn values_for(&self, from: &Object, to: &Object) -> Vec<Expr> {
+        let value = |name: &str| {
+            from.columns()
+                .iter()
+                .position(|column| column.name == name)
+                .map(|place| self.values[place].clone())
+        };
+        to.columns()
+            .iter()
+            .map(|column| value(&column.name).unwrap_or_else(|| Expr::null(column.ty.clone())))
+            .collect()
+    }
+}
+
+impl Editor<'_, '_> {
+    pub(super) fn rows_of(&mut self, object: &Arc<Object>) -> Rows {
+        let (node, item) = self.scan_all(object).into_parts();
+        Rows {
+            node,
+            values: item.columns.iter().map(|column| column.expr.clone()).collect(),
+            scope: item.into(),
+        }
+    }
+
+    /// Stores rows in a table.
+    pub(super) fn fill_step(
+        &mut self,
+        object: &Arc<Object>,
+        node: Node,
+        values: Vec<Expr>,
+        counted: bool,
+    ) -> Result<()> {
+        let query = self.fill(object, node, values, counted)?;
+        self.ddl.steps.push(Step::Write { query, catalog: self.binder.catalog.as_ref().clone(), counted });
+        self.filled.insert(object.oid);
+        Ok(())
+    }
+
+    /// Fails with `error` if a row of this table, not of its partitions, is one for which `breaks` is true.
+    pub(super) fn verify(
+        &mut self,
+        object: &Arc<Object>,
+        error: Error,
+        breaks: impl FnOnce(&mut Binder, &[Expr]) -> Result<Expr>,
+    ) -> Result<()> {
+        if !table_of(object).is_stored() || self.is_new(object) {
+            return Ok(());
+        }
+        let rows = self.rows_of(object);
+        let first = Operator::Limit { offset: None, count: Some(Expr::bigint(1)), ties: vec![] };
+        let node = rows.node.filter(breaks(self.binder, &rows.values)?).then(first);
+        let query =
+            self.finish(Relation { node, columns: vec![crate::bind::Output::new("", Expr::boolean(true))] })?;
+        self.ddl.steps.push(Step::Verify { query, catalog: self.binder.catalog.as_ref().clone(), error });
+        Ok(())
+    }
+
+    /// Gives a table an empty storage, and its indexes new ids to match.
+    pub(super) fn empty(&mut self, oid: Oid) -> Result<Arc<Object>> {
+        let supplier = self.context.supplier;
+        let object = self.update_table(oid, |table| {
+            table.storage = supplier.storage();
+            table.columns.iter_mut().for_each(|column| column.missing = Value::Null);
+        })?;
+        for index in self.catalog.indexes(oid).map(|index| index.oid).collect::<Vec<_>>() {
+            self.update(index, |object| {
+                object
+                    .index_mut()
+                    .into_iter()
+                    .for_each(|index| index.storage = index.storage.map(|_| supplier.index()))
+            })?;
+        }
+        Ok(object)
+    }
+
+    /// Copies the rows of `old`, an earlier version of a table, into a fresh storage of its newest.
+    /// `adjust` may change the values, which are matched by name.
+    pub(super) fn rewrite(
+        &mut self,
+        old: &Arc<Object>,
+        adjust: impl FnOnce(&mut Binder, &mut [Expr]) -> Result<()>,
+    ) -> Result<()> {
+        if !table_of(old).is_stored() {
+            return Ok(());
+        }
+        let (new, rows) = (self.empty(old.oid)?, self.rows_of(old));
+        let mut values = rows.values_for(old, &new);
+        self.in_level(rows.scope, Clause::Bare("transform expressions"), |binder| {
+            adjust(binder, &mut values)
+        })?;
+        self.fill_step(&new, rows.node, values, false)
+    }
+
+    pub(super) fn truncate(&mut self, name: &Name, restart: bool) -> Result<()> {
+        let object = self.relation(name)?;
+        require_plain(&object)?;
+        self.catalog.require(self.context.role, &object, Privileges::TRUNCATE)?;
+        self.truncate_tree(&object)?;
+        for sequence in self.owned_sequences(object.oid).into_iter().filter(|_| restart) {
+            self.require_owner(&sequence)?;
+            self.change_sequence(&sequence, &[crate::parse::syntax::SequenceOption::Restart(None)])?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn truncate_tree(&mut self, object: &Object) -> Result<()> {
+        self.lock_tree(object, LockMode::AccessExclusive);
+        self.tree(object.oid).iter().try_for_each(|member| self.empty(member.oid).map(drop))
+    }
+
+    pub fn before_commit(&mut self) -> Result<()> {
+        let (catalog, schema) = (self.context.catalog, self.context.path.temporary);
+        let tables = || schema.into_iter().flat_map(|schema| catalog.children(schema));
+        let having = |action| {
+            tables().filter(move |object| object.table().is_some_and(|table| table.on_commit == action))
+        };
+        having(OnCommit::DeleteRows).try_for_each(|object| self.truncate_tree(object))?;
+        self.drop_all(&having(OnCommit::Drop).map(|object| object.oid).collect::<Vec<_>>(), true)
+    }
+
+    /// Moves a table and its partitions to the newest bucket map. Reads go on meanwhile.
+    pub(super) fn expand(&mut self, root: &Object) -> Result<()> {
+        self.lock_tree(root, LockMode::Exclusive);
+        let version = self.context.map_version;
+        for old in self.tree(root.oid).iter().filter(|member| table_of(member).map_version != version) {
+            let new = self.update_table(old.oid, |table| table.map_version = version)?;
+            match &table_of(old).policy {
+                Policy::Hashed(_) if table_of(old).is_stored() => self.move_buckets(old, &new)?,
+                _ => self.rewrite(old, |_, _| Ok(()))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the rows whose bucket has a new owner, then deletes them where they were.
+    fn move_buckets(&mut self, old: &Object, new: &Arc<Object>) -> Result<()> {
+        // Between the two steps, no map says where a row is.
+        let mut scattered = old.clone();
+        table_mut(&mut scattered).policy = Policy::Random;
+        let scattered = Arc::new(scattered);
+        let rows = self.rows_of(&scattered);
+        let misplaced = self.misplaced(new, &rows)?;
+        self.fill_step(new, rows.node.filter(misplaced), rows.values, false)?;
+
+        let (mut rows, identity) = (self.rows_of(&scattered), RowIdentity::new(&mut self.ids));
+        if let Operator::Scan(scan) = &mut rows.node.operator {
+            scan.identity = Some(identity);
+        }
+        let (misplaced, actions) =
+            (self.misplaced(new, &rows)?, vec![Action { when: None, kind: ActionKind::Delete }]);
+        let (table, identity) = (scattered, Some(identity));
+        let write = Write {
+            table,
+            identity,
+            actions,
+            row: vec![],
+            checks: vec![],
+            on_conflict: None,
+            once_only: false,
+            counted: false,
+        };
+        let query = self.finish(Relation {
+            node: rows.node.filter(misplaced).then(Operator::Write(Box::new(write))),
+            columns: vec![],
+        })?;
+        self.ddl.steps.push(Step::Write {
+            query,
+            catalog: self.binder.catalog.as_ref().clone(),
+            counted: false,
+        });
+        Ok(())
+    }
+
+    fn misplaced(&self, object: &Object, rows: &Rows) -> Result<Expr> {
+        let table = table_of(object);
+        let Policy::Hashed(key) = &table.policy else {
+            return Err(Error::internal("only hashed rows have an owner"));
+        };
+        let segments =
+            resolve::coerce(Expr::bigint(self.context.map_version.into()), &Type::Int4, CastKind::Explicit)?;
+        let key = key.iter().filter_map(|id| table.position(*id)).map(|place| rows.values[place].clone());
+        let owner =
+            resolve::function("damson_segment", [segments].into_iter().chain(key).collect::<Vec<_>>())?;
+        let here = rows
+            .scope
+            .column("gp_segment_id")?
+            .ok_or_else(|| Error::internal("a hashed table has gp_segment_id"))?;
+        Ok(owner.compare(Comparison::NotEqual, here.expr.clone()))
+    }
+}
