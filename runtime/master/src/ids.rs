@@ -31,6 +31,11 @@ impl Ids {
         Oid(self.oid.load(Relaxed))
     }
 
+    /// No oid up to `last` is given from now on.
+    pub fn reserve_oids(&self, last: Oid) {
+        self.oid.fetch_max(last.0.saturating_add(1), Relaxed);
+    }
+
     pub fn pid(&self) -> Pid {
         (self.pid.fetch_add(1, Relaxed) % i32::MAX as u32) as Pid + 1
     }

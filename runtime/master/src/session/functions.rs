@@ -62,6 +62,8 @@ pub fn objects() -> impl Iterator<Item = Object> {
         ("txid_current", vec![], Int8, Stable),
         ("pg_advisory_unlock_all", vec![], Void, Volatile),
         ("damson_rebalance", vec![], Int4, Volatile),
+        ("damson_catalog", vec![], Text, Volatile),
+        ("damson_replace_catalog", vec![Text], Void, Volatile),
     ];
     for (name, returns) in ADVISORY_LOCKS {
         signatures.extend([vec![Int8], vec![Int4, Int4]].map(|key| (name, key, returns.clone(), Volatile)));
@@ -159,6 +161,8 @@ impl Session {
             ("damson_rebalance", []) => {
                 self.require_superuser("rebalance").map(|()| Int(self.master.monitor.rebalance() as i64))?
             }
+            ("damson_catalog", []) => Text(self.dump_catalog()?),
+            ("damson_replace_catalog", [Text(lines)]) => self.replace_catalog(lines).await.map(|()| void)?,
             ("pg_advisory_unlock_all", []) => {
                 self.master.locks.release_session_locks(self.pid);
                 void

@@ -1,5 +1,6 @@
 //! One client's session: its state, and the life of the task that serves it.
 
+mod backup;
 mod command;
 pub mod copy;
 mod cursor;
