@@ -195,11 +195,13 @@ impl Core {
         if self.neighbours.get(&index).is_none_or(Address::is_closed) {
             self.neighbours.extend(self.network.mail_address(index).map(|address| (index, address)));
         }
-        if let Some(neighbour) = self.neighbours.get(&index) {
-            neighbour.push(Mail::Event { from, route, event });
-            if !self.to_wake.contains(&index) {
-                self.to_wake.push(index);
-            }
+        let Some(neighbour) = self.neighbours.get(&index) else {
+            let error = Error::new(SqlState::CONNECTION_FAILURE, format!("this host has no core {index}"));
+            return self.streams.fail_peers(|peer| peer == NodeId { index, ..self.id }, &error);
+        };
+        neighbour.push(Mail::Event { from, route, event });
+        if !self.to_wake.contains(&index) {
+            self.to_wake.push(index);
         }
     }
 

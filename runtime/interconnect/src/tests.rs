@@ -1,6 +1,7 @@
 //! Real endpoints on loopback, on both drivers.
 
 use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use arrow_array::cast::AsArray;
@@ -309,4 +310,51 @@ fn the_doctor_measures_every_path() {
     assert!(report.paths.iter().all(|path| path.outcome.as_ref().unwrap().bytes_per_second > 0.0));
     let narrow = report.paths.iter().find(|path| (&*path.from, &*path.to) == ("host0", "host1")).unwrap();
     assert!(narrow.outcome.as_ref().unwrap().mtu <= 1300);
+}
+
+/// Runs on a thread of its own, which it moves to new network namespaces.
+#[test]
+#[ignore = "needs root and iproute2"]
+fn af_xdp_carries_streams_over_veth_and_leaves_other_traffic_alone() {
+    let ip = |commands: &str| {
+        for command in commands.split("; ") {
+            assert!(std::process::Command::new("ip").args(command.split(' ')).status().unwrap().success());
+        }
+    };
+    let start = |number: u16| {
+        ip(&format!("addr add 10.0.0.{0}/24 dev v{0}; link set v{0} up", number + 1));
+        let network = Network::new(config(number, 1));
+        let bind = |index: u16| {
+            let mut binding = network.bind(index, ([10, 0, 0, number as u8 + 1], 6000 + index).into()).unwrap();
+            binding.bypass_kernel(&format!("v{}", number + 1)).unwrap();
+            (binding.address(), binding.start().unwrap())
+        };
+        let (addresses, endpoints) = (0..2).map(bind).unzip();
+        let other = UdpSocket::bind(("0.0.0.0", 7000)).unwrap();
+        (Process { network, host: Host { name: "xdp".into(), incarnation: 1, addresses }, endpoints }, other)
+    };
+    // SAFETY: only the network namespace is unshared, and no descriptor table.
+    let new_namespace = || unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }.unwrap();
+    let test = async || {
+        new_namespace();
+        let second = std::fs::File::open("/proc/thread-self/ns/net").unwrap();
+        new_namespace();
+        let path = format!("/proc/{}/fd/{}", std::process::id(), second.as_raw_fd());
+        ip(&format!("link add v1 numrxqueues 1 numtxqueues 1 type veth peer name v2 numrxqueues 1 numtxqueues 1 netns {path}"));
+        let (a, other_a) = start(0);
+        rustix::thread::move_into_link_name_space(second.as_fd(), None).unwrap();
+        let (b, other_b) = start(1);
+        a.meet(&b);
+        // Only endpoint 0 of each has a queue.
+        for (query, (from, to)) in (0..).zip([(0, 0), (0, 1), (1, 0), (1, 1)]) {
+            transfer(&a.endpoints[from], &b.endpoints[to], query, 200).await;
+        }
+        let stats = a.endpoints[0].stats();
+        assert_eq!(a.endpoints[0].driver(), "af_xdp");
+        assert!(stats.packets_bypassed > stats.packets_sent * 9 / 10, "{stats:?}");
+        other_a.send_to(b"not ours", "10.0.0.2:7000").unwrap();
+        other_b.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        assert_eq!(other_b.recv(&mut [0; 20]).unwrap(), 8);
+    };
+    std::thread::scope(|scope| scope.spawn(|| on_each_driver(test)).join().unwrap());
 }

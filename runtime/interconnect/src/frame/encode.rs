@@ -96,17 +96,12 @@ impl Writer {
     }
 
     fn integers<T: Integer>(&mut self, values: &[T]) -> Packed {
-        let first = values.first().copied().unwrap_or_default();
-        let (least, most) = simd::run(
-            #[inline(always)]
-            || {
-                values
-                    .iter()
-                    .fold((first, first), |(least, most), &value| (least.min(value), most.max(value)))
-            },
-        );
-        let base: i64 = least.into();
-        match base.abs_diff(most.into()) {
+        // The first few show most columns that cannot be narrowed for what they are.
+        let (base, spread) = match extent(&values[..values.len().min(8)]) {
+            (base, spread) if spread >> (4 * size_of::<T>()) > 0 => (base, spread),
+            _ => extent(values),
+        };
+        match spread {
             0 => Packed { base, width: 0, bytes: self.bytes(&[]) },
             ..0x100 => self.narrowed::<T, u8>(values, base),
             ..0x1_0000 if size_of::<T>() > 2 => self.narrowed::<T, u16>(values, base),
@@ -145,4 +140,14 @@ impl Writer {
         });
         Strings { lengths: self.integers(&lengths), bytes }
     }
+}
+
+/// The least value, and how far above it the greatest is.
+fn extent<T: Integer>(values: &[T]) -> (i64, u64) {
+    let first = values.first().copied().unwrap_or_default();
+    let (least, most) = simd::run(
+        #[inline(always)]
+        || values.iter().fold((first, first), |(least, most), &value| (least.min(value), most.max(value))),
+    );
+    (least.into(), least.into().abs_diff(most.into()))
 }

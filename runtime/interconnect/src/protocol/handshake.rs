@@ -79,6 +79,7 @@ impl Identity {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Hello {
     pub from: NodeId,
     pub incarnation: u64,

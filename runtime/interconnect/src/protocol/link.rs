@@ -9,13 +9,12 @@ use std::time::{Duration, Instant};
 
 use super::handshake::{Hello, Offer};
 use super::outbox::{Lane, Outbox};
-use super::packet::HAS_DATA;
 use super::seal::Arrival;
 use super::session::{PathReport, Session};
 use super::{Failure, Notice, PATIENCE_TICKS, Shared, TICK, Transmit};
 use crate::NodeId;
 use crate::address::Path;
-use crate::record::{Malformed, Record};
+use crate::record::Record;
 
 const FIRST_HELLO_RETRY: Duration = Duration::from_millis(4);
 /// An idle link that is kept alive is tested after this many ticks, far sooner than any NAT forgets it.
@@ -73,7 +72,7 @@ impl Link {
     }
 
     pub fn configure(&mut self, address: Option<SocketAddr>, incarnation: u64, shared: &mut Shared) {
-        if self.session.as_ref().is_some_and(|session| session.their_incarnation != incarnation) {
+        if self.session.as_ref().is_some_and(|session| session.peer.incarnation != incarnation) {
             self.fail(Failure::Reset, shared);
             (self.learned, self.outbox) = (None, Outbox::default());
         }
@@ -127,7 +126,7 @@ impl Link {
     }
 
     pub fn on_hello(&mut self, hello: &Hello, path: Path, now: Instant, shared: &mut Shared) {
-        if let Some(session) = self.session.as_mut().filter(|session| session.their_offer == hello.offer) {
+        if let Some(session) = self.session.as_mut().filter(|session| session.peer.offer == hello.offer) {
             // A repeat: the peer has not heard from this session yet.
             session.ping_due = true;
             if !session.confirmed {
@@ -137,9 +136,7 @@ impl Link {
             if self.session.is_some() {
                 self.fail(Failure::Reset, shared);
             }
-            let offers = [self.offer, hello.offer];
-            self.session =
-                Some(Session::new(&shared.identity, offers, hello.incarnation, path.remote.is_ipv6(), now));
+            self.session = Some(Session::new(&shared.identity, *hello, path.remote.is_ipv6(), now));
             self.offer = shared.identity.fresh_offer();
             (self.learned, self.reply, self.greeting) = (Some(path), None, Some(Greeting::default()));
         } else if hello.echo == Offer::NONE {
@@ -156,11 +153,8 @@ impl Link {
         now: Instant,
         shared: &mut Shared,
     ) -> bool {
-        let size = packet.len();
-        let Some((body, arrival)) = self.session.as_mut().and_then(|session| session.open(number, packet))
-        else {
-            return false;
-        };
+        let Some(session) = &mut self.session else { return false };
+        let Some((body, arrival)) = session.open(number, packet) else { return false };
         match arrival {
             Arrival::Newest => (self.learned, self.watch.heard) = (Some(path), true),
             Arrival::Late => {}
@@ -172,29 +166,10 @@ impl Link {
         if self.greeting.take().is_some() {
             shared.notices.push_back(Notice::Connected(self.peer));
         }
-        if self.read_body(number, (body, arrival), size, now, shared).is_err() {
+        if session.read(number, body, &arrival, &mut self.outbox, now, shared).is_err() {
             self.fail(Failure::Malformed, shared);
         }
         true
-    }
-
-    fn read_body(
-        &mut self,
-        number: u64,
-        (body, arrival): (&[u8], Arrival),
-        size: usize,
-        now: Instant,
-        shared: &mut Shared,
-    ) -> Result<(), Malformed> {
-        let session = self.session.as_mut().expect("the session has opened the packet");
-        let lost_before = session.recovery.packets_lost;
-        let (flags, rest) = session.read_ack(body, &arrival, &mut self.outbox, now)?;
-        shared.stats.packets_lost += session.recovery.packets_lost - lost_before;
-        if flags & HAS_DATA != 0 {
-            session.read_data(rest, self.peer, now, shared)?;
-        }
-        session.owe_ack(number, flags, size, now);
-        Ok(())
     }
 
     pub fn poll_transmit(
@@ -216,7 +191,7 @@ impl Link {
             greeting.sent += 1;
             let Some(session) = &mut self.session else { return hello(path, self.offer, Offer::NONE) };
             session.ping_due = true;
-            return hello(path, session.our_offer, session.their_offer);
+            return hello(path, session.peer.echo, session.peer.offer);
         }
         let (length, packet_size) = self.session.as_mut()?.write(buffer, &mut self.outbox, now, shared)?;
         Some(Transmit { path, length, packet_size })

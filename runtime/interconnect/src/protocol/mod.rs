@@ -13,6 +13,8 @@ mod reassembly;
 mod recovery;
 mod seal;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};

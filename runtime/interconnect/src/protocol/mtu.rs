@@ -3,6 +3,8 @@
 //! Probes ride along with bulk data and need no timer: one that is not answered is tried again after twice as
 //! many bytes as the last time.
 
+use super::seal::whole_blocks;
+
 /// Every IPv6 path carries this, and so does every IPv4 path in practice.
 pub(super) const BASE_PACKET: usize = 1200;
 
@@ -61,7 +63,7 @@ impl Mtu {
 
     /// The largest packets that one acknowledgement showed to have arrived and to be lost.
     pub fn on_fates(&mut self, largest_arrived: usize, largest_lost: usize) {
-        if largest_arrived > BASE_PACKET && largest_arrived >= largest_lost.min(self.packet_size) {
+        if largest_arrived > BASE_PACKET && largest_arrived >= largest_lost.min(whole_blocks(self.packet_size)) {
             self.strikes = 0;
         } else if largest_lost > BASE_PACKET {
             self.strikes += 1;

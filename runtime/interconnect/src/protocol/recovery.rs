@@ -13,6 +13,7 @@ use super::mtu::{BASE_PACKET, Mtu};
 use super::outbox::Outbox;
 use super::packet::Ack;
 use super::reassembly::MAX_SPAN;
+use super::seal::whole_blocks;
 
 /// How long an acknowledgement that nobody waits for may wait for a packet to ride on.
 pub(super) const ACK_DELAY: Duration = Duration::from_millis(10);
@@ -66,7 +67,7 @@ impl Recovery {
 
     /// A tail probe is small, so that it also gets through a path whose MTU has shrunk.
     pub fn packet_size(&self) -> usize {
-        if self.tail_probe_due { BASE_PACKET } else { self.mtu.packet_size.min(self.congestion.window() / 2) }
+        whole_blocks(if self.tail_probe_due { BASE_PACKET } else { self.mtu.packet_size.min(self.congestion.window() / 2) })
     }
 
     /// Whether there are bytes that the window and the pacer let go now.
@@ -104,7 +105,7 @@ impl Recovery {
         }
         let start = self.sent;
         self.sent = outbox.extend_to((start + room as u64).min(self.acknowledged + MAX_SPAN));
-        (start..self.sent, outbox.is_hurried(start) || 4 * self.bytes_in_flight >= self.congestion.window())
+        (start..self.sent, outbox.is_hurried(start) || self.bytes_in_flight >= BASE_PACKET)
     }
 
     pub fn on_sent(&mut self, packet: Sent) {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut};
 
-use super::handshake::{Identity, Offer};
+use super::handshake::{Hello, Identity};
 use super::outbox::Outbox;
 use super::packet::{
     self, ACK_NOW, Ack, DATA_OVERHEAD, HAS_ACK, HAS_DATA, HEADER_BYTES, IS_PROBE, MAX_ACK_RANGES, TAG_BYTES,
@@ -28,9 +28,8 @@ pub struct PathReport {
 }
 
 pub(super) struct Session {
-    pub our_offer: Offer,
-    pub their_offer: Offer,
-    pub their_incarnation: u64,
+    /// The hello that began it.
+    pub peer: Hello,
     /// Whether a sealed packet has come, which shows that the peer has the session too.
     pub confirmed: bool,
     sealing: Seal,
@@ -55,18 +54,11 @@ struct OwedAck {
 }
 
 impl Session {
-    pub fn new(
-        us: &Identity,
-        offers: [Offer; 2],
-        their_incarnation: u64,
-        is_ipv6: bool,
-        now: Instant,
-    ) -> Session {
-        let [our_offer, their_offer] = offers;
+    /// `peer` has echoed our offer.
+    pub fn new(us: &Identity, peer: Hello, is_ipv6: bool, now: Instant) -> Session {
+        let (our_offer, their_offer) = (peer.echo, peer.offer);
         Session {
-            our_offer,
-            their_offer,
-            their_incarnation,
+            peer,
             confirmed: false,
             sealing: Seal::new(us.direction_secret(our_offer, their_offer)),
             opening: Seal::new(us.direction_secret(their_offer, our_offer)),
@@ -89,40 +81,39 @@ impl Session {
         Some((body, self.replays.admit(number)))
     }
 
-    /// Acts on a packet's acknowledgement, and returns its flags and the rest.
-    pub fn read_ack<'a>(
+    /// Acts on the body of a packet that is not a replay.
+    pub fn read(
         &mut self,
-        mut body: &'a [u8],
+        number: u64,
+        mut body: &[u8],
         arrival: &Arrival,
         outbox: &mut Outbox,
         now: Instant,
-    ) -> Result<(u8, &'a [u8]), Malformed> {
+        shared: &mut Shared,
+    ) -> Result<(), Malformed> {
+        let size = HEADER_BYTES + body.len() + TAG_BYTES;
         let flags = body.try_get_u8().map_err(|_| Malformed)?;
         if flags & HAS_ACK != 0 {
             self.ack.read(&mut body).filter(|()| self.ack.complete <= self.recovery.sent).ok_or(Malformed)?;
             // An overtaken acknowledgement would make packets look lost.
             if *arrival == Arrival::Newest {
+                let lost_before = self.recovery.packets_lost;
                 self.recovery.on_ack(&self.ack, self.next_number, now);
                 outbox.release(self.recovery.acknowledged);
+                shared.stats.packets_lost += self.recovery.packets_lost - lost_before;
             }
         }
-        Ok((flags, body))
+        if flags & HAS_DATA != 0 {
+            let offset = body.try_get_u64_le().map_err(|_| Malformed)?;
+            shared.census.count(&mut self.counted_in, now);
+            let mut deliver = |record| shared.notices.push_back(Notice::Record(self.peer.from, record));
+            self.reassembly.receive(offset, body, &mut |bytes| self.reader.read(bytes, &mut deliver))?;
+        }
+        self.owe_ack(number, flags, size, now);
+        Ok(())
     }
 
-    pub fn read_data(
-        &mut self,
-        mut body: &[u8],
-        from: NodeId,
-        now: Instant,
-        shared: &mut Shared,
-    ) -> Result<(), Malformed> {
-        let offset = body.try_get_u64_le().map_err(|_| Malformed)?;
-        shared.census.count(&mut self.counted_in, now);
-        let mut deliver = |record| shared.notices.push_back(Notice::Record(from, record));
-        self.reassembly.receive(offset, body, &mut |bytes| self.reader.read(bytes, &mut deliver))
-    }
-
-    pub fn owe_ack(&mut self, number: u64, flags: u8, size: usize, now: Instant) {
+    fn owe_ack(&mut self, number: u64, flags: u8, size: usize, now: Instant) {
         if flags & (HAS_DATA | ACK_NOW) == 0 {
             return;
         }
