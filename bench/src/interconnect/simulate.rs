@@ -4,8 +4,9 @@ use anyhow::{Error, Result};
 use damson_interconnect::simulator::{Scenario, run as simulate};
 use serde_json::json;
 
-/// A shuffle has a stream for every pair, so each can be only a few frames before memory runs out.
-const SHUFFLE_FRAMES: [usize; 2] = [4 << 10; 2];
+/// What each segment deals among the others, in frames of 4 kB.
+const SHUFFLE_BYTES: usize = 8 << 20;
+const SHUFFLE_FRAME: usize = 4 << 10;
 const GATHER_FRAMES: [usize; 32] = [32 << 10; 32];
 
 pub fn run(segments: usize, seeds: u64, as_json: bool) -> Result<()> {
@@ -24,7 +25,13 @@ pub fn run(segments: usize, seeds: u64, as_json: bool) -> Result<()> {
     }
     for (name, scenario) in [
         ("gather", Scenario::gather(segments, &GATHER_FRAMES)),
-        ("shuffle", Scenario::shuffle(segments, &SHUFFLE_FRAMES)),
+        (
+            "shuffle",
+            Scenario::shuffle(
+                segments,
+                &vec![SHUFFLE_FRAME; (SHUFFLE_BYTES / SHUFFLE_FRAME).div_ceil(segments)],
+            ),
+        ),
     ] {
         let outcome = simulate(&scenario).map_err(Error::msg)?;
         let (seconds, stats) = (outcome.elapsed.as_secs_f64(), outcome.stats);

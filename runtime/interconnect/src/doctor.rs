@@ -88,12 +88,17 @@ impl MachineFacts {
 pub async fn examine(master: &Endpoint) -> String {
     let network = master.network();
     let hosts = network.hosts();
-    let node = |host: usize, index: usize| NodeId { host: hosts[host].0, index: (index % hosts[host].1.addresses.len()) as u16 };
+    let node = |host: usize, index: usize| NodeId {
+        host: hosts[host].0,
+        index: (index % hosts[host].1.addresses.len()) as u16,
+    };
     let nodes = |host: usize| (0..hosts[host].1.addresses.len()).map(move |index| node(host, index));
     let mut paths = Vec::new();
     // Each round has one path into and out of each host, so that no two share a cable.
     for shift in 1..hosts.len() {
-        let others = |from: usize| (0..).zip(nodes((from + shift) % hosts.len())).map(move |(turn, to)| (turn, node(from, turn), to));
+        let others = |from: usize| {
+            (0..).zip(nodes((from + shift) % hosts.len())).map(move |(turn, to)| (turn, node(from, turn), to))
+        };
         paths.extend((0..hosts.len()).flat_map(others).map(|(turn, from, to)| ((shift, turn), from, to)));
     }
     let all: Vec<NodeId> = (0..hosts.len()).flat_map(nodes).collect();
@@ -102,7 +107,8 @@ pub async fn examine(master: &Endpoint) -> String {
     paths.sort();
 
     // Blocked paths take long to fail, so all are first tried at once.
-    let described = join_all(all.iter().map(|&node| ask::<EndpointFacts>(master, node, Order::Describe, Duration::ZERO)));
+    let described =
+        join_all(all.iter().map(|&node| ask::<EndpointFacts>(master, node, Order::Describe, Duration::ZERO)));
     let tried = join_all(paths.iter().map(|&(_, from, to)| measure_from(master, from, to, Duration::ZERO)));
     let (described, tried) = futures::join!(described, tried);
     let mut report = Report { endpoints: vec![describe(master)], paths: Vec::new() };
@@ -114,7 +120,10 @@ pub async fn examine(master: &Endpoint) -> String {
                 Ok(_) => measure_from(master, from, to, BALLAST_TIME).await,
                 Err(error) => Err(error.clone()),
             };
-            let address = hosts.iter().find(|(number, _)| *number == to.host).map(|(_, host)| host.addresses[usize::from(to.index)]);
+            let address = hosts
+                .iter()
+                .find(|(number, _)| *number == to.host)
+                .map(|(_, host)| host.addresses[usize::from(to.index)]);
             PathFacts { from: network.name_of(from.host), to: network.name_of(to.host), address, outcome }
         });
         report.paths.extend(join_all(tests).await);
@@ -124,10 +133,21 @@ pub async fn examine(master: &Endpoint) -> String {
 
 fn describe(endpoint: &Endpoint) -> EndpointFacts {
     let (id, driver) = (endpoint.id(), endpoint.driver().into());
-    EndpointFacts { host: endpoint.network().name_of(id.host), id, driver, machine: MachineFacts::here(), stats: endpoint.stats() }
+    EndpointFacts {
+        host: endpoint.network().name_of(id.host),
+        id,
+        driver,
+        machine: MachineFacts::here(),
+        stats: endpoint.stats(),
+    }
 }
 
-async fn measure_from(master: &Endpoint, from: NodeId, to: NodeId, time: Duration) -> Result<Measurement, String> {
+async fn measure_from(
+    master: &Endpoint,
+    from: NodeId,
+    to: NodeId,
+    time: Duration,
+) -> Result<Measurement, String> {
     if from == master.id() {
         return measure(master, to, time).await;
     }
@@ -135,19 +155,32 @@ async fn measure_from(master: &Endpoint, from: NodeId, to: NodeId, time: Duratio
 }
 
 async fn measure(endpoint: &Endpoint, to: NodeId, time: Duration) -> Result<Measurement, String> {
-    let packets = |path: Option<PathReport>| path.map_or((0, 0), |path| (path.packets_sent, path.packets_lost));
+    let packets =
+        |path: Option<PathReport>| path.map_or((0, 0), |path| (path.packets_sent, path.packets_lost));
     let (before, started) = (packets(endpoint.path(to)), Instant::now());
     let ((), bytes) = ask(endpoint, to, Order::Drain, time).await.map_err(|error| error.to_string())?;
     let path = endpoint.path(to).ok_or("the link was reset")?;
-    let (sent, lost) = (path.packets_sent.saturating_sub(before.0), path.packets_lost.saturating_sub(before.1));
+    let (sent, lost) =
+        (path.packets_sent.saturating_sub(before.0), path.packets_lost.saturating_sub(before.1));
     let bytes_per_second = bytes as f64 / started.elapsed().as_secs_f64();
-    Ok(Measurement { round_trip: path.round_trip, mtu: path.mtu, loss: lost as f64 / sent.max(1) as f64, bytes_per_second })
+    Ok(Measurement {
+        round_trip: path.round_trip,
+        mtu: path.mtu,
+        loss: lost as f64 / sent.max(1) as f64,
+        bytes_per_second,
+    })
 }
 
 /// Sends an order and then ballast for `time`. Returns the reply, and the bytes sent.
-async fn ask<T: DeserializeOwned>(endpoint: &Endpoint, to: NodeId, order: Order, time: Duration) -> Result<(T, u64)> {
+async fn ask<T: DeserializeOwned>(
+    endpoint: &Endpoint,
+    to: NodeId,
+    order: Order,
+    time: Duration,
+) -> Result<(T, u64)> {
     let route = Route::order(QueryId(rand::random()));
-    let (mut sender, mut replies) = (endpoint.sender(route, to), endpoint.receiver(&[(route.reversed(), to)]));
+    let (mut sender, mut replies) =
+        (endpoint.sender(route, to), endpoint.receiver(&[(route.reversed(), to)]));
     sender.send_bytes(to_message(&order)).await?;
     let mut ballast = vec![0; if time.is_zero() { 0 } else { BALLAST_BYTES }];
     rand::rng().fill(&mut ballast[..]);
@@ -162,7 +195,8 @@ async fn ask<T: DeserializeOwned>(endpoint: &Endpoint, to: NodeId, order: Order,
 
 /// Carries out the order that has begun to arrive on `route`. A failure is the asker's to report.
 pub(crate) async fn obey(endpoint: Endpoint, route: Route, from: NodeId) -> Result<()> {
-    let (mut orders, mut sender) = (endpoint.receiver(&[(route, from)]), endpoint.sender(route.reversed(), from));
+    let (mut orders, mut sender) =
+        (endpoint.receiver(&[(route, from)]), endpoint.sender(route.reversed(), from));
     let order = from_message(orders.recv_bytes().await?)?;
     while orders.recv_bytes().await?.is_some() {}
     let reply = match order {

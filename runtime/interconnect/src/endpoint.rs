@@ -84,7 +84,10 @@ impl Endpoint {
             task: None,
             orders: Vec::new(),
         });
-        let start = |running: &Weak<Running>| Running { core, _task: TaskQueue::with_shares(1000).spawn(run(running.clone())) };
+        let start = |running: &Weak<Running>| Running {
+            core,
+            _task: TaskQueue::with_shares(1000).spawn(run(running.clone())),
+        };
         Ok(Endpoint(Rc::new_cyclic(start)))
     }
 
@@ -156,7 +159,9 @@ async fn run(running: Weak<Running>) {
         poll_fn(|cx| endpoint().map_or(Poll::Pending, |endpoint| endpoint.core().poll(cx))).await;
         if let Some(endpoint) = endpoint() {
             let orders = std::mem::take(&mut endpoint.core().orders);
-            orders.into_iter().for_each(|(route, from)| spawn_local(doctor::obey(endpoint.clone(), route, from)).detach());
+            orders
+                .into_iter()
+                .for_each(|(route, from)| spawn_local(doctor::obey(endpoint.clone(), route, from)).detach());
         }
         yield_if_needed().await;
     }
@@ -236,7 +241,10 @@ impl Core {
                     for copy in copies {
                         self.deliver(from, copy.index, Route { to: copy.to, ..route }, event.clone());
                     }
-                    if route == Route::order(route.query) && matches!(event, Event::Data { .. }) && !self.streams.is_known(route) {
+                    if route == Route::order(route.query)
+                        && matches!(event, Event::Data { .. })
+                        && !self.streams.is_known(route)
+                    {
                         self.orders.push((route, from));
                         self.wake_task();
                     }

@@ -93,7 +93,11 @@ impl Binding {
     pub fn bypass_kernel(&mut self, interface: &str) -> io::Result<()> {
         let address = match self.address() {
             SocketAddr::V4(address) if !address.ip().is_unspecified() => address,
-            other => return Err(io::Error::other(format!("AF_XDP needs the IPv4 address of {interface}, not {other}"))),
+            other => {
+                return Err(io::Error::other(format!(
+                    "AF_XDP needs the IPv4 address of {interface}, not {other}"
+                )));
+            }
         };
         let first = SocketAddrV4::new(*address.ip(), address.port().wrapping_sub(self.id.index));
         let attached = &mut self.network.directory().xdp_program;
@@ -134,7 +138,13 @@ impl Network {
             let own = directory.own_host(self.config());
             directory.tell_all(|| Mail::Host(self.config().host, own.clone()));
         }
-        Ok(Binding { network: self.clone(), id: NodeId { host: self.config().host, index }, socket, mailbox, bypass: None })
+        Ok(Binding {
+            network: self.clone(),
+            id: NodeId { host: self.config().host, index },
+            socket,
+            mailbox,
+            bypass: None,
+        })
     }
 
     /// Introduces another process, or its new incarnation, which fails the streams of the old one.

@@ -325,7 +325,8 @@ fn af_xdp_carries_streams_over_veth_and_leaves_other_traffic_alone() {
         ip(&format!("addr add 10.0.0.{0}/24 dev v{0}; link set v{0} up", number + 1));
         let network = Network::new(config(number, 1));
         let bind = |index: u16| {
-            let mut binding = network.bind(index, ([10, 0, 0, number as u8 + 1], 6000 + index).into()).unwrap();
+            let mut binding =
+                network.bind(index, ([10, 0, 0, number as u8 + 1], 6000 + index).into()).unwrap();
             binding.bypass_kernel(&format!("v{}", number + 1)).unwrap();
             (binding.address(), binding.start().unwrap())
         };
@@ -334,13 +335,16 @@ fn af_xdp_carries_streams_over_veth_and_leaves_other_traffic_alone() {
         (Process { network, host: Host { name: "xdp".into(), incarnation: 1, addresses }, endpoints }, other)
     };
     // SAFETY: only the network namespace is unshared, and no descriptor table.
-    let new_namespace = || unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }.unwrap();
+    let new_namespace =
+        || unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }.unwrap();
     let test = async || {
         new_namespace();
         let second = std::fs::File::open("/proc/thread-self/ns/net").unwrap();
         new_namespace();
         let path = format!("/proc/{}/fd/{}", std::process::id(), second.as_raw_fd());
-        ip(&format!("link add v1 numrxqueues 1 numtxqueues 1 type veth peer name v2 numrxqueues 1 numtxqueues 1 netns {path}"));
+        ip(&format!(
+            "link add v1 numrxqueues 1 numtxqueues 1 type veth peer name v2 numrxqueues 1 numtxqueues 1 netns {path}"
+        ));
         let (a, other_a) = start(0);
         rustix::thread::move_into_link_name_space(second.as_fd(), None).unwrap();
         let (b, other_b) = start(1);

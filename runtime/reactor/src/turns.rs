@@ -63,10 +63,6 @@ impl TaskQueue {
         TaskQueue(Rc::new(Account { shares: shares.clamp(1, MAX_SHARES).into(), usage: 0.into() }))
     }
 
-    pub fn new(_name: &str, shares: u32) -> TaskQueue {
-        TaskQueue::with_shares(shares)
-    }
-
     pub fn set_shares(&self, shares: u32) {
         self.0.shares.set(shares.clamp(1, MAX_SHARES));
     }

@@ -18,8 +18,11 @@ fn start() -> (TestCluster, Vec<Relay>) {
     for name in ["sdw1", "sdw2"] {
         // Addresses that nothing else uses, so that the port stays free.
         let (network, port): ([u8; 2], _) = (rand::random(), free_port());
-        let [address, advertise] = [1, 2].map(|last| SocketAddr::from(([127, network[0] | 1, network[1], last], port)));
-        config += &format!("[[host]]\nname = '{name}'\naddress = '{address}'\nadvertise = '{advertise}'\nsegments = 1\n");
+        let [address, advertise] =
+            [1, 2].map(|last| SocketAddr::from(([127, network[0] | 1, network[1], last], port)));
+        config += &format!(
+            "[[host]]\nname = '{name}'\naddress = '{address}'\nadvertise = '{advertise}'\nsegments = 1\n"
+        );
         forward_tcp(TcpListener::bind(advertise).unwrap(), address);
         relays.push(Relay::start(advertise, address).unwrap());
     }

@@ -114,7 +114,8 @@ pub(crate) struct Bypass {
 }
 
 pub(crate) fn cannot_bypass(error: io::Error) -> io::Error {
-    let needs = "it needs Linux 5.9, CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF and CAP_IPC_LOCK, and no other XDP program";
+    let needs =
+        "it needs Linux 5.9, CAP_NET_ADMIN, CAP_NET_RAW, CAP_BPF and CAP_IPC_LOCK, and no other XDP program";
     io::Error::new(error.kind(), format!("cannot use AF_XDP: {error} ({needs})"))
 }
 

@@ -103,9 +103,9 @@ impl Writer {
         };
         match spread {
             0 => Packed { base, width: 0, bytes: self.bytes(&[]) },
-            ..0x100 => self.narrowed::<T, u8>(values, base),
-            ..0x1_0000 if size_of::<T>() > 2 => self.narrowed::<T, u16>(values, base),
-            ..0x1_0000_0000 if size_of::<T>() > 4 => self.narrowed::<T, u32>(values, base),
+            1..0x100 => self.narrowed::<T, u8>(values, base),
+            _ if spread < 1 << 16 && size_of::<T>() > 2 => self.narrowed::<T, u16>(values, base),
+            _ if spread < 1 << 32 && size_of::<T>() > 4 => self.narrowed::<T, u32>(values, base),
             _ => Packed {
                 base: 0,
                 width: size_of::<T>() as u8,

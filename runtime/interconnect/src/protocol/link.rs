@@ -3,7 +3,6 @@
 //! Nobody guesses an address. Packets go to the source of the peer's newest authenticated packet, from the address
 //! that it called, and to the configured address only until there has been one.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -156,7 +155,12 @@ impl Link {
         let Some(session) = &mut self.session else { return false };
         let Some((body, arrival)) = session.open(number, packet) else { return false };
         match arrival {
-            Arrival::Newest => (self.learned, self.watch.heard) = (Some(path), true),
+            Arrival::Newest => {
+                if self.learned.replace(path).is_some_and(|old| old.remote != path.remote) {
+                    session.recovery.on_new_path();
+                }
+                self.watch.heard = true;
+            }
             Arrival::Late => {}
             Arrival::Replayed => {
                 shared.stats.packets_replayed += 1;
@@ -198,9 +202,9 @@ impl Link {
     }
 
     /// Joins the links that may have something to send.
-    pub fn enqueue(&mut self, ready: &mut VecDeque<NodeId>) {
+    pub fn enqueue(&mut self, ready: &mut Vec<NodeId>) {
         if !std::mem::replace(&mut self.is_ready, true) {
-            ready.push_back(self.peer);
+            ready.push(self.peer);
         }
     }
 
@@ -234,12 +238,14 @@ impl Link {
         let awaited = in_use || watch.silent_ticks > 0 || self.greeting.is_some();
         let silent = !heard && (awaited || (watch.keeps_alive && watch.idle_ticks >= KEEP_ALIVE_TICKS));
         watch.silent_ticks = if silent || stalled { watch.silent_ticks + 1 } else { 0 };
+        // Only our packets can tell the peer that a NAT has moved us.
+        let pings = silent || stalled || (in_use && watch.keeps_alive);
         if watch.silent_ticks >= PATIENCE_TICKS {
             self.fail(self.diagnosis(), shared);
         } else if let Some(session) = &mut self.session {
-            session.ping_due |= silent || stalled;
+            session.ping_due |= pings;
         }
-        silent || stalled
+        pings
     }
 
     fn diagnosis(&self) -> Failure {

@@ -22,6 +22,8 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 
 use crate::address::Path;
 use crate::record::Record;
@@ -129,8 +131,10 @@ pub(crate) struct Node {
     peers: HashMap<u16, Peer>,
     /// Ordered, so that a simulation repeats exactly.
     links: BTreeMap<NodeId, Box<Link>>,
-    /// Links that may have something to send, in turn.
-    ready: VecDeque<NodeId>,
+    /// Links that may have something to send. They go in random order: in a fixed one, all the senders of a
+    /// shuffle would aim at the same receiver at once.
+    ready: Vec<NodeId>,
+    rng: SmallRng,
     timers: BinaryHeap<Reverse<(Instant, NodeId)>>,
 }
 
@@ -138,17 +142,18 @@ impl Node {
     pub fn new(settings: Settings, now: Instant) -> Node {
         let census =
             Census { receive_buffer: settings.receive_buffer, period: 0, period_ends: now, senders: [0; 2] };
-        let shared = Shared {
+        let mut shared = Shared {
             identity: Identity::new(&settings),
             notices: VecDeque::new(),
             stats: Stats::default(),
             census,
         };
+        let rng = SmallRng::seed_from_u64(shared.identity.fresh_offer().0 as u64);
         Node {
             shared,
             peers: HashMap::default(),
             links: BTreeMap::new(),
-            ready: VecDeque::new(),
+            ready: Vec::new(), rng,
             timers: BinaryHeap::new(),
         }
     }
@@ -217,10 +222,11 @@ impl Node {
 
     /// Fills `buffer`, of `MAX_TRANSMIT_BYTES`, with the next packets to send. Call it until it has none.
     pub fn poll_transmit(&mut self, buffer: &mut [u8], now: Instant) -> Option<Transmit> {
-        while let Some(id) = self.ready.pop_front() {
+        while !self.ready.is_empty() {
+            let id = self.ready.swap_remove(self.rng.random_range(0..self.ready.len()));
             let link = self.links.get_mut(&id).expect("links are never removed");
             if let Some(transmit) = link.poll_transmit(buffer, now, &mut self.shared) {
-                self.ready.push_back(id);
+                self.ready.push(id);
                 self.shared.stats.packets_sent += transmit.length.div_ceil(transmit.packet_size) as u64;
                 self.shared.stats.bytes_sent += transmit.length as u64;
                 return Some(transmit);

@@ -63,7 +63,9 @@ impl Mtu {
 
     /// The largest packets that one acknowledgement showed to have arrived and to be lost.
     pub fn on_fates(&mut self, largest_arrived: usize, largest_lost: usize) {
-        if largest_arrived > BASE_PACKET && largest_arrived >= largest_lost.min(whole_blocks(self.packet_size)) {
+        if largest_arrived > BASE_PACKET
+            && largest_arrived >= largest_lost.min(whole_blocks(self.packet_size))
+        {
             self.strikes = 0;
         } else if largest_lost > BASE_PACKET {
             self.strikes += 1;

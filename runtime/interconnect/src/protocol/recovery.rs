@@ -67,7 +67,11 @@ impl Recovery {
 
     /// A tail probe is small, so that it also gets through a path whose MTU has shrunk.
     pub fn packet_size(&self) -> usize {
-        whole_blocks(if self.tail_probe_due { BASE_PACKET } else { self.mtu.packet_size.min(self.congestion.window() / 2) })
+        whole_blocks(if self.tail_probe_due {
+            BASE_PACKET
+        } else {
+            self.mtu.packet_size.min(self.congestion.window() / 2)
+        })
     }
 
     /// Whether there are bytes that the window and the pacer let go now.
@@ -157,6 +161,11 @@ impl Recovery {
             Some(last) if last.end == bytes.start => last.end = bytes.end,
             _ => self.lost.push_back(bytes),
         }
+    }
+
+    /// The peer has moved, which explains the timeouts so far.
+    pub fn on_new_path(&mut self) {
+        self.timeouts = 0;
     }
 
     fn timeout(&self) -> Option<Instant> {

@@ -43,11 +43,8 @@ impl Seal {
         let sealed = &mut packet[HEADER_BYTES..];
         let generation = number / PACKETS_PER_KEY;
         let next = (generation == self.generation + 1).then(|| derive(&self.secret, generation));
-        let body = next
-            .as_ref()
-            .unwrap_or(&self.key)
-            .open_in_place(nonce(number), Aad::empty(), sealed)
-            .ok()?;
+        let body =
+            next.as_ref().unwrap_or(&self.key).open_in_place(nonce(number), Aad::empty(), sealed).ok()?;
         if let Some(next) = next {
             (self.generation, self.key) = (generation, next);
         }

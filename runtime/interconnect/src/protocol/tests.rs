@@ -22,12 +22,21 @@ struct End {
 
 impl End {
     fn new([echo, offer]: [Offer; 2], rng: &mut SmallRng, now: Instant) -> End {
-        let settings = Settings { id: NodeId::default(), secret: b"", incarnation: 1, seed: [0; 32], receive_buffer: 1 << 20 };
+        let settings = Settings {
+            id: NodeId::default(),
+            secret: b"",
+            incarnation: 1,
+            seed: [0; 32],
+            receive_buffer: 1 << 20,
+        };
         let (shared, mut outbox) = (Node::new(settings, now).shared, Outbox::default());
         for _ in 0..20 {
             let bytes = Bytes::from(vec![1; rng.random_range(0..900)]);
             let payload = Payload::Encoded(Encoded { bytes, is_frame: false, is_compressed: false });
-            outbox.push(Record::new(Route::mirror(SegmentId(0), 0), Event::Data { payload, cost: 1 }), Lane::Bulk);
+            outbox.push(
+                Record::new(Route::mirror(SegmentId(0), 0), Event::Data { payload, cost: 1 }),
+                Lane::Bulk,
+            );
         }
         let hello = Hello { from: NodeId::default(), incarnation: 1, offer, echo };
         End { session: Session::new(&shared.identity, hello, false, now), shared, outbox }
@@ -36,7 +45,8 @@ impl End {
     fn send_to(&mut self, other: &mut End, rng: &mut SmallRng, now: Instant) -> Result<(), Malformed> {
         let mut buffer = [0; 4000];
         self.session.recovery.on_timer(now);
-        let (length, size) = self.session.write(&mut buffer, &mut self.outbox, now, &self.shared).unwrap_or((0, 1));
+        let (length, size) =
+            self.session.write(&mut buffer, &mut self.outbox, now, &self.shared).unwrap_or((0, 1));
         for packet in buffer[..length].chunks_mut(size) {
             let (_, number) = packet::header(packet).unwrap();
             let (body, arrival) = other.session.open(number, packet).unwrap();
@@ -59,7 +69,8 @@ fn a_wrong_body_is_refused_or_harmless() {
     let (mut refused, mut records) = (0, 0);
     for seed in 0..3000 {
         let (rng, start) = (&mut SmallRng::seed_from_u64(seed), Instant::now());
-        let (mut a, mut b) = (End::new([Offer(1), Offer(3)], rng, start), End::new([Offer(3), Offer(1)], rng, start));
+        let (mut a, mut b) =
+            (End::new([Offer(1), Offer(3)], rng, start), End::new([Offer(3), Offer(1)], rng, start));
         let outcome = (0..30).map(|round| start + Duration::from_millis(5 * round)).try_for_each(|now| {
             a.send_to(&mut b, rng, now)?;
             b.send_to(&mut a, rng, now)

@@ -22,12 +22,21 @@ pub(super) fn read(frame: &[u8]) -> Option<(Path, Range<usize>)> {
     let number = |at: usize| u16::from_be_bytes([header[at], header[at + 1]]);
     let ip = |at: usize| Ipv4Addr::new(header[at], header[at + 1], header[at + 2], header[at + 3]);
     let ethernet = EthernetPath { ours: *header.first_chunk()?, next_hop: *header[6..].first_chunk()? };
-    let path = Path { remote: (ip(IP + 12), number(UDP)).into(), local: Some(ip(IP + 16).into()), ethernet: Some(ethernet) };
+    let path = Path {
+        remote: (ip(IP + 12), number(UDP)).into(),
+        local: Some(ip(IP + 16).into()),
+        ethernet: Some(ethernet),
+    };
     let end = UDP + usize::from(number(UDP + 4));
     (HEADER_BYTES..=frame.len()).contains(&end).then_some((path, HEADER_BYTES..end))
 }
 
-pub(super) fn write(ethernet: EthernetPath, from: SocketAddrV4, to: SocketAddrV4, payload: usize) -> [u8; HEADER_BYTES] {
+pub(super) fn write(
+    ethernet: EthernetPath,
+    from: SocketAddrV4,
+    to: SocketAddrV4,
+    payload: usize,
+) -> [u8; HEADER_BYTES] {
     let mut header = [0; HEADER_BYTES];
     let mut out = &mut header[..];
     out.put_slice(&ethernet.next_hop);

@@ -78,11 +78,18 @@ impl Queue {
     /// The inner error is that of binding to the queue.
     fn bind(program: &Program, number: u32, address: SocketAddrV4) -> io::Result<io::Result<Queue>> {
         let (receive, send) = (RECEIVE_FRAMES as u32, SEND_FRAMES as u32);
-        let frames = UmemCfgBuilder { frame_size: FrameSize::TwoK, frame_count: receive + send, ..Default::default() };
+        let frames =
+            UmemCfgBuilder { frame_size: FrameSize::TwoK, frame_count: receive + send, ..Default::default() };
         let mut memory = Umem::map(frames.build().map_err(failed)?)?;
-        let sizes = RingConfigBuilder { rx_count: receive, fill_count: receive, tx_count: send, completion_count: send };
+        let sizes = RingConfigBuilder {
+            rx_count: receive,
+            fill_count: receive,
+            tx_count: send,
+            completion_count: send,
+        };
         let mut builder = XdpSocketBuilder::new().map_err(failed)?;
-        let (mut rings, flags) = builder.build_wakable_rings(&memory, sizes.build().map_err(failed)?).map_err(failed)?;
+        let (mut rings, flags) =
+            builder.build_wakable_rings(&memory, sizes.build().map_err(failed)?).map_err(failed)?;
         // SAFETY: the memory outlives the rings.
         unsafe { rings.fill_ring.enqueue(&mut memory, RECEIVE_FRAMES, false) }?;
         let socket = match builder.bind(program.interface, number, flags) {
@@ -130,7 +137,9 @@ impl Queue {
     /// Returns whether it has taken the packets. It leaves those that it has no address or no room for.
     fn send(&mut self, bytes: &[u8], transmit: &Transmit) -> bool {
         self.frames_sending -= self.completion.dequeue(&mut self.memory, SEND_FRAMES);
-        let (Some(ethernet), SocketAddr::V4(to)) = (transmit.path.ethernet, transmit.path.remote) else { return false };
+        let (Some(ethernet), SocketAddr::V4(to)) = (transmit.path.ethernet, transmit.path.remote) else {
+            return false;
+        };
         let is_too_large = headers::HEADER_BYTES + transmit.packet_size > MAX_FRAME_BYTES;
         if is_too_large || self.frames_sending + MAX_TRANSMIT_PACKETS > SEND_FRAMES {
             return false;

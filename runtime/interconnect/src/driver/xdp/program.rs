@@ -59,8 +59,12 @@ impl Program {
         let interface = interface.ok_or_else(|| io::Error::other("there is no such interface"))?;
         let sockets = create(BPF_MAP_CREATE, &[BPF_MAP_TYPE_XSKMAP, 4, 4, MAX_QUEUES])?;
         let code = assemble(first, sockets.as_raw_fd());
-        let ([code_0, code_1], [licence_0, licence_1]) = (pointer(code.as_ptr()), pointer(c"Apache-2.0".as_ptr()));
-        let program = create(BPF_PROG_LOAD, &[BPF_PROG_TYPE_XDP, code.len() as u32, code_0, code_1, licence_0, licence_1])?;
+        let ([code_0, code_1], [licence_0, licence_1]) =
+            (pointer(code.as_ptr()), pointer(c"Apache-2.0".as_ptr()));
+        let program = create(
+            BPF_PROG_LOAD,
+            &[BPF_PROG_TYPE_XDP, code.len() as u32, code_0, code_1, licence_0, licence_1],
+        )?;
         let link = |mode| create(BPF_LINK_CREATE, &[program.as_raw_fd() as u32, interface.0, BPF_XDP, mode]);
         // A driver may refuse XDP, as many do with jumbo frames. The kernel's slower mode works on any.
         Ok(Program { interface, sockets, _link: link(0).or_else(|_| link(XDP_FLAGS_SKB_MODE))? })
@@ -68,7 +72,8 @@ impl Program {
 
     pub fn add_socket(&self, queue: u32, socket: RawFd) -> io::Result<()> {
         let ([key_0, key_1], [value_0, value_1]) = (pointer(&raw const queue), pointer(&raw const socket));
-        bpf(BPF_MAP_UPDATE_ELEM, &[self.sockets.as_raw_fd() as u32, 0, key_0, key_1, value_0, value_1]).map(drop)
+        bpf(BPF_MAP_UPDATE_ELEM, &[self.sockets.as_raw_fd() as u32, 0, key_0, key_1, value_0, value_1])
+            .map(drop)
     }
 }
 
@@ -116,7 +121,8 @@ fn assemble(first: SocketAddrV4, sockets: RawFd) -> Vec<[u8; 8]> {
     .concat();
     let pass = code.len() as i16 - 2;
     let encode = |(position, (opcode, to, from, offset, constant)): (i16, (u8, u8, u8, i16, i32))| {
-        let offset = if [IF_ABOVE, IF_AT_MOST, IF_NOT_32].contains(&opcode) { pass - position - 1 } else { offset };
+        let offset =
+            if [IF_ABOVE, IF_AT_MOST, IF_NOT_32].contains(&opcode) { pass - position - 1 } else { offset };
         let ([a, b], [c, d, e, f]) = (offset.to_le_bytes(), constant.to_le_bytes());
         [opcode, from << 4 | to, a, b, c, d, e, f]
     };
