@@ -3,5 +3,6 @@
 mod cases;
 mod commands;
 mod harness;
+mod network;
 mod slt;
 mod tpch;
