@@ -5,12 +5,14 @@ mod client;
 mod config;
 mod demo;
 mod doctor;
+mod expand;
 mod export;
 mod fileserver;
 mod init;
 mod load;
 mod local;
 mod names;
+mod recover;
 mod serve;
 mod shell;
 mod start;
@@ -65,6 +67,12 @@ enum Command {
     Init(init::Options),
     /// Run the master or a host in the foreground; --data names that process's directory
     Serve,
+    /// Bring every copy of every segment back in sync, or rebuild a lost master
+    Recover(recover::Options),
+    /// Give each segment back to its preferred host, while queries run
+    Rebalance,
+    /// Add segments or retire a host, while queries run; run it again if it was interrupted
+    Expand(expand::Options),
     /// Watch queries and segments, and cancel a query
     Top(top::Options),
     /// Show or change the cluster's settings
@@ -94,6 +102,9 @@ fn run(command: Command, target: &Target) -> Result<ExitCode> {
         Command::Fileserver(options) => options.run(target)?,
         Command::Init(options) => options.run(target)?,
         Command::Serve => serve::run(target)?,
+        Command::Recover(options) => options.run(target)?,
+        Command::Rebalance => recover::rebalance(target)?,
+        Command::Expand(options) => options.run(target)?,
         Command::Top(options) => options.run(target)?,
         Command::Config(options) => options.run(target)?,
         Command::Backup(options) => options.run(target)?,

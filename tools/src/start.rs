@@ -27,7 +27,7 @@ const START_PATIENCE: Duration = Duration::from_secs(60);
 /// How long a cluster that serves queries is given to bring its mirrors in sync too.
 const MIRROR_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub struct Options {
     /// The port for clients, or 0 for any free one [default: 5432]
     #[arg(long, short)]

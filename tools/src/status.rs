@@ -20,6 +20,8 @@ pub struct Status {
     pub master: Master,
     pub hosts: Vec<Host>,
     pub segments: Vec<Segment>,
+    /// New segments run queries only once they have all started.
+    pub active_segments: usize,
     pub healthy: bool,
     /// In words, each with what to run.
     pub problems: Vec<String>,
@@ -52,7 +54,7 @@ pub struct Segment {
     datadir: String,
     pub usage: Option<Usage>,
     #[serde(flatten)]
-    more: Map<String, Value>,
+    pub more: Map<String, Value>,
 }
 
 /// What a copy uses now, and has used since its host started.

@@ -47,6 +47,13 @@ impl Primary {
         let engine =
             Engine::open_tuned(disk.clone(), segment.epoch.0, Memory::tuning(replica.core.memory_bytes))
                 .await?;
+        // Resynchronising would copy the loss. But a mirror that is up, and has not taken over, is no better.
+        let now = replica.segment();
+        let mirror_declined = replica.suspect.get() && now.mirror.is_some_and(|mirror| mirror.up);
+        if engine.lacks_files() && now.in_sync && !mirror_declined {
+            let message = format!("files are missing from {}", replica.path.display());
+            return Err(Error::new(SqlState::DATA_CORRUPTED, message));
+        }
         let memory = Memory::new(replica.core.memory_bytes, engine.clone());
         Ok(Primary { replica, engine, memory, disk, session: RefCell::default() })
     }

@@ -2,6 +2,8 @@
 
 mod cases;
 mod commands;
+mod expand;
+mod failover;
 mod harness;
 mod network;
 mod slt;

@@ -1,0 +1,82 @@
+//! A cluster grows, or gives up a host, under load, and every row is still there exactly once.
+
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::failover::Bank;
+use crate::harness::TestCluster;
+
+const TABLES: &str = "
+    CREATE TABLE hashed (id int PRIMARY KEY, kind int) DISTRIBUTED BY (id);
+    CREATE TABLE scattered (id int, kind int) DISTRIBUTED RANDOMLY;
+    CREATE TABLE kinds (kind int PRIMARY KEY, weight int) DISTRIBUTED REPLICATED;
+    CREATE TABLE parted (id int, kind int) DISTRIBUTED BY (id) PARTITION BY RANGE (kind);
+    CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (5);
+    CREATE TABLE high PARTITION OF parted FOR VALUES FROM (5) TO (10);
+    INSERT INTO kinds SELECT kind, kind * 3 FROM generate_series(0, 9) kind;
+    INSERT INTO hashed SELECT id, id % 10 FROM generate_series(1, 4000) id;
+    INSERT INTO scattered SELECT * FROM hashed;
+    INSERT INTO parted SELECT * FROM hashed";
+
+const JOINED: &str = "
+    SELECT count(*), sum(id), sum(weight)
+    FROM hashed JOIN parted USING (id, kind) JOIN scattered USING (id, kind) JOIN kinds USING (kind)";
+const ANSWER: &str = "4000 8002000 54000";
+
+#[test]
+fn growing_under_load_moves_only_the_rows_that_change_owner() {
+    let cluster = TestCluster::start("--mirrors --segments 2");
+    let (session, old_snapshot) = (cluster.connect(), cluster.connect());
+    session.query(TABLES);
+    session.query("CREATE TABLE places AS SELECT id, gp_segment_id AS place FROM hashed");
+    old_snapshot.query("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1 FROM pg_class");
+    Bank::run(&cluster, |bank| {
+        for (attempt, victim) in ["master", "sdw1"].into_iter().enumerate() {
+            let mut expand = Command::new(env!("CARGO_BIN_EXE_damson"));
+            expand.args(["expand", "--segments", "4", "--data"]).arg(cluster.directory());
+            let mut expanding = expand.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+            thread::sleep(Duration::from_millis(400 + 300 * attempt as u64));
+            expanding.kill().and_then(|()| expanding.wait()).unwrap();
+            if let Ok(reply) = old_snapshot.try_query(JOINED) {
+                assert_eq!(reply.rows[0].join(" "), ANSWER);
+            }
+            old_snapshot.try_query("ROLLBACK").ok();
+            cluster.signal(victim, Signal::KILL);
+            cluster.ok(&["recover"]);
+            assert_eq!(cluster.connect().query(JOINED), ANSWER);
+        }
+        cluster.ok(&["expand", "--segments", "4"]);
+        bank.await_writes();
+    });
+    let session = cluster.connect();
+    assert_eq!(session.query(JOINED), ANSWER);
+    assert_eq!(session.query("SELECT DISTINCT numsegments FROM gp_distribution_policy"), "4");
+    assert_eq!(session.query("SELECT count(DISTINCT gp_segment_id) FROM parted"), "4");
+    let moves =
+        "SELECT DISTINCT h.gp_segment_id FROM hashed h JOIN places USING (id) WHERE h.gp_segment_id <> place";
+    assert_eq!(session.query(&format!("{moves} ORDER BY 1")), "2\n3");
+    for id in 1..=20 {
+        assert_eq!(session.query(&format!("SELECT kind FROM hashed WHERE id = {id}")), (id % 10).to_string());
+        session.fails(&format!("INSERT INTO hashed VALUES ({id}, 0)"), "23505");
+    }
+    cluster.refuses(&["expand", "--segments", "3"], "can only grow");
+}
+
+#[test]
+fn a_retired_host_can_be_switched_off() {
+    for shape in ["--hosts 3 --segments 3 --mirrors", "--hosts 2 --segments 2"] {
+        let cluster = TestCluster::start(shape);
+        cluster.connect().query(TABLES);
+        Bank::run(&cluster, |bank| {
+            cluster.ok(&["expand", "--retire", "sdw1"]);
+            cluster.signal("sdw1", Signal::KILL);
+            bank.await_writes();
+        });
+        cluster.ok(&["status"]);
+        cluster.restart();
+        assert_eq!(cluster.connect().query(JOINED), ANSWER);
+    }
+}
