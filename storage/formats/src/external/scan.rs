@@ -27,6 +27,8 @@ type Batches = Box<dyn Iterator<Item = Result<Batch>> + Send>;
 pub struct Scan {
     spec: ExternalScan,
     context: Context,
+    /// Until the first step lists the files.
+    unlisted: Option<Site>,
     files: VecDeque<Share>,
     reading: Option<Reading>,
     /// For text and CSV. One for all files, since the reject limit is the segment's.
@@ -48,9 +50,26 @@ enum Reading {
 }
 
 impl Scan {
-    /// Lists the files.
-    pub fn open(spec: ExternalScan, site: &Site, context: Context) -> Result<Scan> {
+    /// Does not block.
+    pub fn new(spec: ExternalScan, site: Site, context: Context) -> Scan {
         let table = &spec.table;
+        let parser = |options: &CopyOptions| {
+            Parser::new(options, &table.name, &table.column_names, &table.types, &context)
+        };
+        let parser = table.options.as_ref().map(parser);
+        Scan {
+            spec,
+            context,
+            unlisted: Some(site),
+            files: VecDeque::new(),
+            reading: None,
+            parser,
+            rejected: (0, Vec::new()),
+        }
+    }
+
+    fn list(&self, site: &Site) -> Result<VecDeque<Share>> {
+        let table = &self.spec.table;
         let mut files = VecDeque::new();
         for text in &table.locations {
             let location = Location::parse(text)?;
@@ -85,15 +104,14 @@ impl Scan {
                 }));
             }
         }
-        let parser = |options: &CopyOptions| {
-            Parser::new(options, &table.name, &table.column_names, &table.types, &context)
-        };
-        let parser = table.options.as_ref().map(parser);
-        Ok(Scan { spec, context, files, reading: None, parser, rejected: (0, Vec::new()) })
+        Ok(files)
     }
 
     /// Does a little more work, which may give no rows. `None` at the end.
     pub fn step(&mut self) -> Result<Option<Vec<Batch>>> {
+        if let Some(site) = self.unlisted.take() {
+            self.files = self.list(&site)?;
+        }
         match &mut self.reading {
             Some(Reading::Text { .. }) => self.read_text().map(Some),
             Some(Reading::Parquet { name, batches }) => {

@@ -29,7 +29,7 @@ fn table(location: String, format: &str) -> ExternalTable {
 fn read(table: &ExternalTable, machines: [&str; 3], ranges: &[ColumnRange]) -> [Vec<i64>; 3] {
     [0, 1, 2].map(|segment| {
         let spec = ExternalScan { table: table.clone(), positions: vec![1], ranges: ranges.to_vec() };
-        let mut scan = Scan::open(spec, &site(segment, machines), Default::default()).unwrap();
+        let mut scan = Scan::new(spec, site(segment, machines), Default::default());
         let batches = std::iter::from_fn(|| scan.step().unwrap()).flatten();
         batches.flat_map(|batch| batch.columns[0].as_primitive::<Int64Type>().values().to_vec()).collect()
     })
