@@ -9,6 +9,7 @@ mod rewrite;
 mod scalar;
 mod slice;
 mod tree;
+mod verify;
 
 use damson_catalog::Catalog;
 use damson_expr::Settings;
@@ -49,5 +50,8 @@ pub fn optimize(query: Query, context: &Context) -> Result<Optimized> {
     rewrite::rewrite(&mut forest, context.catalog, context.execution)?;
     let chosen = physical::choose(forest, context)?;
     let plan = slice::slice(&chosen, context.segments)?;
+    if context.segments > 1 {
+        verify::verify(&plan, &chosen.policies, chosen.column_count)?;
+    }
     Ok(Optimized { plan, names: chosen.names, reusable: chosen.reusable })
 }

@@ -1,15 +1,16 @@
-//! Partition bounds as expressions, for routing rows, and as tests, for pruning scans.
+//! Routes rows to partitions, and finds the partitions that a scan can skip.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
 
 use damson_catalog::{Bound, Catalog, Object, RangeDatum};
-use damson_expr::{Arithmetic, Comparison, Expr, ExprKind, Settings, eval, resolve};
+use damson_expr::{Comparison, Expr, ExprKind, Settings, eval};
+use damson_plan::partition::{at_least, bound_of, holds, key_of, key_places};
 use damson_types::ids::Oid;
 use damson_types::{Error, Result, SqlState, Type, Value, key};
 use foldhash::HashMap;
 
-use crate::scalar::{self, arithmetic, case, coalesce, equal, integer, not_null};
+use crate::scalar::{self, case, coalesce, integer};
 use crate::tree::table_of;
 
 /// The tables that hold a table's rows: itself, or its lowest partitions. Plans name them by place here.
@@ -20,22 +21,6 @@ pub fn leaves<'a>(catalog: &'a Catalog, object: &'a Arc<Object>) -> Vec<&'a Arc<
     let mut tree = catalog.partition_tree(object.oid);
     tree.retain(|member| table_of(member).partitioning.is_none());
     tree
-}
-
-fn bound_of(partition: &Object) -> &Bound {
-    &table_of(partition).partition.as_ref().expect("a partition has a bound").bound
-}
-
-/// The places, among the columns of `root`, of the key by which `parent` is partitioned.
-fn key_places(parent: &Object, root: &Object) -> Vec<usize> {
-    let (parent, root) = (table_of(parent), table_of(root));
-    let key = parent.partitioning.iter().flat_map(|partitioning| &partitioning.keys);
-    let names = key.filter_map(|id| parent.column(*id)).map(|column| &column.name);
-    names.filter_map(|name| root.columns.iter().position(|column| column.name == *name)).collect()
-}
-
-fn key_of(parent: &Object, root: &Object, row: &[Expr]) -> Vec<Expr> {
-    key_places(parent, root).into_iter().map(|place| row[place].clone()).collect()
 }
 
 /// The place in `leaves` of the table that takes a row.
@@ -101,67 +86,6 @@ fn compare_bounds(a: &[RangeDatum], b: &[RangeDatum], key: &[Expr]) -> Ordering 
         (a, b) => rank(a).cmp(&rank(b)),
     });
     orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-}
-
-fn at_least(key: &[Expr], bound: &[RangeDatum]) -> Expr {
-    let value = match bound.first() {
-        None | Some(RangeDatum::Min) => return Expr::boolean(true),
-        Some(RangeDatum::Max) => return Expr::boolean(false),
-        Some(RangeDatum::Value(value)) => Expr::constant(value.clone(), key[0].ty.clone()),
-    };
-    let compare = |comparison| key[0].clone().compare(comparison, value.clone());
-    match key {
-        [_] => compare(Comparison::GreaterOrEqual),
-        _ => Expr::any([
-            compare(Comparison::Greater),
-            Expr::all([compare(Comparison::Equal), at_least(&key[1..], &bound[1..])]),
-        ]),
-    }
-}
-
-/// Whether a bound holds a key. Never NULL.
-fn holds(bound: &Bound, key: &[Expr]) -> Result<Expr> {
-    Ok(match bound {
-        Bound::Range { from, to } => Expr::all(
-            key.iter().cloned().map(not_null).chain([at_least(key, from), at_least(key, to).negated()]),
-        ),
-        Bound::List(values) => {
-            let listed = values.iter().filter(|value| !value.is_null());
-            let list =
-                listed.map(|value| equal(key[0].clone(), Expr::constant(value.clone(), key[0].ty.clone())));
-            case(
-                [(key[0].clone().null_test(), Expr::boolean(values.contains(&Value::Null)))],
-                Expr::any(list),
-            )
-        }
-        Bound::Hash { modulus, remainder } => {
-            let hash = resolve::function("damson_hash", key.to_vec())?;
-            equal(
-                arithmetic(hash, Arithmetic::Remainder, Expr::bigint((*modulus).into())),
-                Expr::bigint((*remainder).into()),
-            )
-        }
-        Bound::Default => Expr::boolean(false),
-    })
-}
-
-/// The condition that a row of a partition must meet. `None` for other tables.
-pub fn constraint(catalog: &Catalog, object: &Object, row: &[Expr]) -> Result<Option<Expr>> {
-    let (mut terms, mut member) = (vec![], object);
-    while let Some(parent) =
-        table_of(member).partition.as_ref().and_then(|partition| catalog.get(partition.parent))
-    {
-        let key = key_of(parent, object, row);
-        terms.push(match bound_of(member) {
-            Bound::Default => {
-                let siblings = catalog.partitions(parent.oid).map(|sibling| holds(bound_of(sibling), &key));
-                Expr::any(siblings.collect::<Result<Vec<_>>>()?).negated()
-            }
-            bound => holds(bound, &key)?,
-        });
-        member = parent;
-    }
-    Ok((!terms.is_empty()).then(|| Expr::all(terms)))
 }
 
 /// Finds the leaves that may hold rows for which a filter is true.

@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
-use damson_catalog::{Object, Table};
+use damson_catalog::Object;
 use damson_expr::aggregate::AggregateCall;
 use damson_expr::{Expr, SortKey};
 use damson_plan::logical::{Column, ColumnIds, JoinKind, Mapping, RowIdentity, Source, TableCall};
+pub use damson_plan::partition::table_of;
 use damson_plan::window::{FrameBound, Window, WindowFunction};
 use damson_plan::write::Check;
 use damson_types::Type;
@@ -167,10 +168,6 @@ pub struct Store {
     pub skip_conflicts: Vec<IndexId>,
     /// For `ON CONFLICT DO UPDATE`, the places of the unique key's columns.
     pub upsert_key: Option<Vec<usize>>,
-}
-
-pub fn table_of(object: &Object) -> &Table {
-    object.table().expect("the binder scans and writes only tables")
 }
 
 /// Runs a step of a recursion over a plan, which may be deeper than any fixed stack.

@@ -2,6 +2,7 @@
 
 pub mod explain;
 pub mod logical;
+pub mod partition;
 pub mod report;
 pub mod sliced;
 pub mod window;

@@ -4,7 +4,7 @@ use damson_expr::aggregate::AggregateCall;
 use damson_expr::table_function::TableFunctionId;
 use damson_expr::{Expr, SortKey};
 use damson_types::Type;
-use damson_types::copy::CopyOptions;
+use damson_types::copy::{CopyOptions, ExternalScan};
 use damson_types::ids::{ColumnId, Oid, SegmentId, SliceId, StorageId};
 use damson_types::scan::{Attribute, Index};
 
@@ -193,6 +193,8 @@ pub enum Source {
     Copy { options: CopyOptions, table: String, column_names: Vec<String> },
     /// A relation that the master makes from its own state, at these positions of its columns.
     System { relation: Oid, positions: Vec<u32> },
+    /// Each segment reads its share of the files.
+    External(Box<ExternalScan>),
 }
 
 /// A hash join or, with no keys, a nested loop.

@@ -5,6 +5,7 @@
 
 use damson_expr::Expr;
 use damson_types::Error;
+use damson_types::copy::ExternalTable;
 use damson_types::ids::{ColumnId, IndexId, StorageId};
 use damson_types::scan::{Attribute, Index};
 
@@ -33,6 +34,8 @@ pub struct Target {
     /// For `ON CONFLICT DO UPDATE`: a conflict in one of these indexes is 40001 if another transaction stored
     /// the key after the snapshot, and 21000 if this statement did.
     pub retry_conflicts: Vec<IndexId>,
+    /// Set if the rows go to files, and not to `storage`.
+    pub external: Option<Box<ExternalTable>>,
 }
 
 /// A row for which `condition` is false, not NULL, fails the statement.

@@ -135,7 +135,7 @@ impl Lowering<'_> {
             checks.push(Check { condition: not_null(value.clone()), error });
         }
         checks.extend_from_slice(&write.checks);
-        if let Some(condition) = partition::constraint(self.catalog, &write.table, row)? {
+        if let Some(condition) = damson_plan::partition::constraint(self.catalog, &write.table, row)? {
             let message = format!("new row for relation \"{name}\" violates partition constraint");
             checks.push(Check { condition, error: Error::new(SqlState::CHECK_VIOLATION, message) });
         }

@@ -56,7 +56,7 @@ impl Planner<'_> {
         }
         if let Some(store) = &mut change.store {
             plan = self.compute(plan.unordered(), &mut store.values);
-            plan = self.insert(plan, &change.object, store.clone(), change.counted);
+            plan = self.insert(plan, &change.object, store.clone(), change.counted)?;
         }
         let only_locks = change.claims.as_ref().is_some_and(|claims| !is_false(&claims.lock));
         if is_replicated && !only_locks && self.context.segments > 1 {
@@ -147,7 +147,13 @@ impl Planner<'_> {
     }
 
     /// The values must be columns.
-    fn insert(&self, plan: Candidate, object: &Arc<Object>, store: Store, counted: bool) -> Candidate {
+    fn insert(
+        &mut self,
+        plan: Candidate,
+        object: &Arc<Object>,
+        store: Store,
+        counted: bool,
+    ) -> Result<Candidate> {
         let mut leaves = leaves(self.context.catalog, object);
         let route = match as_integer(&store.route) {
             Some(place) => {
@@ -156,7 +162,9 @@ impl Planner<'_> {
             }
             None => Some(store.route.clone()),
         };
-        let targets: Vec<Target> = leaves.into_iter().map(|leaf| self.target(object, leaf, &store)).collect();
+        leaves.iter().for_each(|leaf| self.note_policy(leaf, false));
+        let targets =
+            leaves.into_iter().map(|leaf| self.target(object, leaf, &store)).collect::<Result<_>>()?;
         let Store { skip_conflicts, mut checks, .. } = store;
         checks.retain(|check| check.condition != Expr::boolean(true));
         let values = store.values.iter().filter_map(Expr::as_column).collect();
@@ -169,10 +177,10 @@ impl Planner<'_> {
             skip_conflicts,
             counted,
         };
-        self.add(plan, sliced::Operator::Insert(insert), [], 1.0, ROW_COST)
+        Ok(self.add(plan, sliced::Operator::Insert(insert), [], 1.0, ROW_COST))
     }
 
-    fn target(&self, root: &Object, leaf: &Object, store: &Store) -> Target {
+    fn target(&self, root: &Object, leaf: &Object, store: &Store) -> Result<Target> {
         let (columns, table) = (&table_of(root).columns, table_of(leaf));
         let attributes = (0..columns.len())
             .map(|place| stored_column(root, leaf, place).attribute())
@@ -187,13 +195,15 @@ impl Planner<'_> {
                     .is_some_and(|key| key.len() == index.key.len() && key.iter().all(has))
         };
         let retry_conflicts = indexes.iter().filter(is_arbiter).map(|index| index.id).collect();
-        Target {
+        let external = super::external::describe(leaf)?.map(Box::new);
+        Ok(Target {
             storage: table.storage,
             name: leaf.name.clone(),
             attributes: attributes.collect(),
             indexes,
             retry_conflicts,
-        }
+            external,
+        })
     }
 
     /// Repeats on the other segments what the leader did. Each row returns to the leader too, to be passed on.
@@ -233,7 +243,7 @@ impl Planner<'_> {
         if let Some(store) = change.store {
             let when = Expr::all([follower].into_iter().chain(unless_always(store.when)));
             let store = Store { when, checks: vec![], skip_conflicts: vec![], upsert_key: None, ..store };
-            plan = self.insert(plan, &change.object, store, false);
+            plan = self.insert(plan, &change.object, store, false)?;
         }
         let share = 1.0 / f64::from(self.context.segments);
         Ok(self.filter(plan, vec![equal(segment.expr(), integer(0))], share))

@@ -7,6 +7,7 @@ mod aggregate;
 mod change;
 mod cost;
 pub mod distribution;
+mod external;
 mod join;
 mod motion;
 mod order;
@@ -28,6 +29,7 @@ use crate::column_set::ColumnSet;
 use crate::estimate::{Estimator, Profile, width};
 use crate::scalar::{as_integer, hashed_part, is_volatile};
 use crate::tree::{Forest, Node, Operator, Subplan, deep};
+use crate::verify::Policies;
 
 /// The chosen plans of a forest.
 pub struct Chosen {
@@ -40,6 +42,9 @@ pub struct Chosen {
     pub holders: Vec<Placement>,
     pub names: ColumnNames,
     pub reusable: bool,
+    pub policies: Policies,
+    /// All column ids are below this.
+    pub column_count: usize,
 }
 
 #[derive(Clone)]
@@ -121,6 +126,7 @@ struct Planner<'a> {
     names: ColumnNames,
     /// How many recursions enclose the node being planned.
     loops: usize,
+    policies: Policies,
     client_parameters: u32,
     reusable: bool,
 }
@@ -137,6 +143,7 @@ pub fn choose(mut forest: Forest, context: &Context) -> Result<Chosen> {
         holders: vec![],
         names: ColumnNames::new(),
         loops: 0,
+        policies: Policies::default(),
         client_parameters: forest.client_parameters,
         reusable: true,
     };
@@ -163,6 +170,8 @@ pub fn choose(mut forest: Forest, context: &Context) -> Result<Chosen> {
         scalars,
         holders: planner.holders,
         names: planner.names,
+        policies: planner.policies,
+        column_count: planner.ids.count(),
         reusable,
     })
 }
@@ -378,8 +387,8 @@ impl Planner<'_> {
             _ => (self.scattered(), 1e6),
         };
         for (column, place) in columns.iter().zip(1..) {
-            if self.reads[column.id.0 as usize] > 0 {
-                self.names.insert(column.id, format!("{label}.column{place}"));
+            if self.reads.get(column.id.0 as usize) != Some(&0) {
+                self.names.entry(column.id).or_insert_with(|| format!("{label}.column{place}"));
             }
         }
         self.leaf(Step::Source { source, columns: columns.clone() }, &columns, distribution, rows)

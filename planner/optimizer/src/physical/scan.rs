@@ -28,19 +28,23 @@ type Leaf<'a> = (usize, &'a Arc<Object>);
 
 impl Planner<'_> {
     pub(super) fn scan(&mut self, scan: Scan, mut condition: Vec<Expr>) -> Result<Candidate> {
+        self.name_columns(&scan);
+        if let Some(table) = super::external::describe(&scan.object)? {
+            return self.external_scan(&scan, table, condition);
+        }
         let computed = |id| scan.fields.iter().any(|&(other, field)| other == id && is_constant(field));
         let later =
             condition.extract_if(.., |term| is_volatile(term) || term.columns().any(computed)).collect();
         let leaves = self.leaves(&scan, &condition);
         if leaves.iter().any(|(_, leaf)| !table_of(leaf).is_stored()) {
-            return Err(Error::unsupported("reading an external table here"));
+            return Err(Error::unsupported("an external table as a partition"));
         }
         let columns: Vec<Column> = scan
             .fields
             .iter()
             .map(|&(id, field)| Column { id, ty: scan.field_type(field).clone() })
             .collect();
-        self.name_columns(&scan);
+        leaves.iter().for_each(|(_, leaf)| self.note_policy(leaf, scan.every_copy));
         if leaves.is_empty() {
             return Ok(self.values(columns, vec![]));
         }
@@ -102,6 +106,13 @@ impl Planner<'_> {
             self.reusable &= !pruner.lacked_values;
         }
         leaves
+    }
+
+    pub(super) fn note_policy(&mut self, leaf: &Object, every_copy: bool) {
+        let table = table_of(leaf);
+        let policy = Some((table.policy.clone(), table.map_version)).filter(|_| !every_copy);
+        let noted = self.policies.entry(table.storage).or_insert_with(|| policy.clone());
+        noted.take_if(|noted| Some(&*noted) != policy.as_ref());
     }
 
     fn name_columns(&mut self, scan: &Scan) {
