@@ -74,8 +74,7 @@ impl Cluster {
         self.master = Master::start(&self.dice, &self.log, &self.model, WRITERS);
     }
 
-    fn inject_fault(&mut self) {
-        let place = self.dice.below(self.hosts.len());
+    fn inject_fault(&mut self, place: usize) {
         let disk = self.copies[place].primary.clone();
         match self.dice.below(10) {
             0 => self.disconnect(place),
@@ -106,11 +105,17 @@ impl Cluster {
 
 fn run(seed: u64) -> Tally {
     let mut cluster = Cluster::new(seed);
-    let steps_between_faults = [200, 700, 2000][cluster.dice.below(3)];
+    let steps_between_faults = [400, 1000, 3000][cluster.dice.below(3)];
     for _ in 0..STEPS_WITH_FAULTS {
         cluster.step();
         if cluster.dice.one_in(steps_between_faults) {
-            cluster.inject_fault();
+            let place = cluster.dice.below(cluster.hosts.len());
+            cluster.inject_fault(place);
+            // A fault during recovery from another is rare by chance, and the hardest case.
+            while cluster.dice.one_in(2) {
+                (0..cluster.dice.below(100)).for_each(|_| cluster.step());
+                cluster.inject_fault(place);
+            }
         }
     }
     cluster.drain();
