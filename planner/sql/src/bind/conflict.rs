@@ -40,7 +40,7 @@ impl Binder<'_> {
             OnConflictAction::DoUpdate(update) => update,
         };
         let key = key_of(&arbiters[0]).iter().filter_map(|id| target.object.table()?.position(*id)).collect();
-        let (existing, _) = self.scan_target(target);
+        let (existing, _) = self.scan_target(target)?;
         let excluded: Vec<Column> =
             target.row.iter().map(|column| self.ids.column(column.ty.clone())).collect();
         let proposed =

@@ -1,6 +1,6 @@
-//! `COPY`, and external tables, which read and write files in the same formats.
+//! `COPY`.
 
-use damson_catalog::{ColumnDefault, External, Object};
+use damson_catalog::{ColumnDefault, Object};
 use damson_plan::logical::{Action, ActionKind, Column, Node, Operator, Source};
 use damson_types::copy::{CopyDirection, CopyOptions};
 use damson_types::{Error, Result, SqlState};
@@ -83,14 +83,6 @@ impl Binder<'_> {
             column_names,
             file: copy.file.clone(),
         }))
-    }
-
-    pub(super) fn external_rows(
-        &mut self,
-        _object: &Object,
-        _external: &External,
-    ) -> Result<(Node, Vec<Column>)> {
-        Err(Error::unsupported("reading an external table"))
     }
 }
 

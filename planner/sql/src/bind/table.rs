@@ -124,7 +124,9 @@ impl Binder<'_> {
                         format!("cannot lock rows in {} \"{}\"", object.noun(), object.name),
                     );
                 }
-                TableKind::External(external) => self.external_rows(object, external)?,
+                TableKind::External(external) if external.writable => {
+                    return fail(SqlState::WRONG_OBJECT_TYPE, "cannot read from a WRITABLE external table");
+                }
                 _ => return Ok(self.read_table(object, reading, locks)),
             },
             Definition::View(view) => self.view(object, view, reading.locked)?,
@@ -186,10 +188,12 @@ impl Binder<'_> {
             ("gp_segment_id", Field::SegmentId, Type::Int4),
             ("ctid", Field::RowId, Type::Int8),
         ];
-        let replicated = object.table().is_some_and(|table| table.policy == Policy::Replicated);
-        for (name, field, ty) in
-            hidden.into_iter().take(if replicated && !reading.every_copy { 1 } else { 3 })
-        {
+        let shown = match object.table() {
+            Some(table) if matches!(table.kind, TableKind::External(_)) => 0,
+            Some(table) if table.policy == Policy::Replicated && !reading.every_copy => 1,
+            _ => hidden.len(),
+        };
+        for (name, field, ty) in hidden.into_iter().take(shown) {
             let column = self.ids.column(ty);
             fields.push((column.id, field));
             item.hidden.push(Named::new(name, column.expr()));

@@ -128,19 +128,22 @@ impl Binder<'_> {
             "a list after the target",
         )?;
         let target = self.target_table(&name.into(), alias.as_ref().map(|alias| alias.name.value.clone()))?;
-        let (scanned, identity) = self.scan_target(&target);
+        let (scanned, identity) = self.scan_target(&target)?;
         let (node, item) = scanned.into_parts();
         let only = matches!(inheritance, Some(ast::TableInheritance::Only { .. }));
         let empty = only && target.object.table().is_some_and(|table| table.partitioning.is_some());
         Ok((target, if empty { node.filter(Expr::boolean(false)) } else { node }, item, identity))
     }
 
-    pub(super) fn scan_target(&mut self, target: &Target) -> (Scanned, RowIdentity) {
+    pub(super) fn scan_target(&mut self, target: &Target) -> Result<(Scanned, RowIdentity)> {
+        if target.object.table().is_some_and(|table| table.kind != TableKind::Plain) {
+            return Err(Error::unsupported("changing the rows of an external table"));
+        }
         let mut scanned =
             self.scan(&target.object, &Reading { alias: target.alias.clone(), ..Reading::default() });
         let identity = *scanned.scan.identity.insert(RowIdentity::new(&mut self.ids));
         self.adopt(target, &mut scanned.item);
-        (scanned, identity)
+        Ok((scanned, identity))
     }
 
     /// Gives an entry of the target's columns its name, and the target's privileges.

@@ -24,8 +24,7 @@ pub fn belongs(catalog: &Catalog, partition: &Object, table: &Object, row: &[Exp
         table.columns().iter().position(|other| other.name == column.name).map(|place| row[place].clone())
     };
     let row: Vec<Expr> = partition.columns().iter().filter_map(value).collect();
-    let _ = (catalog, row);
-    Err(Error::unsupported("checking rows against a partition's bounds"))
+    Ok(damson_plan::partition::constraint(catalog, partition, &row)?.unwrap_or(Expr::boolean(true)))
 }
 
 pub fn replicated() -> Error {
