@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use damson_interconnect::doctor::{EndpointFacts, MachineFacts, Measurement, PathFacts, Report};
+use damson_interconnect::doctor::{EndpointFacts, MachineFacts, Measurement, NOT_TESTED, PathFacts, Report};
 use damson_interconnect::{NodeId, SOCKET_BUFFER_BYTES};
 use serde::Serialize;
 use serde_json::json;
@@ -118,6 +118,7 @@ fn endpoint_findings(endpoint: &EndpointFacts, report: &Report) -> Vec<Finding> 
 fn path_finding(path: &PathFacts) -> Option<Finding> {
     let place = format!("{} to {}", path.from, path.to);
     Some(match &path.outcome {
+        Err(error) if error == NOT_TESTED => return None,
         Err(error) => {
             let port = path.address.map_or("the master's replies".into(), |address| format!("UDP {address}"));
             fault(
@@ -184,6 +185,7 @@ fn path_row(path: &PathFacts) -> Vec<String> {
             format!("{:.1}%", 100.0 * loss),
             format!("{:.0} MB/s", bytes_per_second / 1e6),
         ],
+        Err(error) if error == NOT_TESTED => [NOT_TESTED, "", "", ""].map(String::from),
         Err(_) => ["FAILED", "", "", ""].map(String::from),
     };
     let address = path.address.map_or("(as it calls)".into(), |address| address.to_string());

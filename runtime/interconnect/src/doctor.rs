@@ -10,6 +10,7 @@ use bytes::Bytes;
 use damson_reactor::{allowed_cpus, io_uring_problem, yield_if_needed};
 use damson_types::ids::QueryId;
 use damson_types::{Error, Result};
+use futures::FutureExt;
 use futures::future::join_all;
 use rand::RngExt;
 use rustix::process::{Resource, getrlimit};
@@ -19,8 +20,11 @@ use serde::{Deserialize, Serialize};
 use crate::{Endpoint, NodeId, PathReport, Route, Stats};
 
 /// How long ballast is sent along each path.
-const BALLAST_TIME: Duration = Duration::from_millis(150);
+const BALLAST_TIME: Duration = Duration::from_millis(100);
 const BALLAST_BYTES: usize = 64 << 10;
+
+/// The outcome of a path from an endpoint that the master cannot reach.
+pub const NOT_TESTED: &str = "not tested";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -117,7 +121,12 @@ pub async fn examine(master: &Endpoint) -> String {
     for round in paths.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
         let tests = round.iter().map(async |&((_, from, to), ref tried)| {
             let outcome = match tried {
-                Ok(_) => measure_from(master, from, to, BALLAST_TIME).await,
+                // The first run finds the path's MTU and speed, which costs packets of its own.
+                Ok(_) => {
+                    measure_from(master, from, to, BALLAST_TIME)
+                        .then(|_| measure_from(master, from, to, BALLAST_TIME))
+                        .await
+                }
                 Err(error) => Err(error.clone()),
             };
             let address = hosts
@@ -151,14 +160,17 @@ async fn measure_from(
     if from == master.id() {
         return measure(master, to, time).await;
     }
-    ask(master, from, Order::Measure(to, time), Duration::ZERO).await.map_err(|error| error.to_string())?.0
+    let reply = ask(master, from, Order::Measure(to, time), Duration::ZERO).await;
+    reply.map_err(|_| NOT_TESTED)?.0
 }
 
 async fn measure(endpoint: &Endpoint, to: NodeId, time: Duration) -> Result<Measurement, String> {
     let packets =
         |path: Option<PathReport>| path.map_or((0, 0), |path| (path.packets_sent, path.packets_lost));
     let (before, started) = (packets(endpoint.path(to)), Instant::now());
-    let ((), bytes) = ask(endpoint, to, Order::Drain, time).await.map_err(|error| error.to_string())?;
+    let ((), bytes) = ask(endpoint, to, Order::Drain, time)
+        .await
+        .map_err(|error| error.detail.as_ref().unwrap_or(&error.message).clone())?;
     let path = endpoint.path(to).ok_or("the link was reset")?;
     let (sent, lost) =
         (path.packets_sent.saturating_sub(before.0), path.packets_lost.saturating_sub(before.1));

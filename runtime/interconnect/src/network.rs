@@ -206,10 +206,12 @@ impl Network {
     /// Returns the error for the link's streams.
     pub(crate) fn note_failure(&self, local: NodeId, peer: NodeId, failure: Failure) -> Error {
         let error = explain(&self.config().name, &self.name_of(peer.host), failure);
+        let more: Vec<&str> =
+            [&error.detail, &error.hint].into_iter().flatten().map(String::as_str).collect();
+        let words = format!("{}. {}", error.message, more.join(" "));
         let mut directory = self.directory();
-        if failure != Failure::Reset && directory.problems.insert((local, peer), error.to_string()).is_none()
-        {
-            tracing::warn!("{error}");
+        if failure != Failure::Reset && directory.problems.insert((local, peer), words.clone()).is_none() {
+            tracing::warn!("{words}");
         }
         error
     }
@@ -247,7 +249,7 @@ fn explain(ours: &str, theirs: &str, failure: Failure) -> Error {
         }
         Failure::Silent(address) => error
             .detail(format!("UDP {address} has not answered for {seconds} s."))
-            .hint(format!("Either {theirs} is down, or {blocked}")),
+            .hint(format!("Unless {theirs} is down or frozen, {blocked}")),
         Failure::Stalled(address) => error
             .detail(format!("UDP {address} answers, but has received no data for {seconds} s."))
             .hint("The path probably drops packets of 1,250 bytes: check its MTU."),

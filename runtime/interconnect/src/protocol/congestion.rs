@@ -35,17 +35,19 @@ pub(super) struct RoundTrip {
 /// The estimator of RFC 6298.
 impl RoundTrip {
     pub fn new() -> RoundTrip {
-        let guess = Duration::from_millis(3);
+        let guess = Duration::from_millis(1);
         RoundTrip { smoothed: guess, variation: guess / 2, least: Duration::MAX, latest: guess }
     }
 
-    pub fn add(&mut self, sample: Duration) {
+    /// `delay` is how long the peer held the acknowledgement.
+    pub fn add(&mut self, whole: Duration, delay: Duration) {
+        let sample = whole.saturating_sub(delay);
         if self.least == Duration::MAX {
             (self.smoothed, self.variation) = (sample, sample / 2);
         }
         self.variation = (3 * self.variation + self.smoothed.abs_diff(sample)) / 4;
         self.smoothed = (7 * self.smoothed + sample) / 8;
-        (self.least, self.latest) = (self.least.min(sample), sample);
+        (self.least, self.latest) = (self.least.min(whole), sample);
     }
 
     pub fn timeout(&self) -> Duration {

@@ -15,7 +15,7 @@ use crate::NodeId;
 use crate::address::Path;
 use crate::record::Record;
 
-const FIRST_HELLO_RETRY: Duration = Duration::from_millis(4);
+const FIRST_HELLO_RETRY: Duration = Duration::from_millis(2);
 /// An idle link that is kept alive is tested after this many ticks, far sooner than any NAT forgets it.
 const KEEP_ALIVE_TICKS: u32 = 4;
 

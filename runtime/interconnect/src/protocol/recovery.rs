@@ -11,12 +11,14 @@ use super::TICK;
 use super::congestion::{Congestion, RoundTrip};
 use super::mtu::{BASE_PACKET, Mtu};
 use super::outbox::Outbox;
-use super::packet::Ack;
+use super::packet::{Ack, DATA_OVERHEAD};
 use super::reassembly::MAX_SPAN;
 use super::seal::whole_blocks;
 
 /// How long an acknowledgement that nobody waits for may wait for a packet to ride on.
 pub(super) const ACK_DELAY: Duration = Duration::from_millis(10);
+/// Within a burst, an acknowledgement is asked for this often, or four times a window.
+const ACK_INTERVAL_BYTES: usize = 60 << 10;
 /// A packet is lost once one sent this many later has arrived.
 const REORDERING_PACKETS: u64 = 3;
 
@@ -25,8 +27,6 @@ pub(super) struct Sent {
     pub bytes: Range<u64>,
     pub size: usize,
     pub at: Instant,
-    /// Whether it asked to be acknowledged at once.
-    pub hurried: bool,
 }
 
 pub(super) struct Recovery {
@@ -35,6 +35,10 @@ pub(super) struct Recovery {
     pub acknowledged: u64,
     in_flight: VecDeque<Sent>,
     bytes_in_flight: usize,
+    /// Sent since the last packet that asked for an acknowledgement at once.
+    unasked_bytes: usize,
+    /// Whether the newest packet is of a small stream, whose acknowledgement may be delayed.
+    is_unhurried: bool,
     lost: VecDeque<Range<u64>>,
     /// Timeouts since the peer last acknowledged anything.
     timeouts: u32,
@@ -54,6 +58,8 @@ impl Recovery {
             acknowledged: 0,
             in_flight: VecDeque::new(),
             bytes_in_flight: 0,
+            unasked_bytes: 0,
+            is_unhurried: false,
             lost: VecDeque::new(),
             timeouts: 0,
             tail_probe_due: false,
@@ -80,7 +86,7 @@ impl Recovery {
         if self.tail_probe_due {
             return true;
         }
-        if self.lost.is_empty() && !outbox.has_bytes_from(self.sent) {
+        if !self.has_more(outbox) {
             self.congestion.on_nothing_to_send();
             return false;
         }
@@ -93,23 +99,46 @@ impl Recovery {
         self.paused_until.is_none()
     }
 
-    /// Up to `room` bytes for the next packet, once `may_send` has agreed, and whether to hurry their
-    /// acknowledgement.
+    /// Up to `room` bytes for the next packet, once `may_send` has agreed, and whether it should ask for an
+    /// acknowledgement at once. Only some do: each one costs both ends a wake-up.
     pub fn take(&mut self, room: usize, outbox: &mut Outbox) -> (Range<u64>, bool) {
-        let front = |bytes: &Range<u64>| bytes.start..bytes.end.min(bytes.start + room as u64);
+        let (is_tail_probe, sent_before) = (self.tail_probe_due, self.sent);
+        let bytes = self.next_bytes(room as u64, outbox);
+        let (length, window) = ((bytes.end - bytes.start) as usize, self.congestion.window());
+        let is_awaited = bytes.start < sent_before
+            || outbox.is_hurried(bytes.start)
+            || self.bytes_in_flight >= BASE_PACKET;
+        let is_last = self.bytes_in_flight + length + DATA_OVERHEAD >= window || !self.has_more(outbox);
+        self.unasked_bytes += length;
+        let asks = is_tail_probe
+            || (is_awaited && is_last)
+            || self.unasked_bytes >= ACK_INTERVAL_BYTES.min(window / 4);
+        self.is_unhurried = !is_awaited && !asks;
+        if asks {
+            self.unasked_bytes = 0;
+        }
+        (bytes, asks)
+    }
+
+    fn has_more(&self, outbox: &Outbox) -> bool {
+        !self.lost.is_empty() || outbox.has_bytes_from(self.sent)
+    }
+
+    fn next_bytes(&mut self, room: u64, outbox: &mut Outbox) -> Range<u64> {
+        let front = |bytes: &Range<u64>| bytes.start..bytes.end.min(bytes.start + room);
         let is_tail_probe = std::mem::take(&mut self.tail_probe_due);
         if let Some(lost) = self.lost.front_mut() {
             let taken = front(lost);
             lost.start = taken.end;
             self.lost.pop_front_if(|lost| lost.is_empty());
-            return (taken, true);
+            return taken;
         }
         if is_tail_probe {
-            return (front(&(self.acknowledged..self.sent)), true);
+            return front(&(self.acknowledged..self.sent));
         }
         let start = self.sent;
-        self.sent = outbox.extend_to((start + room as u64).min(self.acknowledged + MAX_SPAN));
-        (start..self.sent, outbox.is_hurried(start) || self.bytes_in_flight >= BASE_PACKET)
+        self.sent = outbox.extend_to((start + room).min(self.acknowledged + MAX_SPAN));
+        start..self.sent
     }
 
     pub fn on_sent(&mut self, packet: Sent) {
@@ -122,7 +151,7 @@ impl Recovery {
         self.congestion.peer_window = ack.window as usize;
         self.mtu.on_probe_arrived(ack.probe.into());
         if let Ok(newest) = self.in_flight.binary_search_by_key(&ack.newest, |packet| packet.number) {
-            self.round_trip.add((now - self.in_flight[newest].at).saturating_sub(ack.delay));
+            self.round_trip.add(now - self.in_flight[newest].at, ack.delay);
         }
         let overdue = now.checked_sub(self.round_trip.reordering_time());
         let (mut largest_arrived, mut largest_lost) = (0, 0);
@@ -172,7 +201,7 @@ impl Recovery {
         let newest = self.in_flight.back().filter(|_| !self.tail_probe_due)?;
         let wait = self.round_trip.timeout() * (1 << self.timeouts.min(10));
         let longest = TICK.max(self.round_trip.timeout());
-        Some(newest.at + wait.min(longest) + if newest.hurried { Duration::ZERO } else { 2 * ACK_DELAY })
+        Some(newest.at + wait.min(longest) + if self.is_unhurried { 2 * ACK_DELAY } else { Duration::ZERO })
     }
 
     pub fn deadline(&self) -> Option<Instant> {

@@ -103,13 +103,15 @@ impl Session {
                 shared.stats.packets_lost += self.recovery.packets_lost - lost_before;
             }
         }
+        let was_whole = self.reassembly.ranges.is_empty();
         if flags & HAS_DATA != 0 {
             let offset = body.try_get_u64_le().map_err(|_| Malformed)?;
             shared.census.count(&mut self.counted_in, now);
             let mut deliver = |record| shared.notices.push_back(Notice::Record(self.peer.from, record));
             self.reassembly.receive(offset, body, &mut |bytes| self.reader.read(bytes, &mut deliver))?;
         }
-        self.owe_ack(number, flags, size, now);
+        let opens_gap = was_whole && !self.reassembly.ranges.is_empty();
+        self.owe_ack(number, if opens_gap { flags | ACK_NOW } else { flags }, size, now);
         Ok(())
     }
 
@@ -123,7 +125,7 @@ impl Session {
         if flags & IS_PROBE != 0 {
             self.owed.probe = size as u16;
         }
-        if flags & ACK_NOW != 0 || !self.reassembly.ranges.is_empty() {
+        if flags & ACK_NOW != 0 {
             self.owed.due = Some(now);
         } else if self.owed.due.is_none() {
             self.owed.due = Some(now + ACK_DELAY);
@@ -186,13 +188,7 @@ impl Session {
         let size = body_end - out.len() + TAG_BYTES;
         if let Some(bytes) = bytes {
             debug_assert!(size > DATA_OVERHEAD, "`may_send` promised some bytes");
-            self.recovery.on_sent(Sent {
-                number: self.next_number,
-                bytes,
-                size,
-                at: now,
-                hurried: flags & ACK_NOW != 0,
-            });
+            self.recovery.on_sent(Sent { number: self.next_number, bytes, size, at: now });
         }
         self.seal(&mut packet[..size], shared.identity.id, flags);
         size
