@@ -32,6 +32,13 @@ impl CopyInput {
         self.changed.notify_one();
     }
 
+    /// Also for the rows of external tables.
+    pub fn add_rejected(&self, (count, rows): (u64, Vec<RejectedRow>)) {
+        let (earlier, mut log) = self.rejected.take();
+        log.extend(rows);
+        self.rejected.set((earlier + count, log));
+    }
+
     pub fn take_rejected(&self) -> (u64, Vec<RejectedRow>) {
         self.rejected.take()
     }
@@ -65,7 +72,7 @@ impl Reader for CopyReader<'_> {
                 }
                 damson_reactor::yield_if_needed().await;
                 let Some(chunk) = self.run.copy.next().await else {
-                    self.run.copy.rejected.set(self.parser.take_rejected());
+                    self.run.copy.add_rejected(self.parser.take_rejected());
                     return Ok(None);
                 };
                 self.run.session().outbox.send(&FromSegment::CopyTaken(self.run.query()));

@@ -14,6 +14,7 @@ use futures::future::LocalBoxFuture;
 
 use super::PlanRun;
 use super::copy::CopyReader;
+use super::external::ExternalReader;
 use crate::replica::Replica;
 
 pub struct SliceEnvironment<'a> {
@@ -54,7 +55,7 @@ impl Environment for SliceEnvironment<'_> {
     }
 
     fn tables(&self) -> Result<&dyn Tables> {
-        Ok(&*self.run.statement)
+        Ok(self.run)
     }
 
     fn receive(&self, slice: SliceId, per_sender: bool) -> Result<Vec<Box<dyn Reader + '_>>> {
@@ -74,6 +75,9 @@ impl Environment for SliceEnvironment<'_> {
     }
 
     fn open_source<'a>(&'a self, source: &'a Source, columns: &'a [Column]) -> Result<Box<dyn Reader + 'a>> {
+        if let Source::External(scan) = source {
+            return Ok(Box::new(ExternalReader::new(self.run, self.id, scan)?));
+        }
         let Source::Copy { options, table, column_names } = source else {
             return Err(Error::internal("a segment was asked for rows that only the master has"));
         };

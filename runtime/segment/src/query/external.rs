@@ -17,7 +17,10 @@ fn site(replica: &Replica, segments: impl Iterator<Item = SegmentId>) -> Site {
     Site {
         segment: segments.partition_point(|segment| *segment < replica.id),
         hosts: hosts.map(|host| (host.name.clone(), host.address.machine.clone())).collect(),
-        machine_name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        machine_name: std::fs::read_to_string("/proc/sys/kernel/hostname")
+            .unwrap_or_default()
+            .trim()
+            .to_owned(),
     }
 }
 

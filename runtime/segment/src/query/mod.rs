@@ -3,6 +3,7 @@
 mod calls;
 mod copy;
 mod environment;
+mod external;
 mod tables;
 
 use std::rc::Rc;

@@ -12,6 +12,8 @@ use damson_types::ids::{IndexId, QueryId, StorageId};
 use damson_types::scan::{Index, KeyRange, RowGroup};
 use damson_types::{Batch, Result};
 
+use super::PlanRun;
+use super::external::ExternalInserter;
 use crate::session::Session;
 
 pub struct Statement {
@@ -51,13 +53,13 @@ impl Statement {
     }
 }
 
-impl Tables for Statement {
+impl Tables for PlanRun {
     fn row_groups<'a>(
         &'a self,
         storage: StorageId,
         lookup: Option<(&'a Index, &'a [KeyRange])>,
     ) -> Pending<'a, Vec<Rc<dyn RowGroup>>> {
-        Box::pin(self.engine().row_groups(self.view, storage, lookup))
+        Box::pin(self.statement.engine().row_groups(self.statement.view, storage, lookup))
     }
 
     fn inserter<'a>(
@@ -65,6 +67,13 @@ impl Tables for Statement {
         target: &'a Target,
         skip_conflicts: &'a [IndexId],
     ) -> Result<Box<dyn Inserter + 'a>> {
+        if let Some(table) = &target.external {
+            return Ok(Box::new(ExternalInserter::new(
+                &self.session().primary.replica,
+                table,
+                self.settings.context()?,
+            )?));
+        }
         let Target { storage, attributes, indexes, .. } = target;
         let destination = Destination {
             storage: *storage,
@@ -73,7 +82,7 @@ impl Tables for Statement {
             skip_conflicts,
             retry_conflicts: &target.retry_conflicts,
         };
-        Ok(Box::new(TableInserter(self.writer().inserter(destination))))
+        Ok(Box::new(TableInserter(self.statement.writer().inserter(destination))))
     }
 
     fn claim<'a>(
@@ -86,7 +95,7 @@ impl Tables for Statement {
             ClaimAction::Delete => Claim::Delete,
             ClaimAction::Lock => Claim::Lock,
         };
-        Box::pin(self.writer().claim(storage, row_ids, claim))
+        Box::pin(self.statement.writer().claim(storage, row_ids, claim))
     }
 }
 
