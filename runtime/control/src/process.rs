@@ -51,10 +51,17 @@ pub fn init(directory: &Path, config: &ClusterConfig) -> Result<()> {
         if !home.join(KEYS_FILE).exists() {
             write_toml(&home.join(KEYS_FILE), &authority.issue(name)?)?;
         }
-        write_private(&home.join(config::FILE_NAME), text.as_bytes())?;
+        write_if_changed(&home.join(config::FILE_NAME), &text)?;
     }
     // Last, since it is the sign that the cluster exists.
-    write_private(&directory.join(config::FILE_NAME), text.as_bytes())
+    write_if_changed(&directory.join(config::FILE_NAME), &text)
+}
+
+fn write_if_changed(path: &Path, text: &str) -> Result<()> {
+    match std::fs::read_to_string(path) {
+        Ok(present) if present == text => Ok(()),
+        _ => write_private(path, text.as_bytes()),
+    }
 }
 
 impl Authority {
@@ -102,7 +109,8 @@ impl Process {
 
     /// Says which control port this host took, for a master beside it.
     pub fn publish_port(&self, port: u16) -> Result<()> {
-        write_private(&self.directory.join(PORT_FILE), port.to_string().as_bytes())
+        let path = self.directory.join(PORT_FILE);
+        open_in_place(&path).and_then(|file| write_number(&file, port.into())).map_err(at(&path))
     }
 
     /// Where to call `host` now. Ask at each attempt: a host with port 0 moves when it restarts.
@@ -110,7 +118,7 @@ impl Process {
         let mut address = host.public_address().clone();
         if address.port == 0 {
             let path = self.directory.with_file_name(&host.name).join(PORT_FILE);
-            let port = std::fs::read_to_string(path).ok().and_then(|text| text.parse().ok());
+            let port = std::fs::read_to_string(path).ok().and_then(|text| text.trim().parse().ok());
             address.port =
                 port.ok_or_else(|| Error::new(SqlState::CONNECTION_FAILURE, "it has not started"))?;
         }
@@ -126,8 +134,7 @@ pub struct DirectoryLock {
 impl DirectoryLock {
     pub fn acquire(directory: &Path) -> Result<DirectoryLock> {
         let path = directory.join(LOCK_FILE);
-        let file = OpenOptions::new().create(true).truncate(false).write(true).mode(0o600).open(&path);
-        let (mut file, started) = (file.map_err(at(&path))?, Instant::now());
+        let (file, started) = (open_in_place(&path).map_err(at(&path))?, Instant::now());
         while let Err(error) = file.try_lock() {
             match error {
                 TryLockError::Error(error) => return Err(at(&path)(error)),
@@ -139,8 +146,7 @@ impl DirectoryLock {
                 }
             }
         }
-        // One write of a fixed width, so that a reader never sees an empty file or a mixture.
-        file.write_all(format!("{:<10}\n", std::process::id()).as_bytes()).map_err(at(&path))?;
+        write_number(&file, std::process::id()).map_err(at(&path))?;
         Ok(DirectoryLock { _file: file })
     }
 }
@@ -164,6 +170,15 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
         File::open(directory)?.sync_all()
     };
     write().map_err(at(path))
+}
+
+fn open_in_place(path: &Path) -> std::io::Result<File> {
+    OpenOptions::new().create(true).truncate(false).write(true).mode(0o600).open(path)
+}
+
+/// One write of a fixed width: a reader never sees a mixture, and a full disk has room for it.
+fn write_number(mut file: &File, number: u32) -> std::io::Result<()> {
+    file.write_all(format!("{number:<10}\n").as_bytes())
 }
 
 fn create_private_directory(path: &Path) -> Result<()> {

@@ -26,6 +26,8 @@ pub enum FromHost {
     Log(LogUpdate),
     /// The copy of the master's log is durable up to this position.
     Logged(u64),
+    /// The copy cannot be written, as on a full disk. The host serves on, and takes only a whole log next.
+    NotLogged(Error),
     /// Also sent unasked, when a replica's state changes.
     Status(HostStatus),
 }

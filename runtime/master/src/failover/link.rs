@@ -17,6 +17,9 @@ use super::Monitor;
 /// The pause between attempts doubles from the first of these to the second.
 const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(200));
 
+/// How often a host that keeps no copy of the log is sent one.
+const LOG_OFFER_INTERVAL: Duration = Duration::from_secs(1);
+
 pub async fn keep(monitor: Rc<Monitor>, host: HostId) {
     let name = monitor.topology().host(host).name.clone();
     let mut pause = RETRY_PAUSES.0;
@@ -58,8 +61,7 @@ async fn open(monitor: &Monitor, host: HostId, name: &str) -> Result<(HostStream
     stream.outbox().send(&ToHost::Hello(MasterIdentity { log_position, ..monitor.identity }));
     let FromHost::Welcome(welcome) = answer(&mut stream).await? else { return Err(out_of_turn()) };
     if offer_log(monitor, host, &stream) {
-        let FromHost::Logged(position) = answer(&mut stream).await? else { return Err(out_of_turn()) };
-        monitor.log_copies.on_logged(host, position);
+        on_message(monitor, host, answer(&mut stream).await?)?;
     }
     Ok((stream, address, welcome))
 }
@@ -82,6 +84,7 @@ async fn probe(monitor: &Monitor, host: HostId, mut stream: HostStream) -> Resul
     outbox.send(&ToHost::Topology((*monitor.topology()).clone()));
     monitor.links.borrow_mut()[usize::from(host.0)] = Some(outbox.clone());
     let (mut ticks, mut unanswered) = (interval(PROBE_INTERVAL), 0);
+    let mut offered = Instant::now();
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
@@ -96,7 +99,9 @@ async fn probe(monitor: &Monitor, host: HostId, mut stream: HostStream) -> Resul
                 }
                 unanswered += 1;
                 outbox.send(&ToHost::Probe);
-                offer_log(monitor, host, &stream);
+                if offered.elapsed() > LOG_OFFER_INTERVAL && offer_log(monitor, host, &stream) {
+                    offered = Instant::now();
+                }
             }
         }
     }
@@ -111,6 +116,10 @@ fn on_message(monitor: &Monitor, host: HostId, message: FromHost) -> Result<()> 
         }
         FromHost::Logged(position) => {
             monitor.log_copies.on_logged(host, position);
+            Ok(())
+        }
+        FromHost::NotLogged(error) => {
+            monitor.log_copies.on_not_logged(host, error);
             Ok(())
         }
         FromHost::Refused(error) => Err(error),

@@ -7,6 +7,7 @@ use damson_control::master_log::LogImage;
 use damson_control::message::{LogUpdate, ToHost};
 use damson_control::stream::Outbox;
 use damson_control::topology::HostId;
+use damson_types::Error;
 use tokio::sync::Notify;
 
 #[derive(Default)]
@@ -14,6 +15,7 @@ pub struct LogCopies {
     image: RefCell<LogImage>,
     /// Each host that keeps a copy, and the position that it has made durable.
     keepers: RefCell<BTreeMap<HostId, (Outbox<ToHost>, u64)>>,
+    failures: RefCell<BTreeMap<HostId, Error>>,
     progress: Notify,
 }
 
@@ -54,7 +56,18 @@ impl LogCopies {
         self.progress.notify_waiters();
     }
 
+    pub(super) fn on_not_logged(&self, host: HostId, error: Error) {
+        self.remove(host);
+        self.failures.borrow_mut().insert(host, error);
+    }
+
+    /// The hosts that could not write their copy, the last time that they tried.
+    pub(super) fn failures(&self) -> BTreeMap<HostId, Error> {
+        self.failures.borrow().clone()
+    }
+
     pub(super) fn on_logged(&self, host: HostId, position: u64) {
+        self.failures.borrow_mut().remove(&host);
         self.keepers.borrow_mut().entry(host).and_modify(|(_, kept)| *kept = position);
         self.progress.notify_waiters();
     }

@@ -65,7 +65,13 @@ impl Monitor {
                 "resync": status.map_or(Value::Null, progress), "usage": status.map(|status| &status.usage),
             })
         };
-        let problems = [problems(&topology), network_problems.to_vec()].concat();
+        let mut problems = [problems(&topology), network_problems.to_vec()].concat();
+        for (host, error) in self.log_copies.failures() {
+            problems.push(format!(
+                "host {} cannot keep its copy of the master's log: {error}",
+                topology.host(host).name
+            ));
+        }
         let status = json!({
             "master": { "pid": std::process::id() },
             "hosts": in_use(&topology).map(host).collect::<Vec<_>>(),

@@ -75,7 +75,11 @@ impl MasterLog {
         self.rewrite();
         self.submit(Job::Then(Box::new(move |result| drop(done.send(result.clone())))));
         let outcome = outcome.recv().unwrap_or_else(|_| Err(Error::internal("the log's writer has stopped")));
-        outcome.inspect_err(|_| self.identity.set(known))
+        match outcome {
+            // Only a master can free space, by dropping tables.
+            Err(error) if error.state == SqlState::DISK_FULL && known.is_some() => Ok(()),
+            other => other.inspect_err(|_| self.identity.set(known)),
+        }
     }
 
     pub fn whole(&self) -> LogUpdate {
@@ -95,7 +99,7 @@ impl MasterLog {
         }
         self.submit(Job::Then(Box::new(move |result| match result {
             Ok(()) => outbox.send(&FromHost::Logged(position)),
-            Err(error) => outbox.send(&FromHost::Refused(error.clone())),
+            Err(error) => outbox.send(&FromHost::NotLogged(error.clone())),
         })));
     }
 
