@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 pub mod cast;
+mod errors;
 pub mod eval;
 mod expr;
 pub mod function;

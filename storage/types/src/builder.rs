@@ -1,6 +1,8 @@
 //! Builds a column a value at a time.
 
-use arrow_array::types::{Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType};
+use arrow_array::types::{
+    Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType,
+};
 use arrow_buffer::{BooleanBufferBuilder, IntervalMonthDayNano, NullBuffer};
 
 use crate::list::Item;
@@ -41,6 +43,10 @@ impl ColumnBuilder {
         ColumnBuilder { ty: ty.clone(), layout, context: context.clone(), values, null_rows: Vec::new() }
     }
 
+    pub fn ty(&self) -> &Type {
+        &self.ty
+    }
+
     #[inline]
     pub fn rows(&self) -> usize {
         match &self.values {
@@ -69,9 +75,13 @@ impl ColumnBuilder {
             (_, Value::Null, _) => self.push_null(),
             (Values::Integers(values), Value::Numeric(number), Layout::Decimal(scale)) => {
                 let digits = number.rounded(scale.into(), Rounding::Nearest).to_scaled();
-                values.push(digits.and_then(|(digits, _)| digits.try_into().ok()).expect("a numeric fits its type"));
+                values.push(
+                    digits.and_then(|(digits, _)| digits.try_into().ok()).expect("a numeric fits its type"),
+                );
             }
-            (_, Value::Int(integer), Layout::Decimal(_) | Layout::Numeric) => self.push(&Value::Numeric((*integer).into())),
+            (_, Value::Int(integer), Layout::Decimal(_) | Layout::Numeric) => {
+                self.push(&Value::Numeric((*integer).into()))
+            }
             (Values::Integers(values), Value::Int(integer), _) => values.push(*integer),
             (Values::Integers(values), Value::Bool(truth), _) => values.push((*truth).into()),
             (Values::Floats(values), Value::Float(float), _) => values.push(*float),
@@ -142,7 +152,9 @@ impl ColumnBuilder {
             Values::Integers(values) => integer_column(std::mem::take(values), self.layout, nulls),
             Values::Floats(values) => float_column(std::mem::take(values), self.layout, nulls),
             Values::Numerics(values) => numeric::column(&std::mem::take(values)),
-            Values::Intervals(values) => column::primitive::<IntervalMonthDayNanoType>(std::mem::take(values), nulls),
+            Values::Intervals(values) => {
+                column::primitive::<IntervalMonthDayNanoType>(std::mem::take(values), nulls)
+            }
             // SAFETY: only whole strings are pushed to `Values::Text`.
             Values::Text(views) => unsafe { views.take_text(nulls) },
             Values::Bytes(views) => views.take_bytes(nulls),

@@ -1,9 +1,43 @@
-//! Scalar functions and operators.
+//! Scalar functions and operators. Each is one entry in its module's `LIST`: a declaration and a kernel.
+
+pub(crate) mod arrays;
+mod bytes;
+mod general;
+pub(crate) mod json;
+mod kernel;
+mod math;
+pub(crate) mod numeric_math;
+pub(crate) mod pattern;
+mod row;
+pub(crate) mod strings;
+pub(crate) mod time;
+
+use std::sync::LazyLock;
 
 use damson_types::{ArrayRef, Result, Type};
 
+pub(crate) use self::kernel::{Function, Kernel, functions};
+pub(crate) use self::row::{Row, floats};
 use crate::eval::Operand;
-use crate::{Settings, Volatility};
+use crate::resolve::{self, Arguments, Registry};
+use crate::{Expr, ExprKind, Settings, Volatility};
+
+pub(crate) static FUNCTIONS: LazyLock<Registry<Function>> = LazyLock::new(|| {
+    let lists = [
+        general::LIST,
+        math::LIST,
+        numeric_math::LIST,
+        strings::LIST,
+        bytes::LIST,
+        pattern::LIST,
+        time::LIST,
+        arrays::LIST,
+        json::LIST,
+        json::EDITS,
+        crate::aggregate::FINISHERS,
+    ];
+    Registry::new(lists.into_iter().flatten().map(|function| (function.declaration, function)))
+});
 
 /// A place in the list of functions. All of a cluster's processes have the same list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -20,20 +54,44 @@ pub struct Call<'a> {
 
 impl FunctionId {
     pub fn name(self) -> &'static str {
-        todo!("{}", self.0)
+        FUNCTIONS.get(self.0).name
     }
 
     pub fn volatility(self) -> Volatility {
-        todo!()
+        let overload = FUNCTIONS.get(self.0);
+        overload.entry.volatility(&overload.signature)
     }
 
     /// Whether any NULL argument gives NULL.
     pub fn is_strict(self) -> bool {
-        todo!()
+        FUNCTIONS.get(self.0).entry.strict
     }
 
     /// A column of `call.rows` rows.
-    pub fn apply(self, _call: &Call) -> Result<ArrayRef> {
-        todo!()
+    pub fn apply(self, call: &Call) -> Result<ArrayRef> {
+        FUNCTIONS.get(self.0).entry.apply(call)
     }
+}
+
+pub(crate) fn resolve(name: &str, arguments: Arguments) -> Result<Expr> {
+    let ids = FUNCTIONS.named(name);
+    let candidates = match ids.first().map(|id| FUNCTIONS.get(*id).entry) {
+        Some(Function { kernel: Kernel::Syntax(expand), .. }) if arguments.names.is_empty() => {
+            return expand(arguments.values);
+        }
+        Some(function) if function.is_public() => FUNCTIONS.candidates(name),
+        _ => vec![],
+    };
+    let chosen = resolve::choose(name, &candidates, arguments)?;
+    let id = ids[chosen.position];
+    match FUNCTIONS.get(id).entry.kernel {
+        Kernel::Rewrite(rewrite) => rewrite(chosen.args),
+        _ => Ok(Expr::new(ExprKind::Call(FunctionId(id)), chosen.args, chosen.result)),
+    }
+}
+
+/// A call of the last function with this name, whose arguments and type the caller has checked.
+pub(crate) fn internal(name: &str, args: Vec<Expr>, result: Type) -> Expr {
+    let id = FUNCTIONS.named(name).last().unwrap_or_else(|| panic!("no function is named {name}"));
+    Expr::new(ExprKind::Call(FunctionId(*id)), args, result)
 }

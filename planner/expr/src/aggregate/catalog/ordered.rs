@@ -1,0 +1,233 @@
+//! Ordered-set aggregates. They keep their rows, and select from each group without sorting it where they can.
+
+use damson_types::views::Views;
+use damson_types::{ArrayRef, Result, SqlState, Type, Value, column, key, rows};
+
+use super::Parts;
+use crate::aggregate::{Accumulator, AggregateCall, AggregateFunction, Groups};
+use crate::errors::fail;
+use crate::function::time::arithmetic::{combine, scale};
+use crate::resolve::{self, operator};
+use crate::{CastKind, Expr, ExprKind, Settings, SortKey};
+
+/// A key that sorts as the value does, and the value's row.
+type Entry = (i64, u32);
+
+#[derive(Clone, Copy)]
+enum Pick {
+    Continuous,
+    Discrete,
+    Mode,
+}
+
+struct Selector {
+    pick: Pick,
+    descending: bool,
+    input: Type,
+    /// The type of the argument that gives the fraction, or fractions, if there is one.
+    fraction_type: Option<Type>,
+    result: Type,
+    /// The values that are not NULL, and the group of each.
+    pieces: Vec<ArrayRef>,
+    groups: Vec<u32>,
+    fractions: Vec<Option<Value>>,
+    bytes: usize,
+}
+
+fn selector(call: &AggregateCall, pick: Pick) -> Box<dyn Accumulator> {
+    Box::new(Selector {
+        pick,
+        descending: call.args.len() > 1 && call.args.last() == Some(&Expr::boolean(true)),
+        input: call.args[0].ty.clone(),
+        fraction_type: call.args.get(1).map(|arg| arg.ty.clone()).filter(|ty| *ty != Type::Bool),
+        result: call.ty.clone(),
+        pieces: vec![],
+        groups: vec![],
+        fractions: vec![],
+        bytes: 0,
+    })
+}
+
+pub fn continuous(call: &AggregateCall, _: &Settings) -> Box<dyn Accumulator> {
+    selector(call, Pick::Continuous)
+}
+
+pub fn discrete(call: &AggregateCall, _: &Settings) -> Box<dyn Accumulator> {
+    selector(call, Pick::Discrete)
+}
+
+pub fn mode(call: &AggregateCall, _: &Settings) -> Box<dyn Accumulator> {
+    selector(call, Pick::Mode)
+}
+
+impl Accumulator for Selector {
+    fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
+        self.fractions.resize(group_count, None);
+        let present = args[0]
+            .nulls()
+            .map_or_else(|| (0..groups.rows() as u32).collect(), |nulls| column::set_rows(nulls.inner()));
+        self.groups.extend(present.iter().map(|row| groups.of(*row as usize) as u32));
+        if self.groups.len() > u32::MAX as usize {
+            return fail(SqlState::PROGRAM_LIMIT_EXCEEDED, "an ordered-set aggregate has too many rows");
+        }
+        if let Some(ty) = &self.fraction_type {
+            for row in 0..groups.rows() {
+                self.fractions[groups.of(row)].get_or_insert_with(|| rows::get(&args[1], ty, row));
+            }
+        }
+        let piece = column::compact(&column::take(&args[0], &present));
+        self.bytes += column::bytes(&piece) + present.len() * size_of::<Entry>();
+        self.pieces.push(piece);
+        Ok(())
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
+        self.fractions.resize(group_count, None);
+        let values = column::concat(&self.input, &self.pieces);
+        self.pieces = vec![values.clone()];
+        let (mut entries, ends) = self.entries_by_group(&values, group_count);
+        let (mut results, mut start) = (Vec::with_capacity(group_count), 0);
+        for (end, fraction) in ends.into_iter().zip(&self.fractions) {
+            results.push(self.select(
+                &values,
+                &mut entries[start..end],
+                fraction.as_ref().unwrap_or(&Value::Float(0.5)),
+            )?);
+            start = end;
+        }
+        Ok(rows::column(&self.result, &results))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.bytes + size_of_val(self.fractions.as_slice())
+    }
+}
+
+/// An integer for each row that sorts as its value does.
+fn sort_keys(values: &ArrayRef, ty: &Type) -> Vec<i64> {
+    let keys = key::comparable(values, ty);
+    if *ty == Type::Bool {
+        return column::true_rows(&keys).iter().map(i64::from).collect();
+    }
+    if let Some(integers) = column::integers(&keys) {
+        return integers.into_owned();
+    }
+    let (views, mut order, mut ranks) =
+        (Views::of(&keys), (0..keys.len()).collect::<Vec<_>>(), vec![0; keys.len()]);
+    order.sort_unstable_by(|a, b| views.compare(*a, &views, *b));
+    for pair in order.windows(2) {
+        ranks[pair[1]] = ranks[pair[0]] + i64::from(!views.equals(pair[0], &views, pair[1]));
+    }
+    ranks
+}
+
+impl Selector {
+    /// The entries of each group in turn, and where each group ends.
+    fn entries_by_group(&self, values: &ArrayRef, group_count: usize) -> (Vec<Entry>, Vec<usize>) {
+        let mut places = vec![0; group_count];
+        self.groups.iter().for_each(|group| places[*group as usize] += 1);
+        places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
+        let mut entries = vec![(0, 0); self.groups.len()];
+        for (row, (key, group)) in sort_keys(values, &self.input).into_iter().zip(&self.groups).enumerate() {
+            entries[places[*group as usize]] = (if self.descending { !key } else { key }, row as u32);
+            places[*group as usize] += 1;
+        }
+        (entries, places)
+    }
+
+    fn select(&self, values: &ArrayRef, entries: &mut [Entry], fraction: &Value) -> Result<Value> {
+        let value = |entry: &Entry| rows::get(values, &self.input, entry.1 as usize);
+        let fraction = match fraction {
+            Value::Float(fraction) if !(0.0..=1.0).contains(fraction) => {
+                return fail(
+                    SqlState::NUMERIC_VALUE_OUT_OF_RANGE,
+                    format!("percentile value {fraction} is not between 0 and 1"),
+                );
+            }
+            _ if entries.is_empty() => return Ok(Value::Null),
+            Value::Float(fraction) => *fraction,
+            Value::List(fractions) => {
+                return fractions
+                    .iter()
+                    .map(|fraction| self.select(values, entries, fraction))
+                    .collect::<Result<_>>()
+                    .map(Value::List);
+            }
+            _ => return Ok(Value::Null),
+        };
+        let count = entries.len() as f64;
+        let place = match self.pick {
+            Pick::Continuous => fraction * (count - 1.0),
+            Pick::Discrete => (fraction * count).ceil().max(1.0) - 1.0,
+            Pick::Mode => {
+                entries.sort_unstable_by_key(|entry| entry.0);
+                let longest = entries.chunk_by(|a, b| a.0 == b.0).rev().max_by_key(|run| run.len());
+                return Ok(longest.map_or(Value::Null, |run| value(&run[0])));
+            }
+        };
+        let (_, low, above) = entries.select_nth_unstable_by_key(place as usize, |entry| entry.0);
+        match Some(above).filter(|_| place.fract() > 0.0).and_then(|above| above.iter().min()) {
+            Some(high) => interpolate(value(low), value(high), place.fract()),
+            None => Ok(value(low)),
+        }
+    }
+}
+
+fn interpolate(low: Value, high: Value, share: f64) -> Result<Value> {
+    Ok(match (low, high) {
+        (Value::Float(low), Value::Float(high)) => Value::Float(low + share * (high - low)),
+        (Value::Interval(low), Value::Interval(high)) => {
+            Value::Interval(combine(scale(combine(high, low, -1)?, |field| field * share)?, low, 1)?)
+        }
+        (Value::Int(low), Value::Int(high)) => {
+            match high.checked_sub(low).filter(|_| high != i64::MAX && low != i64::MIN) {
+                Some(distance) => Value::Int(low + (distance as f64 * share).round() as i64),
+                None => Value::Int(if high == i64::MAX { high } else { low }),
+            }
+        }
+        (low, _) => low,
+    })
+}
+
+/// For `rank(direct) WITHIN GROUP (ORDER BY order)` and its kin: the row's keys if it sorts before the hypothetical
+/// row, or for `cume_dist` not after it, and otherwise NULL.
+pub fn rows_before(name: &str, direct: Vec<Expr>, order: Vec<SortKey>) -> Result<Expr> {
+    if direct.len() != order.len() {
+        return fail(
+            SqlState::UNDEFINED_FUNCTION,
+            format!("{name} needs one direct argument for each ordering column"),
+        );
+    }
+    let keys = resolve::row(order.iter().map(|key| (String::new(), key.expr.clone())).collect())?;
+    let mut before = Expr::boolean(name == "cume_dist");
+    for (given, key) in direct.into_iter().zip(order).rev() {
+        let less = operator(if key.descending { ">" } else { "<" }, vec![key.expr, given])?;
+        let (own, given) = (less.args[0].clone(), less.args[1].clone());
+        let (null, other) = if key.nulls_first { (&own, &given) } else { (&given, &own) };
+        let by_nulls = Expr::all([null.clone().null_test(), other.clone().null_test().negated()]);
+        before =
+            Expr::any([less, by_nulls, Expr::all([own.compare(crate::Comparison::Same, given), before])]);
+    }
+    let ty = keys.ty.clone();
+    Ok(Expr::new(ExprKind::Case, vec![before, keys, Expr::null(ty.clone())], ty))
+}
+
+pub(super) fn hypothetical(parts: &mut Parts) -> Expr {
+    let (name, ty) = (parts.whole.name(), parts.whole.ty.clone());
+    let counted = AggregateCall {
+        function: AggregateFunction::Count,
+        distinct: name == "dense_rank",
+        ty: Type::Int8,
+        ..parts.whole.clone()
+    };
+    let before = parts.add(counted).cast(ty.clone(), CastKind::Implicit);
+    let mut all = || parts.basic(AggregateFunction::Count, vec![], Type::Int8);
+    let plus_one = |count: Expr| operator("+", vec![count, Expr::bigint(1)]);
+    let result = match name {
+        "percent_rank" => resolve::function("greatest", vec![all(), Expr::bigint(1)])
+            .and_then(|all| operator("/", vec![before, all])),
+        "cume_dist" => plus_one(all()).and_then(|all| operator("/", vec![plus_one(before)?, all])),
+        _ => plus_one(before),
+    };
+    result.expect("numbers can be added and divided")
+}

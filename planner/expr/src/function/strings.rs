@@ -1,0 +1,333 @@
+//! Functions of strings. As in PostgreSQL's C locale, only ASCII letters have a case.
+
+use std::sync::Arc;
+
+use arrow_array::StringViewArray;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
+use damson_types::text::{quote_identifier, quote_literal, trim_padding};
+use damson_types::view_builder::ViewBuilder;
+use damson_types::views::Views;
+use damson_types::{ArrayRef, Result, SqlState, Type, Value, column, list};
+use md5::{Digest, Md5};
+use memchr::memmem::Finder;
+
+use super::kernel::part_view;
+use super::{Call, Function, Kernel, Row, functions};
+use crate::errors::{bad_argument, check_size, fail};
+use crate::{CastKind, Expr, resolve};
+
+/// The top bit of each byte that a view can hold itself.
+const INLINE_HIGH_BITS: u128 = 0x8080_8080_8080_8080_8080_8080 << 32;
+
+pub const LIST: &[Function] = functions! {
+    "length char_length character_length(text) int4" => Column(lengths),
+    "length char_length character_length(bpchar) int4" => Rewrite(|args| on_text("length", args)),
+    "octet_length(text) int4; length octet_length(bytea) int4" => Int(|r| Ok(r.bytes(0).len() as i64)),
+    "octet_length(bpchar) int4" => Int(|r| Ok(r.bytes(0).len() as i64 + match r.ty(0) {
+        Type::Char(Some(length)) => i64::from(*length) - characters(r.text(0)) as i64,
+        _ => 0,
+    })),
+    "bit_length($) int4 for text bytea" => Int(|r| Ok(8 * r.bytes(0).len() as i64)),
+    "lower(text) text" => Column(|call| change_case(call, <[u8]>::make_ascii_lowercase)),
+    "upper(text) text" => Column(|call| change_case(call, <[u8]>::make_ascii_uppercase)),
+    "initcap(text) text" => Text(|r, out| {
+        let mut in_word = false;
+        for character in r.text(0).chars() {
+            out.push(if in_word { character.to_ascii_lowercase() } else { character.to_ascii_uppercase() });
+            in_word = character.is_ascii_alphanumeric();
+        }
+        Ok(())
+    }),
+
+    "|| textcat(text, text) text" => Column(join_two),
+    "||(text, anynonarray) text; ||(anynonarray, text) text" => Rewrite(|args| on_text("||", args)),
+    "concat(...any) text" [sees_nulls, stable] => Text(|r, out| {
+        (0..r.count()).filter(|arg| !r.is_null(*arg)).for_each(|arg| r.write(arg, out));
+        Ok(())
+    }),
+    "concat_ws(text, ...any) text" [sees_nulls, stable] => Text(|r, out| {
+        for (number, arg) in (1..r.count()).filter(|arg| !r.is_null(*arg)).enumerate() {
+            out.push_str(if number == 0 { "" } else { r.text(0) });
+            r.write(arg, out);
+        }
+        if r.is_null(0) { r.null() } else { Ok(()) }
+    }),
+
+    "substr substring(text, int4) text; substr substring(text, int4, int4) text" => Column(substrings),
+    "left(text, int4) text" => Part(|r| Ok(&r.text(0)[..match r.int(1) {
+        count @ 0.. => from_start(r.text(0), count as usize),
+        count => from_end(r.text(0), -count as usize),
+    }])),
+    "right(text, int4) text" => Part(|r| Ok(&r.text(0)[match r.int(1) {
+        count @ 0.. => from_end(r.text(0), count as usize),
+        count => from_start(r.text(0), -count as usize),
+    }..])),
+    "btrim(text) text" => Part(|r| Ok(trim_padding(r.text(0)).trim_start_matches(' '))),
+    "ltrim(text) text" => Part(|r| Ok(r.text(0).trim_start_matches(' '))),
+    "rtrim(text) text" => Part(|r| Ok(trim_padding(r.text(0)))),
+    "btrim(text, text) text" => Part(|r| Ok(r.text(0).trim_matches(among(r.text(1))))),
+    "ltrim(text, text) text" => Part(|r| Ok(r.text(0).trim_start_matches(among(r.text(1))))),
+    "rtrim(text, text) text" => Part(|r| Ok(r.text(0).trim_end_matches(among(r.text(1))))),
+    "split_part(text, text, int4) text" => Part(split_part),
+    "strpos position(text, text) int4" => Int(|r| {
+        Ok(finder(r, 1)?.find(r.bytes(0)).map_or(0, |start| characters(&r.text(0)[..start]) as i64 + 1))
+    }),
+    "starts_with ^@(text, text) bool" => Bool(|r| Ok(r.text(0).starts_with(r.text(1)))),
+
+    "lpad(text, int4, text = ' ') text" => Text(|r, out| pad(r, out).map(|kept| out.push_str(kept))),
+    "rpad(text, int4, text = ' ') text" => Text(|r, out| pad(r, out).map(|kept| out.insert_str(0, kept))),
+    "repeat(text, int4) text" => Text(|r, out| {
+        let (text, count) = (r.text(0), if r.text(0).is_empty() { 0 } else { r.int(1).max(0) as usize });
+        check_size(text.len() * count).map(|()| out.extend(std::iter::repeat_n(text, count)))
+    }),
+    "reverse(text) text" => Text(|r, out| {
+        out.extend(r.text(0).chars().rev());
+        Ok(())
+    }),
+    "replace(text, text, text) text" => Text(replace),
+    "translate(text, text, text) text" => Text(translate),
+    "overlay(text, text, int4) text; overlay(text, text, int4, int4) text" => Text(|r, out| {
+        let (text, (kept, resumed)) = (r.text(0), overlay_bounds(r, characters(r.text(1)))?);
+        out.extend([&text[..from_start(text, kept)], r.text(1), &text[from_start(text, resumed)..]]);
+        Ok(())
+    }),
+    "string_to_array(text, text) text[]; string_to_array(text, text, text) text[]" [sees_nulls] => Bytes(|r, out| {
+        if r.is_null(0) {
+            return r.null();
+        }
+        split(r, &mut |part| match part {
+            Some(part) => list::push_text(part, out),
+            None => list::push(&Value::Null, out),
+        });
+        Ok(())
+    }),
+
+    "ascii(text) int4" => Int(|r| Ok(r.text(0).chars().next().map_or(0, |first| u32::from(first).into()))),
+    "chr(int4) text" => Text(|r, out| match (r.int(0), char::from_u32(r.int(0) as u32)) {
+        (..0, _) => bad_argument("character number must be positive"),
+        (0, _) => fail(SqlState::PROGRAM_LIMIT_EXCEEDED, "null character not permitted"),
+        (code, None) => fail(SqlState::PROGRAM_LIMIT_EXCEEDED, format!("requested character not valid for encoding: {code}")),
+        (_, Some(character)) => put(character.encode_utf8(&mut [0; 4]), out),
+    }),
+    "to_hex($) text for int4 int8" => Text(|r, out| {
+        put(&format!("{:x}", if *r.ty(0) == Type::Int4 { r.int(0) & 0xffff_ffff } else { r.int(0) }), out)
+    }),
+    "md5($) text for text bytea" => Text(|r, out| super::bytes::put_hex(&Md5::digest(r.bytes(0)), out)),
+    "quote_ident(text) text" => Text(|r, out| put(&quote_identifier(r.text(0)), out)),
+    "quote_literal(text) text" => Text(|r, out| put(&quote_literal(r.text(0)), out)),
+    "quote_literal(anyelement) text" => Rewrite(|args| on_text("quote_literal", args)),
+    "quote_nullable(text) text" [sees_nulls] => Text(|r, out| put(&if r.is_null(0) { "NULL".into() } else { quote_literal(r.text(0)) }, out)),
+    "quote_nullable(anyelement) text" => Rewrite(|args| on_text("quote_nullable", args)),
+};
+
+pub(super) fn put(text: &str, out: &mut String) -> Result<()> {
+    out.push_str(text);
+    Ok(())
+}
+
+fn on_text(name: &str, args: Vec<Expr>) -> Result<Expr> {
+    let args = args.into_iter().map(|arg| resolve::coerce(arg, &Type::Text, CastKind::Explicit));
+    resolve::function(name, args.collect::<Result<Vec<_>>>()?)
+}
+
+#[inline]
+pub(super) fn characters(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.chars().count() }
+}
+
+/// The byte after the first `count` characters.
+#[inline]
+pub(super) fn from_start(text: &str, count: usize) -> usize {
+    match text.as_bytes().get(..count) {
+        None => text.len(),
+        Some(start) if start.is_ascii() => count,
+        Some(_) => text.char_indices().nth(count).map_or(text.len(), |(end, _)| end),
+    }
+}
+
+/// The byte at which the last `count` characters start.
+#[inline]
+fn from_end(text: &str, count: usize) -> usize {
+    match text.len().checked_sub(count) {
+        None => 0,
+        Some(start) if text.as_bytes()[start..].is_ascii() => start,
+        Some(_) => text.char_indices().rev().nth(count - 1).map_or(0, |(start, _)| start),
+    }
+}
+
+fn among(set: &str) -> impl Fn(char) -> bool {
+    move |character| set.chars().any(|member| member == character)
+}
+
+fn lengths(call: &Call) -> Result<ArrayRef> {
+    let input = call.column(0);
+    let (strings, views) = (input.as_string_view(), Views::of(&input));
+    let long_are_ascii =
+        views.dense_buffer().is_some_and(|buffer| buffer.len() < 256 * call.rows && buffer.is_ascii());
+    let length = |(row, &view): (usize, &u128)| match Views::is_inline(view) {
+        true if view & INLINE_HIGH_BITS == 0 => Views::length(view) as i32,
+        false if long_are_ascii => Views::length(view) as i32,
+        _ => characters(strings.value(row)) as i32,
+    };
+    Ok(column::primitive::<Int32Type>(
+        views.views.iter().enumerate().map(length).collect::<Vec<_>>(),
+        call.nulls(),
+    ))
+}
+
+#[inline(always)]
+fn change_case(call: &Call, change: impl Fn(&mut [u8])) -> Result<ArrayRef> {
+    let input = call.column(0);
+    let (views, mut changed) = (Views::of(&input), ViewBuilder::with_capacity(call.rows));
+    for (row, view) in views.views.iter().enumerate() {
+        if Views::is_inline(*view) {
+            // A length of at most 12 is not a letter, so the whole view can be changed.
+            let mut bytes = view.to_le_bytes();
+            change(&mut bytes);
+            changed.push(&bytes[4..4 + Views::length(*view)]);
+        } else {
+            changed.write(|out| {
+                let start = out.len();
+                out.extend_from_slice(views.bytes(row));
+                change(&mut out[start..]);
+            });
+        }
+    }
+    // SAFETY: changing the case of ASCII letters keeps UTF-8 valid.
+    Ok(unsafe { changed.take_text(call.nulls()) })
+}
+
+fn join_two(call: &Call) -> Result<ArrayRef> {
+    let [left, right] = [0, 1].map(|arg| Views::of(&call.args[arg].values));
+    let (mut joined, nulls) = (ViewBuilder::with_capacity(call.rows), call.nulls());
+    for row in 0..call.rows {
+        let (left, right) = match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            true => (&[][..], &[][..]),
+            false => (left.bytes(call.args[0].position(row)), right.bytes(call.args[1].position(row))),
+        };
+        check_size(left.len() + right.len())?;
+        joined.write(|out| {
+            out.extend_from_slice(left);
+            out.extend_from_slice(right);
+        });
+    }
+    // SAFETY: each value is two strings joined.
+    Ok(unsafe { joined.take_text(nulls) })
+}
+
+/// How many characters to skip, and how many then to take.
+#[inline]
+pub(super) fn substring_bounds(start: i64, length: i64) -> Result<(usize, usize)> {
+    if length < 0 {
+        return fail(SqlState::SUBSTRING_ERROR, "negative substring length not allowed");
+    }
+    Ok(((start - 1).max(0) as usize, (length + (start - 1).min(0)).max(0) as usize))
+}
+
+/// More characters than any string has.
+pub(super) const TO_THE_END: i64 = 1 << 40;
+
+#[inline(always)]
+fn substring(text: &str, (skipped, taken): (usize, usize)) -> &str {
+    let rest = &text[from_start(text, skipped)..];
+    &rest[..from_start(rest, taken)]
+}
+
+fn substrings(call: &Call) -> Result<ArrayRef> {
+    let length = if call.args.len() > 2 { call.constant(2) } else { Some(Value::Int(TO_THE_END)) };
+    let (Some(Value::Int(start)), Some(Value::Int(length @ 0..))) = (call.constant(1), length) else {
+        return call.each_row(Kernel::Part(|r| {
+            Ok(substring(r.text(0), substring_bounds(r.int(1), r.int_or(2, TO_THE_END))?))
+        }));
+    };
+    let (input, bounds) = (call.column(0), substring_bounds(start, length)?);
+    let source = input.as_string_view();
+    let views: Vec<u128> =
+        (0..call.rows).map(|row| part_view(source, row, substring(source.value(row), bounds))).collect();
+    // SAFETY: `part_view` gives the view of a string within the source's buffers.
+    Ok(Arc::new(unsafe {
+        StringViewArray::new_unchecked(views.into(), source.data_buffers().clone(), call.nulls())
+    }))
+}
+
+/// How many characters stay before the new ones, and how many are passed before the old ones resume.
+pub(super) fn overlay_bounds(r: &Row, new_length: usize) -> Result<(usize, usize)> {
+    let (start, length) = (r.int(2), r.int_or(3, new_length as i64));
+    Ok((substring_bounds(1, start - 1)?.1, (start + length - 1).max(0) as usize))
+}
+
+fn finder(r: &Row, arg: usize) -> Result<std::rc::Rc<Finder<'static>>> {
+    r.prepared([arg, arg], || Ok(Finder::new(r.bytes(arg)).into_owned()))
+}
+
+fn split_part<'a>(r: &Row<'a>) -> Result<&'a str> {
+    let (text, delimiter) = (r.text(0), r.text(1));
+    Ok(match (r.int(2), delimiter.as_bytes()) {
+        (0, _) => return bad_argument("field position must not be zero"),
+        (number, []) => (number.abs() == 1).then_some(text),
+        (number @ 1.., [byte]) => {
+            let mut ends = text
+                .bytes()
+                .enumerate()
+                .filter(|(_, next)| next == byte)
+                .map(|(end, _)| end)
+                .chain([text.len()]);
+            let start = if number == 1 { Some(0) } else { ends.nth(number as usize - 2).map(|end| end + 1) };
+            start.zip(ends.next()).map(|(start, end)| &text[start..end])
+        }
+        (number @ 1.., _) => text.split(delimiter).nth(number as usize - 1),
+        (number, _) => text
+            .split(delimiter)
+            .count()
+            .checked_sub(-number as usize)
+            .and_then(|place| text.split(delimiter).nth(place)),
+    }
+    .unwrap_or(""))
+}
+
+/// The parts for `string_to_array` and `string_to_table`.
+pub fn split(r: &Row, each: &mut dyn FnMut(Option<&str>)) {
+    let (text, null) = (r.text(0), (r.count() > 2 && !r.is_null(2)).then(|| r.text(2)));
+    let mut give = |part: &str| each(Some(part).filter(|part| Some(*part) != null));
+    match r.text(1) {
+        _ if text.is_empty() => {}
+        _ if r.is_null(1) => text.split_inclusive(|_| true).for_each(give),
+        "" => give(text),
+        delimiter if delimiter.len() == 1 => text.split(char::from(delimiter.as_bytes()[0])).for_each(give),
+        delimiter => text.split(delimiter).for_each(give),
+    }
+}
+
+/// Writes the padding, and returns what is kept of the string.
+fn pad<'a>(r: &Row<'a>, out: &mut String) -> Result<&'a str> {
+    let (text, length) = (r.text(0), r.int(1).max(0) as usize);
+    check_size(4 * length)?;
+    out.extend(r.text(2).chars().cycle().take(length.saturating_sub(characters(text))));
+    Ok(&text[..from_start(text, length)])
+}
+
+fn replace(r: &Row, out: &mut String) -> Result<()> {
+    let (text, old, mut done) = (r.text(0), finder(r, 1)?, 0);
+    while let Some(start) = old.find(&text.as_bytes()[done..]).filter(|_| !old.needle().is_empty()) {
+        out.push_str(&text[done..done + start]);
+        out.push_str(r.text(2));
+        check_size(out.len())?;
+        done += start + old.needle().len();
+    }
+    put(&text[done..], out)
+}
+
+fn translate(r: &Row, out: &mut String) -> Result<()> {
+    let change = |character: char| match r.text(1).chars().position(|old| old == character) {
+        Some(place) => r.text(2).chars().nth(place),
+        None => Some(character),
+    };
+    let ascii = r.prepared([1, 2], || Ok((0..128u8).map(|byte| change(byte.into())).collect::<Vec<_>>()))?;
+    out.extend(
+        r.text(0).chars().filter_map(|character| {
+            ascii.get(character as usize).copied().unwrap_or_else(|| change(character))
+        }),
+    );
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Numbers, arrays and rows as SQL writes them, and the ways to take the last two apart.
+
+use damson_types::{Error, Numeric, RecordField, Result, SqlState, Type, Value};
+
+use super::{coerce, common_type};
+use crate::errors::fail;
+use crate::function::internal;
+use crate::{CastKind, Expr};
+
+/// A number as written in SQL: an integer, a bigint or a numeric.
+pub fn number(text: &str) -> Result<Expr> {
+    Ok(match text.parse::<i64>() {
+        Ok(integer) => Expr::constant(
+            Value::Int(integer),
+            if i32::try_from(integer).is_ok() { Type::Int4 } else { Type::Int8 },
+        ),
+        Err(_) => Expr::constant(Value::Numeric(Numeric::parse(text)?), Type::Numeric(None)),
+    })
+}
+
+/// `ARRAY[elements]`. `element_type` is that of an enclosing cast, if there is one.
+pub fn array(elements: Vec<Expr>, element_type: Option<&Type>) -> Result<Expr> {
+    let nested = elements.iter().any(|element| matches!(element.ty, Type::Array(_)));
+    let (ty, kind) = match element_type {
+        Some(ty) => (if nested { Type::array_of(ty.clone()) } else { ty.clone() }, CastKind::Explicit),
+        None if elements.is_empty() => {
+            return Err(Error::new(SqlState::INDETERMINATE_DATATYPE, "cannot determine type of empty array")
+                .hint("Explicitly cast to the desired type, for example ARRAY[]::integer[]."));
+        }
+        None => (common_type("ARRAY", elements.iter().map(|element| &element.ty))?, CastKind::Implicit),
+    };
+    let elements =
+        elements.into_iter().map(|element| coerce(element, &ty, kind)).collect::<Result<Vec<_>>>()?;
+    let ty = if nested { ty } else { Type::array_of(ty) };
+    Ok(match elements.iter().map(|element| element.as_constant().cloned()).collect() {
+        Some(values) if !nested => Expr::constant(Value::List(values), ty),
+        _ => internal("array", elements, ty),
+    })
+}
+
+/// `ROW(fields)`.
+pub fn row(fields: Vec<(String, Expr)>) -> Result<Expr> {
+    let (mut described, mut values) = (Vec::new(), Vec::new());
+    for (name, value) in fields {
+        let value =
+            if value.ty == Type::Unknown { coerce(value, &Type::Text, CastKind::Implicit)? } else { value };
+        described.push(RecordField { name, ty: value.ty.clone() });
+        values.push(value);
+    }
+    Ok(internal("row", values, Type::Record(described)))
+}
+
+/// `(record).name`.
+pub fn field(record: Expr, name: &str) -> Result<Expr> {
+    let Type::Record(fields) = &record.ty else {
+        let message = format!(
+            "column notation .{name} applied to type {}, which is not a composite type",
+            record.ty.name()
+        );
+        return fail(SqlState::WRONG_OBJECT_TYPE, message);
+    };
+    let Some(position) = fields.iter().position(|field| field.name == name) else {
+        return fail(
+            SqlState::UNDEFINED_COLUMN,
+            format!("could not identify column \"{name}\" in record data type"),
+        );
+    };
+    let ty = fields[position].ty.clone();
+    Ok(internal("field", vec![record, Expr::bigint(position as i64)], ty))
+}
+
+fn element_of(container: &Expr) -> Result<Type> {
+    container.ty.element().cloned().ok_or_else(|| {
+        let message =
+            format!("cannot subscript type {} because it does not support subscripting", container.ty.name());
+        Error::new(SqlState::DATATYPE_MISMATCH, message)
+    })
+}
+
+fn index(subscript: Expr) -> Result<Expr> {
+    coerce(subscript, &Type::Int4, CastKind::Assignment).or_else(|error| match error.state {
+        SqlState::CANNOT_COERCE => {
+            fail(SqlState::DATATYPE_MISMATCH, "array subscript must have type integer")
+        }
+        _ => Err(error),
+    })
+}
+
+/// `container[a][b]`, of an array or jsonb.
+pub fn subscript(container: Expr, subscripts: Vec<Expr>) -> Result<Expr> {
+    if container.ty == Type::Jsonb {
+        let steps = subscripts.into_iter().map(|step| coerce(step, &Type::Text, CastKind::Assignment));
+        let path = array(steps.collect::<Result<_>>()?, Some(&Type::Text))?;
+        return super::operator("#>", vec![container, path]);
+    }
+    let element = element_of(&container)?;
+    let args = [Ok(container)].into_iter().chain(subscripts.into_iter().map(index));
+    Ok(internal("subscript", args.collect::<Result<_>>()?, element))
+}
+
+/// `array[low:high]`, for each dimension.
+pub fn slice(array: Expr, bounds: Vec<(Option<Expr>, Option<Expr>)>) -> Result<Expr> {
+    let ty = Type::array_of(element_of(&array)?);
+    let mut args = vec![array];
+    for (bound, open) in bounds.into_iter().flat_map(|(low, high)| [(low, i32::MIN), (high, i32::MAX)]) {
+        args.push(bound.map_or(Ok(Expr::constant(Value::Int(open.into()), Type::Int4)), index)?);
+    }
+    Ok(internal("slice", args, ty))
+}
