@@ -18,8 +18,14 @@ pub struct Context<'a> {
     pub settings: &'a Settings,
     /// The version of the bucket map for new tables.
     pub map_version: u32,
+    /// How many segments that map has.
+    pub segments: u16,
     /// The names that stand for parameters, within a function. A later one hides an earlier.
     pub variables: &'a [Variable],
+    /// Whether a name that is both a variable and a column is an error, as in PL/pgSQL. Otherwise it is the column.
+    pub strict_variables: bool,
+    /// The setting of that name.
+    pub check_function_bodies: bool,
     pub supplier: &'a dyn Supplier,
 }
 

@@ -80,6 +80,9 @@ impl Master {
         self.commits.check(transaction)?;
         self.decide(transaction, edits, Some((catalog, changes.to_vec()))).await?;
         self.retire(unused);
+        for dropped in changes.iter().filter(|change| change.after.is_none()) {
+            self.truncate_error_log(dropped.oid);
+        }
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod commit;
+mod error_log;
 mod failover;
 mod ids;
 mod locks;

@@ -17,6 +17,7 @@ use damson_types::{Result, text};
 
 use crate::cluster::Cluster;
 use crate::commit::Commits;
+use crate::error_log::ErrorLog;
 use crate::failover::Monitor;
 use crate::ids::Ids;
 use crate::locks::{self, Locks};
@@ -54,6 +55,7 @@ pub struct Master {
     pub locks: Locks,
     pub sequences: Sequences,
     pub statistics: Statistics,
+    pub error_log: ErrorLog,
     pub metrics: Metrics,
     /// From `ALTER SYSTEM`: what new sessions start with.
     pub defaults: RefCell<BTreeMap<String, String>>,
@@ -91,6 +93,7 @@ impl Master {
             snapshots: Snapshots::default(),
             locks: Locks::default(),
             statistics: Statistics::default(),
+            error_log: ErrorLog::load(&contents)?,
             metrics: Metrics::default(),
             sessions: RefCell::default(),
             process,

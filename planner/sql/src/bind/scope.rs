@@ -13,8 +13,6 @@ use super::pending::Pending;
 use super::window::Specification;
 use super::{Binder, Located, Output, fail, refuse};
 
-const STRICT: bool = false;
-
 /// A column that a name can reach.
 #[derive(Clone, Debug)]
 pub struct Named {
@@ -263,7 +261,10 @@ impl Binder<'_> {
         };
         let variable = self.variable(parts);
         if let Some(column) = column {
-            if variable.is_some() && matches!(self.frame.origin, super::Origin::Statement) && STRICT {
+            if variable.is_some()
+                && matches!(self.frame.origin, super::Origin::Statement)
+                && self.context.strict_variables
+            {
                 let message = format!("column reference \"{}\" is ambiguous", last.value);
                 return Err(Error::new(SqlState::AMBIGUOUS_COLUMN, message)
                     .detail("It could be a variable or a column."));

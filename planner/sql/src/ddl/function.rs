@@ -41,7 +41,7 @@ impl Editor<'_, '_> {
             object = Object { definition: object.definition, ..Object::clone(old) };
         }
         let object = self.put(object)?;
-        self.check_body(&object)
+        if self.context.check_function_bodies { self.check_body(&object) } else { Ok(()) }
     }
 
     pub(super) fn alter_function(&mut self, target: &Target, options: &[FunctionOption]) -> Result<()> {

@@ -203,7 +203,7 @@ impl Editor<'_, '_> {
             return Err(Error::internal("only hashed rows have an owner"));
         };
         let segments =
-            resolve::coerce(Expr::bigint(self.context.map_version.into()), &Type::Int4, CastKind::Explicit)?;
+            resolve::coerce(Expr::bigint(self.context.segments.into()), &Type::Int4, CastKind::Explicit)?;
         let key = key.iter().filter_map(|id| table.position(*id)).map(|place| rows.values[place].clone());
         let owner =
             resolve::function("damson_segment", [segments].into_iter().chain(key).collect::<Vec<_>>())?;

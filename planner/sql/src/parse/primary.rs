@@ -55,7 +55,8 @@ pub fn operand(parser: &mut Parser) -> Step<Expr> {
         Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, loose),
         _ if parser.at("not") => (UnaryOperator::Not, Damson.prec_value(Precedence::UnaryNot)),
         _ => {
-            return modified(parser).unwrap_or_else(|| primary(parser).and_then(|base| postfix(parser, base)));
+            return modified(parser)
+                .unwrap_or_else(|| primary(parser).and_then(|base| postfix(parser, base)));
         }
     };
     parser.advance_token();

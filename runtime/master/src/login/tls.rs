@@ -39,6 +39,7 @@ pub fn acceptor(process: &Process, loopback_only: bool) -> Result<Option<TlsAcce
     let chain = CertificateDer::pem_file_iter(&certificate).and_then(Iterator::collect);
     let chain: Vec<_> = chain.map_err(unusable(&certificate))?;
     let secret = PrivateKeyDer::from_pem_file(&key).map_err(unusable(&key))?;
+    #[expect(deprecated, reason = "ring is the only provider that is built")]
     let server = rustls::ServerConfig::builder()
         .with_no_client_auth()
         .with_single_cert(chain, secret)

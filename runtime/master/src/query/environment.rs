@@ -130,6 +130,8 @@ impl Writer for ToClient<'_> {
                 _ if batch.rows == 0 => {}
                 (Some(sink), None) => {
                     destination.has_effects.set(true);
+                    // The session may do other things before it reads on, so no function may be left half run.
+                    let _turn = self.0.call_turn.lock().await;
                     sink.send(batch).await;
                 }
             }

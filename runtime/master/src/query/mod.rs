@@ -17,7 +17,7 @@ use damson_interconnect::frame;
 use damson_plan::explain::SliceRun;
 use damson_plan::sliced::{Operator, Placement, Source};
 use damson_types::copy::RejectedRow;
-use damson_types::ids::{SegmentId, SliceId};
+use damson_types::ids::{Oid, SegmentId, SliceId};
 use damson_types::{Batch, Error, Result, SqlState, Value, hash};
 use environment::{Destination, Shared, SliceEnvironment};
 use futures::future::{select_all, try_join4};
@@ -48,6 +48,8 @@ pub struct Execution {
     /// Whether the transaction commits as soon as this succeeds, with nothing evaluated in between.
     pub commits_next: bool,
     pub input: Option<CopyInput>,
+    /// The table that `input` is for.
+    pub loaded_table: Option<Oid>,
     settings: Settings,
     snapshot: Snapshot,
     order: Order,
@@ -89,6 +91,7 @@ impl Execution {
             analyze: false,
             commits_next: false,
             input: None,
+            loaded_table: None,
             planned,
             parameters,
             snapshot,
@@ -104,10 +107,17 @@ impl Execution {
             let destination =
                 Destination { sink, held: writes.then(Mutex::default), has_effects: false.into() };
             let failure = match self.attempt(&destination).await {
-                Ok(finished) => {
+                Ok(mut finished) => {
+                    let loaded = self.loaded_table;
                     drop(self);
                     if finished.rejected > 0 {
-                        session.report_rejects(finished.rejected);
+                        session
+                            .report_rejects(
+                                loaded,
+                                finished.rejected,
+                                std::mem::take(&mut finished.rejected_rows),
+                            )
+                            .await?;
                     }
                     if let (Some(held), Some(sink)) = (destination.held, sink) {
                         held.into_inner().release(sink).await?;

@@ -214,6 +214,7 @@ impl Session {
         if matches!(what, Discard::All | Discard::Temporary) {
             self.discard_temporary().await?;
         }
+        self.routines.clear();
         self.prepared.borrow().values().for_each(|prepared| drop(prepared.compiled.take()));
         Ok(())
     }

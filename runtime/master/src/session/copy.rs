@@ -4,8 +4,10 @@ use std::path::Path;
 use std::rc::Rc;
 
 use damson_formats::{Splitter, Writer};
+use damson_plan::logical::Operator;
 use damson_sql::Copy;
-use damson_types::copy::CopyFormat;
+use damson_types::copy::{CopyFormat, RejectedRow};
+use damson_types::ids::Oid;
 use damson_types::{Error, Result, SqlState, Type};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -81,6 +83,9 @@ impl Session {
             )),
             None => self.begin_copy(copy, CopyDirection::In).await.map(|()| CopyInput::Client)?,
         });
+        if let Operator::Write(write) = &copy.query.root.operator {
+            execution.loaded_table = Some(write.table.oid);
+        }
         let finished = execution.run(None).await?;
         Ok(Completion::counted("COPY", finished.rows_changed))
     }
@@ -156,11 +161,18 @@ impl Session {
         self.client.flush().await
     }
 
-    pub fn report_rejects(&self, count: u64) {
+    pub async fn report_rejects(
+        &self,
+        loaded: Option<Oid>,
+        count: u64,
+        logged: Vec<RejectedRow>,
+    ) -> Result<()> {
         let message = format!(
             "found {count} data formatting errors ({count} or more input rows), rejected related input data"
         );
         self.notify(Severity::Notice, &Error::new(SqlState::SUCCESSFUL_COMPLETION, message));
+        let time = self.activity.borrow().query_start;
+        self.master.log_rejects(loaded, time, logged).await
     }
 }
 

@@ -56,8 +56,18 @@ impl Session {
     /// What the binder cannot know: other sessions, and this one's cursors.
     async fn check_change(&self, change: &Change, tag: &str) -> Result<()> {
         let is_database = change.before.iter().chain(&change.after).any(|object| object.database().is_some());
+        if let Some(object) = change
+            .after
+            .as_ref()
+            .filter(|_| tag.starts_with("CREATE") && self.settings().is_on("check_function_bodies"))
+        {
+            crate::routine::check(object)?;
+        }
         match (&change.before, &change.after) {
             (None, _) if is_database => self.forbid_block(tag),
+            (Some(database), Some(after)) if is_database && database.name != after.name => {
+                self.wait_until_unused(database).await
+            }
             (Some(database), None) if is_database => {
                 self.forbid_block(tag)?;
                 self.wait_until_unused(database).await
@@ -81,7 +91,7 @@ impl Session {
     /// A client that has just left may not be gone yet.
     async fn wait_until_unused(&self, database: &Object) -> Result<()> {
         if database.oid == self.login.database {
-            return Err(in_use("cannot drop the currently open database".into()));
+            return Err(in_use("cannot drop or rename the currently open database".into()));
         }
         for _ in 0..200 {
             if self.master.sessions().iter().all(|session| session.login.database != database.oid) {
@@ -101,7 +111,7 @@ impl Session {
     }
 
     async fn run_implied(self: &Rc<Self>, make: fn(&Context) -> Result<Ddl>) -> Result<()> {
-        let ddl = self.binder(self.catalog()?, Default::default(), make)()?;
+        let ddl = self.binder(self.catalog()?, &super::Prepared::default(), make)()?;
         if !ddl.changes.is_empty() {
             self.run_ddl(&ddl, "DROP TABLE", &Rc::default(), self.master.snapshot()).await?;
         }

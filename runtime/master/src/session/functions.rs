@@ -11,6 +11,7 @@ use damson_types::ids::{Oid, StatementNumber};
 use damson_types::{ArrayRef, Error, ObjectKind, Result, SqlState, Type, Value, rows};
 
 use super::Session;
+use crate::error_log::ErrorLog;
 use crate::locks::{self, Lock, Lockable};
 use crate::query::rows::row_of;
 use crate::sequences::Position;
@@ -43,6 +44,9 @@ pub fn objects() -> impl Iterator<Item = Object> {
         ("lastval", vec![], Int8, Volatile),
         ("setval", vec![CLASS, Int8], Int8, Volatile),
         ("setval", vec![CLASS, Int8, Bool], Int8, Volatile),
+        ("pg_sequence_last_value", vec![CLASS], Int8, Volatile),
+        ("gp_read_error_log", vec![Text], ErrorLog::row_type(), Volatile),
+        ("gp_truncate_error_log", vec![Text], Bool, Volatile),
         ("current_setting", vec![Text], Text, Stable),
         ("current_setting", vec![Text, Bool], Text, Stable),
         ("set_config", vec![Text, Text, Bool], Text, Volatile),
@@ -69,7 +73,11 @@ pub fn objects() -> impl Iterator<Item = Object> {
         signatures.extend([vec![Int8], vec![Int4, Int4]].map(|key| (name, key, returns.clone(), Volatile)));
     }
     (FIRST_OID..).zip(signatures).map(|(oid, (name, arguments, returns, volatility))| {
-        let function = Definition::Function(Function::internal(&arguments, returns, volatility));
+        let returns_set = matches!(returns, Type::Record(_));
+        let function = Definition::Function(Function {
+            returns_set,
+            ..Function::internal(&arguments, returns, volatility)
+        });
         Object::new(Oid(oid), name, oids::PG_CATALOG, oids::ADMINISTRATOR, function)
     })
 }
@@ -96,12 +104,15 @@ impl Session {
                     Box::pin(routine::call_function(self, oid, arguments, call.arg_types, call.result, view))
                         .await?
             }
-            None if !is_ours() => return Box::pin(system::call(self, call)).await,
-            None if name == "nextval" => {
+            None if matches!(name, "nextval" | "nextval_identity") => {
+                // An identity column's sequence needs no privilege beyond that on its table.
+                let needed: &[_] =
+                    if name == "nextval" { &[Privileges::USAGE, Privileges::UPDATE] } else { &[] };
                 for run in arguments.chunk_by(|a, b| a == b) {
-                    results.extend(self.next_values(&run[0][0], run.len()).await?);
+                    results.extend(self.next_values(&run[0][0], run.len(), needed).await?);
                 }
             }
+            None if !is_ours() => return Box::pin(system::call(self, call)).await,
             None => {
                 for arguments in &arguments {
                     results.push(self.call_built_in(name, arguments).await?);
@@ -126,6 +137,20 @@ impl Session {
             }
             _ if arguments.iter().any(Value::is_null) => Null,
             ("currval", [Int(oid)]) => Int(self.current_value(*oid)?),
+            ("pg_sequence_last_value", [Int(oid)]) => {
+                let position = self
+                    .master
+                    .sequences
+                    .position(&self.sequence(*oid, &[Privileges::USAGE, Privileges::SELECT])?.1);
+                if position.called { Int(position.last) } else { Null }
+            }
+            ("gp_read_error_log", [Text(table)]) => {
+                let table = self.table_with(table, Privileges::SELECT)?;
+                List(self.master.error_log.read(table.oid, &table.name))
+            }
+            ("gp_truncate_error_log", [Text(table)]) => {
+                Bool(self.master.truncate_error_log(self.table_with(table, Privileges::TRUNCATE)?.oid))
+            }
             ("lastval", []) => Int(self.drawn.borrow().1.ok_or_else(|| not_drawn("lastval".into()))?),
             ("setval", [Int(oid), Int(last), rest @ ..]) => self
                 .set_value(*oid, Position { last: *last, called: rest != [Bool(false)] })
@@ -175,6 +200,15 @@ impl Session {
         })
     }
 
+    fn table_with(&self, name: &str, needed: Privileges) -> Result<Arc<Object>> {
+        let (catalog, found) = (self.catalog()?, system::find_object(self, ObjectKind::Class, name)?);
+        let table = if let Value::Int(oid) = found { catalog.get(Oid(oid as u32)) } else { None };
+        let table = table.ok_or_else(|| {
+            Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" does not exist"))
+        })?;
+        catalog.require(self.settings().current_user(), table, needed).map(|()| table.clone())
+    }
+
     /// A sequence on which the role has at least one of `privileges`.
     fn sequence(&self, oid: i64, privileges: &[Privileges]) -> Result<(Arc<Object>, Sequence)> {
         let catalog = self.catalog()?;
@@ -190,9 +224,9 @@ impl Session {
         if is_allowed { Ok((object.clone(), sequence)) } else { Err(object.denied()) }
     }
 
-    async fn next_values(&self, oid: &Value, count: usize) -> Result<Vec<Value>> {
+    async fn next_values(&self, oid: &Value, count: usize, needed: &[Privileges]) -> Result<Vec<Value>> {
         let Value::Int(oid) = *oid else { return Ok(vec![Value::Null; count]) };
-        let (object, sequence) = self.sequence(oid, &[Privileges::USAGE, Privileges::UPDATE])?;
+        let (object, sequence) = self.sequence(oid, needed)?;
         if !object.temporary {
             self.check_writable("nextval()")?;
         }

@@ -22,14 +22,14 @@ use std::rc::Rc;
 use damson_catalog::SearchPath;
 use damson_types::ids::{Oid, StatementNumber};
 use damson_types::{Error, text};
-pub use prepared::Prepared;
-pub use transaction::Mark;
+pub use prepared::{Prepared, parse};
 
 use self::cursor::Portal;
 use self::interrupt::Interrupts;
 use self::transaction::Transaction;
 use crate::Master;
 use crate::login::Login;
+use crate::routine::Routines;
 use crate::settings::Settings;
 use crate::snapshots::Snapshot;
 use crate::wire::Client;
@@ -49,6 +49,9 @@ pub struct Session {
     pub depth: Cell<u32>,
     /// Within a function that is not volatile, statements see what its caller sees.
     pub inherited_view: RefCell<Option<(Snapshot, StatementNumber)>>,
+    /// Whether the procedure or block that is running may end the transaction.
+    pub may_commit: Cell<bool>,
+    pub routines: Routines,
     client: Client,
     secret: i32,
     /// Set once it has ever made one.
@@ -82,6 +85,8 @@ pub async fn run(master: Rc<Master>, client: Client, login: Login) {
         activity: RefCell::default(),
         depth: Cell::new(0),
         inherited_view: RefCell::default(),
+        may_commit: Cell::new(false),
+        routines: Routines::default(),
         has_temporary_schema: Cell::new(false),
         secret: rand::random(),
         interrupts: Interrupts::default(),

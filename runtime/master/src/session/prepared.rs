@@ -4,8 +4,9 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use damson_catalog::Catalog;
-use damson_plan::logical::Query;
+use damson_catalog::{Catalog, Object};
+use damson_expr::{Expr, ExprKind, eval};
+use damson_plan::logical::{Operator, Query};
 use damson_sql::{Bound, Command, Context, LockMode, Parsed, Statement, Variable};
 use damson_types::ids::Oid;
 use damson_types::{Error, Result, SqlState, Type, Value};
@@ -28,6 +29,8 @@ pub struct Prepared {
     pub shown: Rc<str>,
     /// Within a function, the names of the parameters.
     pub variables: Arc<[Variable]>,
+    /// Whether a name that is both a variable and a column is an error.
+    pub strict_variables: bool,
     /// The types to which its columns are converted.
     pub results: Option<Vec<Type>>,
     /// The statement within `EXPLAIN` or `DECLARE`.
@@ -71,6 +74,10 @@ impl Prepared {
         results: Option<Vec<Type>>,
     ) -> Prepared {
         Prepared { variables, results, ..Prepared::new(statement, types) }
+    }
+
+    pub fn with_strict_variables(self, strict_variables: bool) -> Prepared {
+        Prepared { strict_variables, ..self }
     }
 
     pub fn parameter_types(&self) -> Rc<[Type]> {
@@ -212,6 +219,38 @@ impl Session {
         }
     }
 
+    /// The value of a query that is one expression over its parameters, which needs no plan.
+    pub async fn evaluate_directly(
+        &self,
+        prepared: &Prepared,
+        parameters: &[Value],
+    ) -> Result<Option<(Value, Type)>> {
+        let (compiled, _) = self.compile(prepared).await?;
+        let Statement::Query(Query { root, output, ctes, .. }) = &compiled.bound.statement else {
+            return Ok(None);
+        };
+        let (Operator::Project(computed), [input], [output]) =
+            (&root.operator, &root.inputs[..], &output[..])
+        else {
+            return Ok(None);
+        };
+        let is_unit = matches!(&input.operator, Operator::Values { columns, rows } if columns.is_empty() && rows.len() == 1);
+        let is_plain = |expr: &Expr| !expr.walk().any(|part| matches!(part.kind, ExprKind::SessionCall(_)));
+        match &computed[..] {
+            [(id, expr)] if is_unit && ctes.is_empty() && *id == output.id && is_plain(expr) => {
+                Ok(Some((eval::constant(expr, &self.statement_settings(), parameters)?, output.ty.clone())))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// What a `CALL` calls.
+    pub async fn procedure_of(&self, prepared: &Prepared) -> Result<Option<Arc<Object>>> {
+        let (compiled, _) = self.compile(prepared).await?;
+        let Statement::Call { procedure, .. } = compiled.bound.statement else { return Ok(None) };
+        Ok(compiled.catalog.get(procedure).cloned())
+    }
+
     fn is_current(&self, compiled: &Compiled, catalog: &Catalog) -> bool {
         let (then, now) = (&compiled.settings, self.settings());
         let is_alike = || {
@@ -225,7 +264,7 @@ impl Session {
         let statement =
             prepared.statement.clone().ok_or_else(|| Error::internal("an empty statement was bound"))?;
         let (types, results) = (prepared.parameter_types().to_vec(), prepared.results.clone());
-        let bind = self.binder(catalog.clone(), prepared.variables.clone(), move |context| match results {
+        let bind = self.binder(catalog.clone(), prepared, move |context| match results {
             Some(results) => damson_sql::bind_as(&statement, context, &types, &results),
             None => damson_sql::bind(&statement, context, &types),
         });
@@ -248,16 +287,30 @@ impl Session {
     pub(super) fn binder<T, F: FnOnce(&Context) -> T + Send>(
         &self,
         catalog: Arc<Catalog>,
-        variables: Arc<[Variable]>,
+        prepared: &Prepared,
         call: F,
     ) -> impl FnOnce() -> T + Send + use<T, F> {
         let (role, session, path) = (self.settings().current_user(), self.pid as u32, self.search_path());
         let (settings, ids, topology) =
             (self.statement_settings(), self.master.ids.clone(), self.master.monitor.topology());
-        let map_version = topology.map_version();
+        let (map_version, segments) = (topology.map_version(), topology.segment_count());
+        let (variables, strict_variables) = (prepared.variables.clone(), prepared.strict_variables);
+        let check_function_bodies = self.settings().is_on("check_function_bodies");
         move || {
             let (catalog, path, settings, variables) = (&*catalog, &path, &settings, &*variables);
-            call(&Context { catalog, role, session, path, settings, map_version, variables, supplier: &*ids })
+            call(&Context {
+                catalog,
+                role,
+                session,
+                path,
+                settings,
+                map_version,
+                segments,
+                variables,
+                strict_variables,
+                check_function_bodies,
+                supplier: &*ids,
+            })
         }
     }
 

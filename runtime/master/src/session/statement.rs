@@ -27,6 +27,9 @@ impl Session {
         is_last: bool,
     ) -> Result<Rows> {
         self.check_not_failed(prepared)?;
+        if prepared.statement.is_none() {
+            return Ok(Rows::ended(Completion::plain("")));
+        }
         if let (Some(command), Some(statement)) = (prepared.command(), &prepared.statement) {
             return Box::pin(self.run_command(command, statement.tag(), prepared, parameters, is_last)).await;
         }

@@ -288,6 +288,21 @@ impl Session {
         })
     }
 
+    /// `COMMIT` or `ROLLBACK` in a procedure, which goes on in a new transaction.
+    pub async fn restart_transaction(self: &Rc<Self>, commit: bool) -> Result<()> {
+        if !self.may_commit.get() {
+            return Err(Error::new(
+                SqlState::INVALID_TRANSACTION_TERMINATION,
+                "invalid transaction termination",
+            ));
+        }
+        let outcome = if commit { self.commit().await } else { Ok(()) };
+        self.abort_transaction();
+        self.begin_if_idle();
+        self.transaction.borrow_mut().started = damson_types::text::now();
+        outcome
+    }
+
     pub fn abort_transaction(&self) {
         self.undo_everything();
         self.end_transaction();
@@ -295,8 +310,6 @@ impl Session {
 
     /// After an error. Locks are given up at once, not at the client's `ROLLBACK`.
     pub(super) fn fail_transaction(&self) {
-        self.depth.set(0);
-        self.inherited_view.take();
         let savepoint = self.transaction.borrow().savepoints.last().map(|(_, mark)| mark.clone());
         match (self.block(), savepoint) {
             (Block::Idle | Block::Failed, _) => return,

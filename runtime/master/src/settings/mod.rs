@@ -118,6 +118,10 @@ impl Settings {
         self.changed.get(name).map(String::as_str).or_else(default).ok_or_else(|| unrecognized(name))
     }
 
+    pub fn is_on(&self, name: &str) -> bool {
+        self.get(name) == Ok("on")
+    }
+
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let value = match definitions::find(name) {
             Some(definition) => definition.normalise(value)?,

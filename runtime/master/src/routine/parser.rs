@@ -1,0 +1,462 @@
+//! Parses a function's body: its blocks, its variables, and the extent of each piece of SQL.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use damson_catalog::{Function, Language};
+use damson_sql::Variable;
+use damson_types::{Error, Result, SqlState, Type};
+
+use super::scanner::{Kind, Token, scan};
+use super::syntax::*;
+
+/// How deep blocks, loops and conditions may nest.
+const MAX_NESTING: usize = 200;
+
+pub struct Parser<'a> {
+    body: &'a str,
+    pub function: &'a Function,
+    pub tokens: Vec<Token<'a>>,
+    pub at: usize,
+    pub slots: Vec<SlotInfo>,
+    /// The variables in sight. A later one hides an earlier.
+    pub scope: Vec<Variable>,
+    /// The enclosing blocks and loops, with their labels. True for a loop.
+    pub labels: Vec<(Option<String>, bool)>,
+    nesting: usize,
+}
+
+pub fn parse(name: &str, function: &Function) -> Result<Program> {
+    let (body, is_sql) = (function.body.as_str(), function.language == Language::Sql);
+    let mut parser = Parser {
+        body,
+        function,
+        tokens: scan(body)?,
+        at: 0,
+        slots: vec![],
+        scope: vec![],
+        labels: vec![],
+        nesting: 0,
+    };
+    for argument in function.arguments.iter().filter(|argument| !is_sql || argument.is_input()) {
+        parser.declare(argument.name.as_deref().unwrap_or_default(), Some(name));
+    }
+    let found = parser.declare(if is_sql { "" } else { "found" }, Some(name));
+    let body = if is_sql { parser.sql_body() } else { parser.outer_block() };
+    let body = body.map_err(|mut error| {
+        let line = parser.tokens.get(parser.at).or(parser.tokens.last()).map_or(1, |token| token.line);
+        error.position = None;
+        error.context(format!("compilation of function \"{name}\" near line {line}"))
+    })?;
+    Ok(Program { body, slots: parser.slots, found, is_sql })
+}
+
+impl<'a> Parser<'a> {
+    fn sql_body(&mut self) -> Result<Vec<Line>> {
+        let mut statements = vec![];
+        while self.at < self.tokens.len() {
+            if !self.eat(";") {
+                statements.push((self.line(), self.statement_until(&[";"])?));
+            }
+        }
+        let returns = self.function.returns != Type::Void;
+        let last = statements.pop_if(|_| returns).map(|(number, sql)| match self.function.returns_set {
+            true => Line { number, statement: Statement::ReturnQuery(Query::Static(sql)) },
+            false => Line { number, statement: Statement::ReturnRow(sql) },
+        });
+        let run = |sql| Statement::Run {
+            query: Query::Static(sql),
+            into: vec![],
+            strict: false,
+            may_drop_rows: true,
+        };
+        Ok(statements
+            .into_iter()
+            .map(|(number, sql)| Line { number, statement: run(sql) })
+            .chain(last)
+            .collect())
+    }
+
+    fn outer_block(&mut self) -> Result<Vec<Line>> {
+        if self.eat("#") {
+            return Err(Error::unsupported("a PL/pgSQL compiler option such as #variable_conflict"));
+        }
+        let (number, label) = (self.line(), self.label()?);
+        let statement = self.block(label)?;
+        self.eat(";");
+        if self.at < self.tokens.len() {
+            Err(self.unexpected())
+        } else {
+            Ok(vec![Line { number, statement }])
+        }
+    }
+
+    pub fn block(&mut self, label: Option<String>) -> Result<Statement> {
+        let (outer, mut declarations) = (self.scope.len(), vec![]);
+        if self.eat("declare") {
+            while !self.sees("begin") {
+                if !self.eat("declare") {
+                    let number = self.line();
+                    declarations.extend(
+                        self.declaration(label.as_deref())?.map(|statement| Line { number, statement }),
+                    );
+                    self.expect(";")?;
+                }
+            }
+        }
+        self.expect("begin")?;
+        self.labels.push((label.clone(), false));
+        let (body, state, mut handlers) = (self.lines(&["exception", "end"])?, self.slots.len(), vec![]);
+        if self.eat("exception") {
+            for name in ["sqlstate", "sqlerrm"] {
+                self.declare(name, None);
+            }
+            while handlers.is_empty() || self.sees("when") {
+                self.expect("when")?;
+                let conditions = self.separated("or", Parser::condition)?;
+                self.expect("then")?;
+                handlers.push(Handler { conditions, body: self.lines(&["when", "end"])? });
+            }
+        }
+        self.expect("end")?;
+        self.close_label()?;
+        self.scope.truncate(outer);
+        Ok(Statement::Block(Block { label, declarations, body, handlers, state }))
+    }
+
+    /// `None` for an alias, which takes no action.
+    fn declaration(&mut self, block: Option<&str>) -> Result<Option<Statement>> {
+        let name = self.name()?;
+        if self.eat("alias") {
+            self.expect("for")?;
+            let parameter = self.variable()? as u32;
+            self.scope.push(Variable { block: block.map(String::from), name, parameter });
+            return Ok(None);
+        }
+        let _ = (self.eat("no"), self.eat("scroll"));
+        if self.eat("cursor") {
+            let cursor = self.cursor_definition()?;
+            let initial = Some(self.sql(&format!("SELECT {}", damson_catalog::quote_literal(&name)), 0..0)?);
+            let slot = self.declare(&name, block);
+            self.slots[slot].cursor = Some(Rc::new(cursor));
+            return Ok(Some(Statement::Declare { slot, ty: TypeName::Known(Type::Text), initial }));
+        }
+        let (is_constant, ty) = (self.eat("constant"), self.type_name(&["not", ":=", "=", "default", ";"])?);
+        let not_null = self.eat("not") && self.expect("null").map(|()| true)?;
+        let initial = if self.eat(":=") || self.eat("=") || self.eat("default") {
+            Some(self.expression(&[";"])?)
+        } else {
+            None
+        };
+        let slot = self.declare(&name, block);
+        (self.slots[slot].is_constant, self.slots[slot].not_null) = (is_constant, not_null);
+        Ok(Some(Statement::Declare { slot, ty, initial }))
+    }
+
+    fn cursor_definition(&mut self) -> Result<Cursor> {
+        let (outer, mut parameters) = (self.scope.len(), vec![]);
+        if self.eat("(") {
+            parameters = self.separated(",", |parser| {
+                let name = parser.name()?;
+                Ok((parser.declare(&name, None), parser.type_name(&[",", ")"])?))
+            })?;
+            self.expect(")")?;
+        }
+        if !self.eat("is") {
+            self.expect("for")?;
+        }
+        let query = self.statement_until(&[";"])?;
+        self.scope.truncate(outer);
+        Ok(Cursor { parameters, query })
+    }
+
+    fn type_name(&mut self, stops: &[&str]) -> Result<TypeName> {
+        let range = self.until(stops)?;
+        let text = |end: usize| self.text(range.start..range.end - end).to_owned();
+        Ok(match &self.tokens[range.clone()] {
+            [only] if only.is("record") => TypeName::Known(Type::Record(vec![])),
+            [only] if only.is("refcursor") => TypeName::Known(Type::Text),
+            [_, .., percent, last] if percent.is("%") && last.is("rowtype") => {
+                TypeName::OfTable { table: text(2), column: None }
+            }
+            [_, .., dot, column, percent, last] if dot.is(".") && percent.is("%") && last.is("type") => {
+                TypeName::OfTable { table: text(4), column: column.name().map(String::from) }
+            }
+            [variable, percent, last] if percent.is("%") && last.is("type") => {
+                TypeName::OfVariable(self.slot_of(variable).ok_or_else(|| unknown_variable(variable.text))?)
+            }
+            _ => match damson_sql::parse_type(&text(0)) {
+                Err(error) if error.state == SqlState::UNDEFINED_OBJECT => {
+                    TypeName::OfTable { table: text(0), column: None }
+                }
+                known => TypeName::Known(known?),
+            },
+        })
+    }
+
+    pub fn condition(&mut self) -> Result<Option<SqlState>> {
+        match self.name()?.as_str() {
+            "others" => Ok(None),
+            "sqlstate" => {
+                let code = self
+                    .tokens
+                    .get(self.at)
+                    .filter(|token| token.kind == Kind::String)
+                    .ok_or_else(|| self.unexpected())?
+                    .text;
+                self.at += 1;
+                state_of_code(code.trim_matches('\''))
+                    .map(Some)
+                    .ok_or_else(|| Error::new(SqlState::SYNTAX_ERROR, "invalid SQLSTATE code"))
+            }
+            name => state_named(name).map(Some),
+        }
+    }
+
+    /// Statements, up to one of these keywords.
+    pub fn lines(&mut self, stops: &[&str]) -> Result<Vec<Line>> {
+        if self.nesting == MAX_NESTING {
+            let message = format!("a function's statements may nest only {MAX_NESTING} deep");
+            return Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, message));
+        }
+        self.nesting += 1;
+        let mut lines = vec![];
+        while !stops.iter().any(|stop| self.sees(stop)) {
+            let number = self.line();
+            lines.extend(self.statement()?.map(|statement| Line { number, statement }));
+            self.expect(";")?;
+        }
+        self.nesting -= 1;
+        Ok(lines)
+    }
+
+    pub fn label(&mut self) -> Result<Option<String>> {
+        if !self.eat("<<") {
+            return Ok(None);
+        }
+        let label = self.name()?;
+        self.expect(">>").map(|()| Some(label))
+    }
+
+    /// Leaves the innermost block or loop, whose label may be repeated here.
+    pub fn close_label(&mut self) -> Result<()> {
+        let opened = self.labels.pop().and_then(|(label, _)| label);
+        match self.tokens.get(self.at).and_then(Token::name) {
+            Some(name) if Some(name) == opened.as_deref() => self.at += 1,
+            Some(_) => return Err(self.unexpected()),
+            None => {}
+        }
+        Ok(())
+    }
+
+    pub fn declare(&mut self, name: &str, block: Option<&str>) -> Slot {
+        self.scope.push(Variable {
+            block: block.map(String::from),
+            name: name.into(),
+            parameter: self.slots.len() as u32,
+        });
+        self.slots.push(SlotInfo { name: name.into(), ..SlotInfo::default() });
+        self.slots.len() - 1
+    }
+
+    pub fn slot_of(&self, token: &Token) -> Option<Slot> {
+        match token.kind {
+            Kind::Parameter(number) => {
+                number.checked_sub(1).filter(|&slot| slot < self.function.arguments.len())
+            }
+            _ => self
+                .scope
+                .iter()
+                .rfind(|known| token.name() == Some(&known.name))
+                .map(|known| known.parameter as Slot),
+        }
+    }
+
+    /// A variable's name, perhaps after its block's label.
+    pub fn variable(&mut self) -> Result<Slot> {
+        if let [block, dot, name, ..] = &self.tokens[self.at..]
+            && let Some(block) = block.name().filter(|_| dot.is("."))
+            && let Some(known) = self
+                .scope
+                .iter()
+                .rfind(|known| known.block.as_deref() == Some(block) && name.name() == Some(&known.name))
+        {
+            self.at += 3;
+            return Ok(known.parameter as Slot);
+        }
+        let token = self.tokens.get(self.at).ok_or_else(|| self.unexpected())?;
+        let slot = self.slot_of(token).ok_or_else(|| unknown_variable(token.text))?;
+        self.at += 1;
+        Ok(slot)
+    }
+
+    pub fn target(&mut self) -> Result<Target> {
+        let mut target = Target::whole(self.variable()?);
+        if let SlotInfo { name, is_constant: true, .. } = &self.slots[target.slot] {
+            return Err(Error::new(SqlState(*b"22005"), format!("variable \"{name}\" is declared CONSTANT")));
+        }
+        if self.eat(".") {
+            target.field = Some(self.name()?);
+        }
+        if self.eat("[") {
+            target.index = Some(self.expression(&["]"])?);
+            self.expect("]")?;
+        }
+        Ok(target)
+    }
+
+    pub fn expression(&mut self, stops: &[&str]) -> Result<Sql> {
+        let range = self.until(stops)?;
+        self.sql(&format!("SELECT {}", self.text(range.clone())), range)
+    }
+
+    pub fn statement_until(&mut self, stops: &[&str]) -> Result<Sql> {
+        let range = self.until(stops)?;
+        self.sql(self.text(range.clone()), range)
+    }
+
+    /// `text` may name the variables that the tokens in `range` name, and those that have no name of a user's.
+    pub fn sql(&self, text: &str, range: Range<usize>) -> Result<Sql> {
+        let tokens = &self.tokens[range];
+        let is_named = |known: &&Variable| {
+            known.name.starts_with(' ') || tokens.iter().any(|token| token.name() == Some(&known.name))
+        };
+        let variables: Vec<_> = self.scope.iter().filter(is_named).cloned().collect();
+        let numbered =
+            tokens.iter().filter(|token| token.name().is_none()).filter_map(|token| self.slot_of(token));
+        let slots = variables
+            .iter()
+            .map(|known| known.parameter as Slot)
+            .chain(numbered)
+            .filter(|&slot| slot < self.slots.len())
+            .collect();
+        let parsed = damson_sql::parse(text)?.pop().ok_or_else(|| self.unexpected())?;
+        Ok(Sql { parsed, variables: variables.into(), slots, prepared: Default::default() })
+    }
+
+    /// Passes over at least one token, up to a `;` or one of `stops` outside brackets and `CASE`.
+    pub fn until(&mut self, stops: &[&str]) -> Result<Range<usize>> {
+        let (start, mut brackets, mut cases) = (self.at, 0, 0);
+        while let Some(token) = self.tokens.get(self.at) {
+            let follows_dot = self.at > start && self.tokens[self.at - 1].is(".");
+            if token.is(";")
+                || brackets + cases == 0 && !follows_dot && stops.iter().any(|stop| token.is(stop))
+            {
+                break;
+            }
+            brackets += i32::from(token.is("(") || token.is("[")) - i32::from(token.is(")") || token.is("]"));
+            cases += i32::from(token.is("case")) - i32::from(token.is("end") && cases > 0);
+            self.at += 1;
+        }
+        if self.at == start { Err(self.unexpected()) } else { Ok(start..self.at) }
+    }
+
+    pub fn text(&self, tokens: Range<usize>) -> &'a str {
+        if tokens.is_empty() {
+            ""
+        } else {
+            &self.body[self.tokens[tokens.start].start..self.tokens[tokens.end - 1].end()]
+        }
+    }
+
+    pub fn separated<T>(&mut self, separator: &str, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(separator) {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    pub fn name(&mut self) -> Result<String> {
+        let name =
+            self.tokens.get(self.at).and_then(Token::name).ok_or_else(|| self.unexpected())?.to_owned();
+        self.at += 1;
+        Ok(name)
+    }
+
+    pub fn line(&self) -> usize {
+        self.tokens.get(self.at).map_or(0, |token| token.line)
+    }
+
+    pub fn sees(&self, wanted: &str) -> bool {
+        self.tokens.get(self.at).is_some_and(|token| token.is(wanted))
+    }
+
+    pub fn eat(&mut self, wanted: &str) -> bool {
+        let is_there = self.sees(wanted);
+        self.at += usize::from(is_there);
+        is_there
+    }
+
+    pub fn expect(&mut self, wanted: &str) -> Result<()> {
+        if self.eat(wanted) { Ok(()) } else { Err(self.unexpected()) }
+    }
+
+    pub fn unexpected(&self) -> Error {
+        let place = self
+            .tokens
+            .get(self.at)
+            .map_or("end of input".into(), |token| format!("or near \"{}\"", token.text));
+        Error::new(SqlState::SYNTAX_ERROR, format!("syntax error at {place}"))
+    }
+}
+
+pub fn state_of_code(code: &str) -> Option<SqlState> {
+    let code: [u8; 5] = code.as_bytes().try_into().ok()?;
+    code.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase()).then_some(SqlState(code))
+}
+
+pub fn state_named(name: &str) -> Result<SqlState> {
+    let unknown =
+        || Error::new(SqlState::UNDEFINED_OBJECT, format!("unrecognized exception condition \"{name}\""));
+    SqlState::named(name).ok_or_else(unknown)
+}
+
+fn unknown_variable(name: &str) -> Error {
+    Error::new(SqlState::SYNTAX_ERROR, format!("\"{name}\" is not a known variable"))
+}
+
+#[cfg(test)]
+mod tests {
+    use damson_catalog::Volatility;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    const BODY: &str = "<< top >> DECLARE n int := 1 ; r record ; c CURSOR ( a int ) FOR SELECT a ; BEGIN \
+        FOR i IN REVERSE 9 .. 1 BY 2 LOOP EXIT top WHEN i = n ; END LOOP ; OPEN c ( 1 ) ; FETCH c INTO r ; \
+        CASE n WHEN 1 , 2 THEN SELECT $q$ ; $q$ INTO STRICT top . n ; ELSE RAISE 'é %' , n USING HINT = E'\\'' ; \
+        END CASE ; EXCEPTION WHEN SQLSTATE '22012' OR others THEN /* /* */ */ RETURN ; END top";
+
+    fn parse_body(body: String) -> Result<Program> {
+        parse(
+            "f",
+            &Function {
+                body,
+                language: Language::PlPgSql,
+                ..Function::internal(&[], Type::Void, Volatility::Volatile)
+            },
+        )
+    }
+
+    #[test]
+    fn a_damaged_body_is_an_error_and_never_a_panic() {
+        assert_eq!(parse_body(BODY.into()).err(), None);
+        let mut random = rand::rngs::StdRng::seed_from_u64(1);
+        let words: Vec<_> = BODY.split(' ').collect();
+        for length in 0..words.len() - 1 {
+            assert!(parse_body(words[..length].join(" ")).is_err());
+        }
+        for _ in 0..2000 {
+            let mut damaged = words.clone();
+            damaged[random.random_range(0..words.len())] = words[random.random_range(0..words.len())];
+            let _ = parse_body(damaged.join(" "));
+        }
+    }
+
+    #[test]
+    fn nesting_is_bounded() {
+        let error = parse_body("BEGIN ".repeat(100_000)).err().unwrap();
+        assert_eq!(error.state, SqlState::STATEMENT_TOO_COMPLEX);
+    }
+}
