@@ -187,9 +187,7 @@ impl Binder<'_> {
                     self.expr(value)?
                 }
                 FunctionArgExpr::Expr(value) => self.expr(value)?,
-                FunctionArgExpr::QualifiedWildcard(table) => {
-                    super::expr::row(self.star(&super::expr::idents(table))?)?
-                }
+                FunctionArgExpr::QualifiedWildcard(table) => self.star_row(&super::expr::idents(table))?,
                 _ => return fail(SqlState::SYNTAX_ERROR, "syntax error at or near \"*\""),
             });
         }
@@ -250,7 +248,7 @@ impl Binder<'_> {
 
     /// Calls one of the master's own functions.
     pub fn system_call(&mut self, name: &str, args: Vec<Expr>) -> Result<Expr> {
-        let name = Name { parts: vec!["pg_catalog".into(), name.into()], range: usize::MAX..usize::MAX };
+        let name = Name { parts: vec!["pg_catalog".into(), name.into()], range: 0..0 };
         let routines = self.routines(&name)?;
         let invocation = self.invocation(&name, &routines, args.into(), false)?;
         self.scalar_routine(invocation)

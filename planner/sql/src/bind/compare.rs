@@ -171,7 +171,13 @@ impl Binder<'_> {
 
     fn defer_join(&mut self, kind: JoinKind, node: Node, columns: Vec<ColumnId>, first_cte: usize) {
         let ctes = first_cte..self.ctes.len();
-        self.level().pending.add(Producer::Subquery { kind, node, columns, ctes });
+        self.level().pending.add(Producer::Subquery {
+            kind,
+            node,
+            guard: Expr::boolean(true),
+            columns,
+            ctes,
+        });
     }
 
     /// Also gives the place of the first `WITH` query within it.

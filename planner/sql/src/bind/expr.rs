@@ -85,7 +85,7 @@ impl Binder<'_> {
             Is::Exists { subquery, negated } => self.exists(subquery).map(negated_if(*negated)),
             Is::Subquery(query) => self.scalar_subquery(query),
             Is::Tuple(items) if !items.is_empty() => self.row_constructor(items.iter()),
-            Is::QualifiedWildcard(..) => row(self.expanded(syntax)?.unwrap_or_default()),
+            Is::QualifiedWildcard(table, _) => self.star_row(&idents(table)),
             Is::Array(array) => self.array(&array.elem, None),
             Is::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
             // sqlparser wraps a window frame's quoted offset.
@@ -184,13 +184,16 @@ impl Binder<'_> {
             .transpose()?;
         let (mut conditions, mut results) = (vec![], vec![]);
         for ast::CaseWhen { condition, result } in arms {
-            conditions.push(match &operand {
-                Some(operand) => resolve::operator("=", vec![operand.clone(), self.expr(condition)?])?,
-                None => self.condition(condition, "CASE/WHEN")?,
-            });
-            results.push(self.expr(result)?);
+            let condition = self.case_part(&conditions, None, |binder| match &operand {
+                Some(operand) => resolve::operator("=", vec![operand.clone(), binder.expr(condition)?]),
+                None => binder.condition(condition, "CASE/WHEN"),
+            })?;
+            results.push(self.case_part(&conditions, Some(&condition), |binder| binder.expr(result))?);
+            conditions.push(condition);
         }
-        let otherwise = otherwise.map_or(Ok(Expr::null(Type::Unknown)), |otherwise| self.expr(otherwise))?;
+        let otherwise =
+            otherwise.map(|otherwise| self.case_part(&conditions, None, |binder| binder.expr(otherwise)));
+        let otherwise = otherwise.unwrap_or(Ok(Expr::null(Type::Unknown)))?;
         // PostgreSQL lets ELSE choose the type first.
         let ty =
             resolve::common_type("CASE", [&otherwise].into_iter().chain(&results).map(|result| &result.ty))?;
@@ -200,6 +203,24 @@ impl Binder<'_> {
         }
         args.push(resolve::coerce(otherwise, &ty, CastKind::Implicit)?);
         Ok(Expr::new(ExprKind::Case, args, ty))
+    }
+
+    /// Binds a part of a `CASE` that is reached when no condition in `failed` is true, and `held` is.
+    fn case_part(
+        &mut self,
+        failed: &[Expr],
+        held: Option<&Expr>,
+        bind: impl FnOnce(&mut Self) -> Result<Expr>,
+    ) -> Result<Expr> {
+        let (first, aggregates) = (self.level().pending.added(), self.level().aggregates.len());
+        let part = bind(self)?;
+        // An aggregate's arguments are evaluated for every row, whatever surrounds it.
+        if self.level().aggregates.len() == aggregates {
+            let untrue =
+                |condition: &Expr| condition.clone().compare(Comparison::Same, Expr::boolean(true)).negated();
+            self.level().pending.guard(first, || Expr::all(failed.iter().map(untrue).chain(held.cloned())));
+        }
+        Ok(part)
     }
 
     fn truth_test(&mut self, operand: &ast::Expr, truth: Option<bool>) -> Result<Expr> {

@@ -42,6 +42,16 @@ impl Binder<'_> {
                     "the join must be INNER or LEFT for a LATERAL reference",
                 );
             }
+            for (side, _) in [(&mut left, left_nullable), (&mut right, right_nullable)]
+                .into_iter()
+                .filter(|(_, nullable)| *nullable)
+            {
+                side.1
+                    .items
+                    .iter_mut()
+                    .filter(|item| !item.optional)
+                    .for_each(|item| Rc::make_mut(item).optional = true);
+            }
             left = self.join(kind, constraint, left, right)?;
         }
         Ok(left)

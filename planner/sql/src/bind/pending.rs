@@ -32,6 +32,7 @@ pub enum Producer {
     Subquery {
         kind: JoinKind,
         node: Node,
+        guard: Expr,
         columns: Vec<ColumnId>,
         ctes: Range<usize>,
     },
@@ -46,7 +47,7 @@ impl Producer {
         match self {
             Producer::Subquery { kind: JoinKind::Mark { test: Some(expr), .. }, .. }
             | Producer::Value(_, expr) => visit(expr),
-            Producer::Subquery { .. } => {}
+            Producer::Subquery { guard, .. } => visit(guard),
             Producer::Set(call) => call.args.iter_mut().for_each(visit),
             Producer::Window(window) => super::traverse::window(window, visit),
         }
@@ -84,6 +85,22 @@ impl Pending {
         }
         self.add(Producer::Window(window));
         id
+    }
+
+    /// Lets the scalar subqueries from `first` on return several rows without an error, but for rows where
+    /// `reached` is true. Those of at most one row are left as they are, to join as simply as they can.
+    pub fn guard(&mut self, first: usize, reached: impl Fn() -> Expr) {
+        for (_, producer) in self.producers.range_mut(first..) {
+            if let Producer::Subquery { kind: JoinKind::Single, node, guard, .. } = producer
+                && !has_one_row_at_most(node)
+            {
+                let reached = reached();
+                if reached.volatility() != Volatility::Volatile {
+                    *guard =
+                        Expr::all(reached.into_conjuncts().into_iter().chain(guard.clone().into_conjuncts()));
+                }
+            }
+        }
     }
 
     /// Grows with each producer.
@@ -193,10 +210,24 @@ impl Binder<'_> {
     }
 }
 
+fn has_one_row_at_most(mut node: &Node) -> bool {
+    loop {
+        match &node.operator {
+            Operator::Project(_) | Operator::Filter(_) => node = &node.inputs[0],
+            Operator::Aggregate(aggregate) => return aggregate.keys.is_empty() && aggregate.sets.is_none(),
+            Operator::Values { rows, .. } => return rows.len() <= 1,
+            Operator::Limit { count: Some(count), ties, .. } => {
+                return ties.is_empty() && *count == Expr::bigint(1);
+            }
+            _ => return false,
+        }
+    }
+}
+
 /// Attaches one producer, with those of `later` that can run in the same operator.
 fn attach(node: Node, producer: Producer, later: &mut Vec<Producer>) -> Node {
     match producer {
-        Producer::Subquery { kind, node: right, .. } => node.join(kind, right, Expr::boolean(true)),
+        Producer::Subquery { kind, node: right, guard, .. } => node.join(kind, right, guard),
         Producer::Value(id, expr) => node.project(vec![(id, expr)]),
         Producer::Window(mut window) => {
             let mut unready = vec![];

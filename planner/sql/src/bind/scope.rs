@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use damson_catalog::Privileges;
 use damson_expr::aggregate::AggregateCall;
-use damson_expr::{Expr, resolve};
+use damson_expr::{Expr, ExprKind, resolve};
 use damson_types::ids::{AttributeId, ColumnId, Oid};
 use damson_types::{Error, Result, SqlState};
 use sqlparser::ast::{Ident, TableAlias};
@@ -36,6 +36,8 @@ pub struct Item {
     pub key: Vec<ColumnId>,
     /// Whether it is a function's single value, which its name then stands for.
     pub scalar: bool,
+    /// Whether an outer join may give it no row.
+    pub optional: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -250,6 +252,14 @@ impl Binder<'_> {
         }
     }
 
+    /// `table.*` as one value.
+    pub(super) fn star_row(&mut self, table: &[Ident]) -> Result<Expr> {
+        match self.find_item(table).at_span(table[0].span)? {
+            Some(item) if !item.scalar => self.whole_row(&item),
+            _ => super::expr::row(self.star(table)?),
+        }
+    }
+
     /// A column, a whole row or a function's variable.
     pub(super) fn name(&mut self, parts: &[Ident]) -> Result<Output> {
         let (last, table) = parts.split_last().expect("a name has a part");
@@ -291,7 +301,22 @@ impl Binder<'_> {
 
     fn whole_row(&mut self, item: &Item) -> Result<Expr> {
         let mut columns: Vec<Output> = item.columns.iter().map(|column| self.read(column)).collect();
-        if item.scalar { Ok(columns.remove(0).expr) } else { super::expr::row(columns) }
+        if item.scalar {
+            return Ok(columns.remove(0).expr);
+        }
+        let row = super::expr::row(columns)?;
+        if !item.optional {
+            return Ok(row);
+        }
+        // A table's hidden columns are never NULL. Other entries count as absent when all their columns are.
+        let witnesses = item
+            .hidden
+            .get(..1)
+            .filter(|hidden| hidden[0].expr.as_column().is_some())
+            .unwrap_or(&item.columns);
+        let (absent, ty) =
+            (Expr::all(witnesses.iter().map(|column| column.expr.clone().null_test())), row.ty.clone());
+        Ok(Expr::new(ExprKind::Case, vec![absent, Expr::null(ty.clone()), row], ty))
     }
 }
 

@@ -87,9 +87,7 @@ impl Binder<'_> {
         let refusal = match object.table().map(|table| &table.kind) {
             Some(TableKind::Plain) => None,
             _ if object.is_system() => Some(object.denied()),
-            Some(TableKind::External(_)) => {
-                Some(Error::unsupported("changing the rows of an external table"))
-            }
+            Some(TableKind::External(external)) if external.writable => None,
             None if object.view().is_some() => {
                 Some(Error::unsupported(format!("writing to view \"{}\"", object.name)))
             }

@@ -214,7 +214,11 @@ fn signature(function: &WindowFunction, mut args: Vec<Expr>) -> Result<Option<(V
         (PercentRank | CumeDist, []) => return Ok(Some((args, Type::Float8))),
         (Ntile, [_]) => return Ok(Some((args, Type::Int4))),
         (FirstValue | LastValue | Lag | Lead, [value]) | (NthValue | Lag | Lead, [value, _]) => {
-            known(value.clone())?.ty
+            match known(value.clone())?.ty {
+                // These two are held otherwise without their modifiers.
+                ty @ (Type::Numeric(_) | Type::Char(_)) => ty,
+                ty => ty.bare(),
+            }
         }
         (Lag | Lead, [value, _, default]) => match resolve::common_type("lag", [&value.ty, &default.ty]) {
             Ok(ty) => ty,

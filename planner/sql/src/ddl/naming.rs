@@ -88,6 +88,9 @@ impl Editor<'_, '_> {
                 routine.function().is_some_and(|function| function.signature() == *signature)
             });
         }
+        if target.signature.is_none() {
+            routines.retain(|routine| target.kind.require(routine).is_ok());
+        }
         if routines.len() > 1 {
             let error = Error::new(
                 SqlState::AMBIGUOUS_FUNCTION,

@@ -70,9 +70,26 @@ pub fn scan(text: &str) -> Result<Vec<TokenWithSpan>> {
     let mut output = Output { text, tokens: Vec::with_capacity(tokens.len()), open: vec![] };
     for TokenWithSpan { token, span } in tokens {
         let span = Span::new(offsets.advance(span.start), offsets.advance(span.end));
+        if let Token::CustomBinaryOperator(symbol) = &token
+            && let Some(parts) = split_signs(symbol)
+        {
+            parts.into_iter().for_each(|part| output.push(part, span));
+            continue;
+        }
         output.push(normalize(token).map_err(|error| error.position(span.start.column as u32))?, span);
     }
     Ok(output.tokens)
+}
+
+/// `>=-` is two operators: only one with an unusual character may end in a sign.
+fn split_signs(symbol: &str) -> Option<Vec<Token>> {
+    let operator = symbol.trim_end_matches(['+', '-']);
+    if operator.len() == symbol.len() || symbol.contains(['~', '!', '@', '#', '%', '^', '&', '|', '`', '?']) {
+        return None;
+    }
+    let signs =
+        symbol[operator.len()..].chars().map(|sign| if sign == '+' { Token::Plus } else { Token::Minus });
+    Some(Tokenizer::new(&Damson, operator).tokenize().ok()?.into_iter().chain(signs).collect())
 }
 
 fn normalize(token: Token) -> Result<Token> {
@@ -139,6 +156,7 @@ impl Output<'_> {
                     self.respell_exclusion(open);
                 }
             }
+            Token::Comma if self.respell_lock_list() => return,
             Token::SingleQuotedString(more) if self.continue_string(more, span) => return,
             Token::Word(Word { value, quote_style: None, .. }) => match value.as_str() {
                 "isnull" if !self.ends_with(&["as"]) => {
@@ -190,6 +208,18 @@ impl Output<'_> {
         if let Some((words, operator)) = spellings.into_iter().find(|(words, _)| self.ends_with(words)) {
             self.replace_last(words.len(), operator);
         }
+    }
+
+    /// `FOR UPDATE OF a, b` is `FOR UPDATE OF a FOR UPDATE OF b`.
+    fn respell_lock_list(&mut self) -> bool {
+        let Some(start) = self.tokens.len().checked_sub(4) else { return false };
+        let word = |at: usize| bare_word(&self.tokens[start + at].token);
+        let listed =
+            matches!([word(0), word(1), word(2)], [Some("for"), Some("update" | "share"), Some("of")]);
+        if listed {
+            self.tokens.extend_from_within(start..start + 3);
+        }
+        listed
     }
 
     fn respell_rows_from(&mut self) {
