@@ -42,6 +42,7 @@ pub struct Session {
 }
 
 struct Query {
+    transaction: TransactionId,
     /// Outside its task, so that a cancel can drop it before the next message is read.
     work: Rc<RefCell<Option<LocalBoxFuture<'static, Result<Outcome>>>>>,
     run: Option<Rc<PlanRun>>,
@@ -153,7 +154,7 @@ impl Session {
                 engine.roll_back(transaction, from, keep_locks)
             }
             ToSegment::Commit { transaction, number } => self.commit(transaction, number),
-            ToSegment::Abort(transaction) => engine.abort(transaction),
+            ToSegment::Abort(transaction) => self.abort(transaction),
             ToSegment::Horizon(horizon) => engine.set_horizon(horizon),
             ToSegment::Drop { storages, indexes } => {
                 indexes.into_iter().for_each(|index| engine.drop_index(index));
@@ -177,7 +178,7 @@ impl Session {
     }
 
     fn dispatch(self: &Rc<Self>, dispatch: Dispatch) {
-        let (id, group) = (dispatch.query, dispatch.group);
+        let Dispatch { query: id, transaction, group, .. } = dispatch;
         let (run, work) = match query::start(self, dispatch) {
             Ok((run, work)) => (run, Rc::new(RefCell::new(Some(work)))),
             Err(error) => return self.report(id, Err(error)),
@@ -190,7 +191,7 @@ impl Session {
             let result = caught(poll_fn(poll)).await;
             session.finish(id, result);
         });
-        self.queries.borrow_mut().insert(id, Query { work, run, task });
+        self.queries.borrow_mut().insert(id, Query { transaction, work, run, task });
     }
 
     pub fn plan(&self, plan: PlanRef) -> Result<Rc<Plan>> {
@@ -239,6 +240,20 @@ impl Session {
     async fn vote(&self, transaction: TransactionId) {
         let result = self.primary.engine.prepare(transaction).await;
         self.outbox.send(&FromSegment::Vote { transaction, result });
+    }
+
+    /// A statement that has yet to write would otherwise begin the transaction anew, and nobody would end it.
+    fn abort(&self, transaction: TransactionId) {
+        let running: Vec<_> =
+            self.queries.borrow_mut().extract_if(|_, query| query.transaction == transaction).collect();
+        for (id, query) in running {
+            query.abandon();
+            self.report(
+                id,
+                Err(Error::new(SqlState::SERIALIZATION_FAILURE, "the transaction was rolled back")),
+            );
+        }
+        self.primary.engine.abort(transaction);
     }
 
     fn commit(&self, transaction: TransactionId, number: CommitNumber) {

@@ -206,7 +206,7 @@ impl Failover {
         if waiting && self.outlived(primary, mirror, now) {
             self.mark_stale(id, mirror, &self.why_down(mirror));
         } else if shipping == (Shipping::Broken { round }) {
-            self.mark_stale(id, mirror, "the primary is not shipping to it");
+            self.mark_stale(id, mirror, "its primary is new, or has lost contact with it");
         } else if waiting && !in_sync && self.state(id, mirror) == Some(&ReplicaState::Mirror { whole: true })
         {
             self.segment_mut(id).in_sync = true;

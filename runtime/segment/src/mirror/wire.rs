@@ -55,7 +55,11 @@ impl Note {
     }
 
     pub async fn receive(receiver: &mut Receiver) -> Result<(Note, Bytes)> {
-        let message = receiver.recv_bytes().await?.ok_or_else(|| fault("has ended the session"))?;
+        let message = match receiver.recv_bytes().await {
+            Ok(Some(message)) => message,
+            Err(error) if error.state != SqlState::QUERY_CANCELED => return Err(error),
+            _ => return Err(fault("has ended the session")),
+        };
         Note::decode(&message).ok_or_else(|| fault("sent a malformed message"))
     }
 
