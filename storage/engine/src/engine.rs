@@ -20,13 +20,15 @@ use crate::table::{Data, Table, scan};
 use crate::transactions::{State, Transaction, Transactions, View};
 use crate::{Disk, OnWait, Writer};
 
-/// Thresholds, which a simulation lowers to reach every path with few rows.
+/// Thresholds. A segment with little memory lowers some, and a simulation lowers all to reach every path.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     /// This many rows are worth a file of their own.
     pub file_rows: usize,
     /// All tails together. Past it maintenance moves some to files, and past twice that writers do.
     pub tail_bytes: usize,
+    /// All inserters together: a load may have one for each partition. Past it, those that hold most write early.
+    pub gathered_bytes: usize,
     /// The records that may follow a checkpoint, unless it is larger itself.
     pub log_bytes: u64,
     /// The entries that one index keeps in memory before it writes a run.
@@ -35,7 +37,13 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Tuning {
-        Tuning { file_rows: 8192, tail_bytes: 24 << 20, log_bytes: 8 << 20, recent_index_entries: 16_384 }
+        Tuning {
+            file_rows: 8192,
+            tail_bytes: 24 << 20,
+            gathered_bytes: 96 << 20,
+            log_bytes: 8 << 20,
+            recent_index_entries: 16_384,
+        }
     }
 }
 
@@ -66,7 +74,7 @@ pub(crate) struct Core {
     /// The rows that inserters hold.
     pub gathered: Meter,
     pub tuning: Tuning,
-pub lacks_files: bool,
+    pub lacks_files: bool,
 }
 
 impl Core {
@@ -80,7 +88,9 @@ impl Core {
             horizon: Cell::default(),
             maintenance: Maintenance::default(),
             tails: Meter::default(),
-            gathered: Meter::default(), tuning, lacks_files: false,
+            gathered: Meter::default(),
+            tuning,
+            lacks_files: false,
         }
     }
 
@@ -90,7 +100,11 @@ impl Core {
 
     /// A storage exists from its first write.
     pub fn table(&self, storage: StorageId) -> Rc<Table> {
-        self.tables.borrow_mut().entry(storage).or_insert_with(|| Rc::new(Table { storage, ..Table::default() })).clone()
+        self.tables
+            .borrow_mut()
+            .entry(storage)
+            .or_insert_with(|| Rc::new(Table { storage, ..Table::default() }))
+            .clone()
     }
 
     /// Brings the table to the attention of maintenance.
@@ -114,7 +128,12 @@ impl Core {
     }
 
     fn transactions(&self, are_prepared: bool) -> Vec<TransactionId> {
-        self.transactions.borrow().iter().filter(|(_, open)| open.is_prepared == are_prepared).map(|(id, _)| *id).collect()
+        self.transactions
+            .borrow()
+            .iter()
+            .filter(|(_, open)| open.is_prepared == are_prepared)
+            .map(|(id, _)| *id)
+            .collect()
     }
 
     pub fn abort_unprepared(&self) {
@@ -137,9 +156,11 @@ impl Engine {
     }
 
     /// Whether a file that the log names was missing or cut short when the directory was opened.
-pub fn lacks_files(&self) -> bool { self.0.lacks_files }
+    pub fn lacks_files(&self) -> bool {
+        self.0.lacks_files
+    }
 
-/// Writes the log. Poll it in a task of its own for the engine's life. It ends only if a sync fails.
+    /// Writes the log. Poll it in a task of its own for the engine's life. It ends only if a sync fails.
     pub async fn run(&self) -> Error {
         log::run(&self.0).await
     }
@@ -171,7 +192,12 @@ pub fn lacks_files(&self) -> bool { self.0.lacks_files }
     }
 
     /// Each visible row is in exactly one group. With a lookup, only rows within one of its ranges are.
-    pub async fn row_groups(&self, view: View, storage: StorageId, lookup: Option<(&Index, &[KeyRange])>) -> Result<Vec<Rc<dyn RowGroup>>> {
+    pub async fn row_groups(
+        &self,
+        view: View,
+        storage: StorageId,
+        lookup: Option<(&Index, &[KeyRange])>,
+    ) -> Result<Vec<Rc<dyn RowGroup>>> {
         let core = &*self.0;
         let Some(table) = core.existing_table(storage) else { return Ok(Vec::new()) };
         let Some((definition, ranges)) = lookup else {
@@ -221,7 +247,10 @@ pub fn lacks_files(&self) -> bool { self.0.lacks_files }
             open.is_logged
         });
         match is_logged {
-            None => Err(Error::new(SqlState::SERIALIZATION_FAILURE, "the transaction's writes on a segment were lost")),
+            None => Err(Error::new(
+                SqlState::SERIALIZATION_FAILURE,
+                "the transaction's writes on a segment were lost",
+            )),
             Some(false) => Ok(()),
             Some(true) => {
                 self.0.log.append(|output| record::prepare(output, transaction));
@@ -257,7 +286,12 @@ pub fn lacks_files(&self) -> bool { self.0.lacks_files }
     }
 
     pub fn indexes(&self) -> Vec<IndexId> {
-        self.0.tables.borrow().values().flat_map(|table| table.indexes.borrow().keys().copied().collect::<Vec<_>>()).collect()
+        self.0
+            .tables
+            .borrow()
+            .values()
+            .flat_map(|table| table.indexes.borrow().keys().copied().collect::<Vec<_>>())
+            .collect()
     }
 
     /// This frees space even on a disk that has no room for its record.
@@ -265,7 +299,7 @@ pub fn lacks_files(&self) -> bool { self.0.lacks_files }
         if let Some(table) = self.0.tables.borrow_mut().remove(&storage) {
             table.is_dropped.set(true);
             let logged = self.0.log.append(|output| record::drop_table(output, storage));
-table.for_each_file(|file| file.retire(Removal::Unread(logged)));
+            table.for_each_file(|file| file.retire(Removal::Unread(logged)));
         }
     }
 
@@ -279,7 +313,9 @@ table.for_each_file(|file| file.retire(Removal::Unread(logged)));
     }
 
     pub fn size(&self, storage: StorageId) -> Size {
-        let (mut size, Some(table)) = (Size::default(), self.0.existing_table(storage)) else { return Size::default() };
+        let (mut size, Some(table)) = (Size::default(), self.0.existing_table(storage)) else {
+            return Size::default();
+        };
         table.tidy(self.0.horizon.get(), &self.0.tails);
         for group in table.groups.borrow().iter() {
             size.rows += group.rows().saturating_sub(group.stamps.deleted_rows()) as u64;

@@ -69,7 +69,7 @@ pub async fn tend(core: &Core, table: &Table, effort: Effort, steps: usize) -> R
     for _ in 0..steps {
         let mut has_worked = compact(core, table, effort).await?;
         for index in &indexes {
-            has_worked |= merge_runs(core, table, index).await?;
+            has_worked |= merge_runs(core, table, index, effort).await?;
         }
         if !has_worked {
             return Ok(is_settled);
@@ -80,8 +80,8 @@ pub async fn tend(core: &Core, table: &Table, effort: Effort, steps: usize) -> R
 
 pub async fn remove_garbage(core: &Core) -> Result<()> {
     let synced = core.log.sync().await;
-core.files.remove_garbage(core.log.durable(), synced.is_err()).await;
-synced
+    core.files.remove_garbage(core.log.durable(), synced.is_err()).await;
+    synced
 }
 
 /// Moves the largest tails to files, if all of them together are past their limit.
@@ -90,9 +90,16 @@ pub async fn shrink_tails(core: &Core) -> Result<()> {
         return Ok(());
     }
     let tail_bytes = |table: &Table| -> usize {
-        table.groups.borrow().iter().filter(|group| group.tail().is_some()).map(|group| group.data.memory_bytes()).sum()
+        table
+            .groups
+            .borrow()
+            .iter()
+            .filter(|group| group.tail().is_some())
+            .map(|group| group.data.memory_bytes())
+            .sum()
     };
-    let mut tables: Vec<_> = core.tables.borrow().values().map(|table| (tail_bytes(table), table.clone())).collect();
+    let mut tables: Vec<_> =
+        core.tables.borrow().values().map(|table| (tail_bytes(table), table.clone())).collect();
     tables.sort_by_key(|(bytes, _)| *bytes);
     // Tails that only running scans still hold are beyond our reach.
     let mut total: usize = tables.iter().map(|(bytes, _)| bytes).sum();

@@ -10,16 +10,18 @@ use super::key::row_id;
 use super::run::{Run, RunWriter};
 use crate::columns::Strings;
 use crate::engine::Core;
+use crate::table::compaction::Effort;
 use crate::table::{Groups, Table};
 
 const LEAST_MERGED: usize = 4;
 const MOST_MERGED: usize = 16;
 
 /// Does one merge, and returns whether there was one to do.
-pub async fn merge_runs(core: &Core, table: &Table, index: &TableIndex) -> Result<bool> {
+pub async fn merge_runs(core: &Core, table: &Table, index: &TableIndex, effort: Effort) -> Result<bool> {
     let _alone = index.merging.acquire().await;
     let runs = index.runs();
-    let Some(chosen) = choose(&runs, &table.groups.borrow()).filter(|_| index.is_part_of(table)) else {
+    let Some(chosen) = choose(&runs, &table.groups.borrow(), effort).filter(|_| index.is_part_of(table))
+    else {
         return Ok(false);
     };
     let merged = merge(core, table, &runs[chosen.clone()]).await?;
@@ -28,7 +30,7 @@ pub async fn merge_runs(core: &Core, table: &Table, index: &TableIndex) -> Resul
     Ok(true)
 }
 
-fn choose(runs: &[Rc<Run>], groups: &Groups) -> Option<Range<usize>> {
+fn choose(runs: &[Rc<Run>], groups: &Groups, effort: Effort) -> Option<Range<usize>> {
     let alike = (0..runs.len()).find_map(|first| {
         let (mut total, mut largest, mut best) = (0, 0, None);
         for (count, run) in (1..=MOST_MERGED).zip(&runs[first..]) {
@@ -39,17 +41,20 @@ fn choose(runs: &[Rc<Run>], groups: &Groups) -> Option<Range<usize>> {
         }
         best
     });
-    let is_mostly_dead = |&place: &usize| {
+    let tolerance = if effort == Effort::Vacuum { 1.0 } else { 1.5 };
+    let is_wasteful = |&place: &usize| {
         let start = place.checked_sub(1).map_or(0, |previous| runs[previous].end_row);
-        2 * most_live_rows(groups, start..runs[place].end_row) < runs[place].entries as usize
+        tolerance * (most_live_rows(groups, start..runs[place].end_row) as f64) < runs[place].entries as f64
     };
-    alike.or_else(|| (0..runs.len()).find(is_mostly_dead).map(|place| place..place + 1))
+    alike.or_else(|| (0..runs.len()).find(is_wasteful).map(|place| place..place + 1))
 }
 
 fn most_live_rows(groups: &Groups, ids: Range<i64>) -> usize {
     let first = groups.partition_point(|group| group.ids.base <= ids.start).saturating_sub(1);
     let overlapping = groups[first..].iter().take_while(|group| group.ids.base < ids.end);
-    overlapping.map(|group| (group.ids.rank(ids.end) - group.ids.rank(ids.start)).min(group.live_rows())).sum()
+    overlapping
+        .map(|group| (group.ids.rank(ids.end) - group.ids.rank(ids.start)).min(group.live_rows()))
+        .sum()
 }
 
 struct Cursor<'a> {

@@ -28,6 +28,7 @@ use crate::files::Removal;
 use crate::log::record;
 use crate::sync::Lock;
 use crate::table::Table;
+use crate::table::compaction::Effort;
 
 /// With more runs than this, a writer merges some itself: maintenance is not keeping up.
 const MOST_RUNS: usize = 24;
@@ -67,11 +68,18 @@ impl TableIndex {
     }
 
     fn is_part_of(&self, table: &Table) -> bool {
-        !table.is_dropped.get() && table.indexes.borrow().get(&self.id).is_some_and(|index| std::ptr::eq(&**index, self))
+        !table.is_dropped.get()
+            && table.indexes.borrow().get(&self.id).is_some_and(|index| std::ptr::eq(&**index, self))
     }
 
     /// Indexes every row that the table has now. `ready` saves reading back the rows that the caller just wrote.
-    pub async fn catch_up(&self, core: &Core, table: &Table, definition: &Index, ready: Option<&Entries>) -> Result<()> {
+    pub async fn catch_up(
+        &self,
+        core: &Core,
+        table: &Table,
+        definition: &Index,
+        ready: Option<&Entries>,
+    ) -> Result<()> {
         let goal = table.next_row.get();
         while self.end_row.get() < goal {
             let alone = self.adding.acquire().await;
@@ -86,7 +94,7 @@ impl TableIndex {
             }
             drop(alone);
             if self.runs.borrow().len() > MOST_RUNS {
-                Box::pin(merge_runs(core, table, self)).await?;
+                Box::pin(merge_runs(core, table, self, Effort::Routine)).await?;
             }
         }
         Ok(())
@@ -115,7 +123,9 @@ impl TableIndex {
         self.recent.borrow().iter().for_each(|entry| recent.push(entry));
         let (mut old, mut new) = (recent.iter().peekable(), entries.sorted.iter().peekable());
         let mut writer = RunWriter::new(&core.files);
-        while let Some(entry) = old.next_if(|old| new.peek().is_none_or(|new| old < new)).or_else(|| new.next()) {
+        while let Some(entry) =
+            old.next_if(|old| new.peek().is_none_or(|new| old < new)).or_else(|| new.next())
+        {
             if writer.push(entry) {
                 writer.end_page().await?;
             }

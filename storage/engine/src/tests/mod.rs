@@ -17,12 +17,22 @@ use crate::simulation::{Dice, Scheduler, SimulatedDisk};
 use crate::{Claim, Destination, Disk, Engine, Tuning, View, Writer};
 
 const STORAGE: StorageId = StorageId(7);
-const SMALL: Tuning = Tuning { file_rows: 16, tail_bytes: 1 << 20, log_bytes: 4096, recent_index_entries: 32 };
+const SMALL: Tuning = Tuning {
+    file_rows: 16,
+    tail_bytes: 1 << 20,
+    gathered_bytes: 1 << 20,
+    log_bytes: 4096,
+    recent_index_entries: 32,
+};
 
 type Row = Vec<Value>;
 
 fn attributes(types: &[Type]) -> Vec<Attribute> {
-    types.iter().zip(1..).map(|(ty, id)| Attribute { id: AttributeId(id), ty: ty.clone(), missing: Value::Null }).collect()
+    types
+        .iter()
+        .zip(1..)
+        .map(|(ty, id)| Attribute { id: AttributeId(id), ty: ty.clone(), missing: Value::Null })
+        .collect()
 }
 
 fn index(id: u64, key: &[Attribute], unique: bool) -> Index {
@@ -69,7 +79,18 @@ impl Fixture {
         let (tasks, engine) = start(disk.clone(), 1, tuning)?;
         let (indexes, skip_conflicts, retry_conflicts, waits) = Default::default();
         let (attributes, clock) = (attributes(types), Rc::new(Cell::new(1)));
-        Ok(Fixture { disk, tasks, engine, tuning, attributes, indexes, skip_conflicts, retry_conflicts, clock, waits })
+        Ok(Fixture {
+            disk,
+            tasks,
+            engine,
+            tuning,
+            attributes,
+            indexes,
+            skip_conflicts,
+            retry_conflicts,
+            clock,
+            waits,
+        })
     }
 
     fn crash(&mut self) {
@@ -170,7 +191,13 @@ impl Fixture {
     /// Claims the rows whose first column is in `keys`.
     async fn claim_keys(&self, view: View, keys: std::ops::Range<i64>, claim: Claim) -> Result<usize> {
         let is_chosen = |row: &Row| matches!(row[0], Value::Int(key) if keys.contains(&key));
-        let ids: Vec<i64> = self.read(view, None).await?.iter().filter(|(_, row)| is_chosen(row)).map(|(id, _)| *id).collect();
+        let ids: Vec<i64> = self
+            .read(view, None)
+            .await?
+            .iter()
+            .filter(|(_, row)| is_chosen(row))
+            .map(|(id, _)| *id)
+            .collect();
         Ok(self.writer(view).claim(STORAGE, &ids, claim).await?.count_set_bits())
     }
 
@@ -203,13 +230,16 @@ async fn read_group(group: &dyn RowGroup, attributes: &[Attribute]) -> Result<Ve
         Some(Visible::Rows(rows)) => rows,
     };
     let ids = group.row_ids().await?.read(&Type::Int8, Rows::Listed(&visible));
-    let mut read: Vec<(i64, Row)> = column::integers(&ids).unwrap().iter().map(|&id| (id, Vec::new())).collect();
+    let mut read: Vec<(i64, Row)> =
+        column::integers(&ids).unwrap().iter().map(|&id| (id, Vec::new())).collect();
     for attribute in attributes {
         let values = group.block(attribute).await?.read(&attribute.ty, Rows::Listed(&visible));
         if let Some(((low, high), words)) = group.range(attribute).zip(column::integers(&values)) {
             assert!((0..words.len()).all(|row| values.is_null(row) || (low..=high).contains(&words[row])));
         }
-        read.iter_mut().enumerate().for_each(|(row, read)| read.1.push(rows::get(&values, &attribute.ty, row)));
+        read.iter_mut()
+            .enumerate()
+            .for_each(|(row, read)| read.1.push(rows::get(&values, &attribute.ty, row)));
     }
     Ok(read)
 }

@@ -17,9 +17,6 @@ use crate::sync::Charge;
 use crate::table::compaction::{GROUP_BYTES, is_open};
 use crate::table::{Data, Group, RowIds, Table, Tail};
 
-/// Past this total, the inserters that hold most write their rows early. A load may have one for each partition.
-const GATHERED_BYTES: usize = 96 << 20;
-
 /// Where an `Inserter` puts rows.
 #[derive(Clone, Copy)]
 pub struct Destination<'a> {
@@ -44,7 +41,13 @@ pub struct Inserter<'a> {
 impl<'a> Inserter<'a> {
     pub(super) fn new(statement: Rc<Statement>, destination: Destination<'a>) -> Inserter<'a> {
         let gathered = Rows::new(destination.attributes.iter().map(|attribute| attribute.id).collect());
-        Inserter { charge: statement.core.gathered.charge(0), statement, destination, gathered, doubtful: Vec::new() }
+        Inserter {
+            charge: statement.core.gathered.charge(0),
+            statement,
+            destination,
+            gathered,
+            doubtful: Vec::new(),
+        }
     }
 
     /// Returns the rows that were stored, or `None` for all.
@@ -60,7 +63,8 @@ impl<'a> Inserter<'a> {
             }
             start += piece.rows;
         }
-        Ok((!skipped.is_empty()).then(|| BooleanBuffer::collect_bool(batch.rows, |row| skipped.binary_search(&row).is_err())))
+        Ok((!skipped.is_empty())
+            .then(|| BooleanBuffer::collect_bool(batch.rows, |row| skipped.binary_search(&row).is_err())))
     }
 
     /// Follows the last batch, and the statement's deletes.
@@ -70,7 +74,12 @@ impl<'a> Inserter<'a> {
         }
         if !self.doubtful.is_empty() {
             let table = self.statement.core.table(self.destination.storage);
-            let checker = Checker { statement: &self.statement, table: &table, destination: self.destination, is_final: true };
+            let checker = Checker {
+                statement: &self.statement,
+                table: &table,
+                destination: self.destination,
+                is_final: true,
+            };
             for keys in std::mem::take(&mut self.doubtful) {
                 checker.check(vec![keys]).await?;
             }
@@ -89,7 +98,9 @@ impl<'a> Inserter<'a> {
 
     fn is_full(&self) -> bool {
         let (all, own) = (&self.statement.core.gathered, self.charge.bytes());
-        self.gathered.count == MAX_GROUP_ROWS || own >= GROUP_BYTES || (all.bytes() > GATHERED_BYTES && own >= all.bytes() / all.charges())
+        self.gathered.count == MAX_GROUP_ROWS
+            || own >= GROUP_BYTES
+            || (all.bytes() > self.statement.core.tuning.gathered_bytes && own >= all.bytes() / all.charges())
     }
 
     /// Returns the places, in ascending order, of the gathered rows that were skipped.
@@ -111,7 +122,8 @@ impl<'a> Inserter<'a> {
 
         let (ids, mut keys) = (first..first + rows.count as i64, Vec::new());
         for definition in destination.indexes {
-            let columns: Vec<ArrayRef> = definition.key.iter().map(|attribute| key_column(&rows, attribute)).collect();
+            let columns: Vec<ArrayRef> =
+                definition.key.iter().map(|attribute| key_column(&rows, attribute)).collect();
             let entries = Entries::new(definition, &columns, ids.clone(), ids.clone());
             table.index(definition.id).catch_up(core, &table, definition, Some(&entries)).await?;
             if definition.unique {
@@ -128,7 +140,8 @@ impl<'a> Inserter<'a> {
 }
 
 fn key_column(rows: &Rows, attribute: &Attribute) -> ArrayRef {
-    let missing = || Block::read(&missing_block(attribute, rows.count), &attribute.ty, Chosen::Range(0, rows.count));
+    let missing =
+        || Block::read(&missing_block(attribute, rows.count), &attribute.ty, Chosen::Range(0, rows.count));
     rows.column(attribute.id).map_or_else(missing, |values| values.clone().into_array())
 }
 
@@ -146,9 +159,15 @@ async fn store_in_file(statement: &Statement, table: &Table, rows: &Rows) -> Res
 
 fn store_in_tail(statement: &Statement, table: &Table, rows: &Rows) -> Result<i64> {
     statement.begin_write(table, true)?;
-    let takes_rows = |last: &Group| is_open(table, last, rows.count) && last.data.attributes() == rows.attributes;
+    let takes_rows =
+        |last: &Group| is_open(table, last, rows.count) && last.data.attributes() == rows.attributes;
     if !table.groups.borrow().last().is_some_and(takes_rows) {
-        return Ok(add_group(statement, table, rows.count, Data::Tail(Tail::new(rows.clone(), &statement.core.tails))));
+        return Ok(add_group(
+            statement,
+            table,
+            rows.count,
+            Data::Tail(Tail::new(rows.clone(), &statement.core.tails)),
+        ));
     }
     let first = table.next_row.get();
     statement.core.log.append(|output| record::append(output, table.storage, rows, &statement.version));
@@ -159,7 +178,10 @@ fn store_in_tail(statement: &Statement, table: &Table, rows: &Rows) -> Result<i6
 fn add_group(statement: &Statement, table: &Table, rows: usize, data: Data) -> i64 {
     let first = table.next_row.get();
     let group = Group::new(RowIds::dense(first, rows), data, Some(&statement.version));
-    statement.core.log.append(|output| record::group(output, table.storage, &group, Some(&statement.version)));
+    statement
+        .core
+        .log
+        .append(|output| record::group(output, table.storage, &group, Some(&statement.version)));
     table.push(group);
     first
 }
