@@ -109,7 +109,7 @@ impl Dialect for Damson {
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        Some(stacker::maybe_grow(512 << 10, 4 << 20, || super::primary::operand(parser)))
+        Some(super::primary::operand(parser))
     }
 }
 

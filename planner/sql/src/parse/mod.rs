@@ -115,8 +115,15 @@ impl<T> Drop for Deep<T> {
 }
 
 fn with_stack_for<T>(tokens: usize, work: impl FnOnce() -> T) -> T {
-    let bytes = (256 << 10) + 256 * tokens;
-    stacker::maybe_grow(bytes, bytes + (1 << 20), work)
+    // Unoptimised, sqlparser's frames outgrow the margin that it keeps by default.
+    const MARGIN: usize = if cfg!(debug_assertions) { 1 << 20 } else { 256 << 10 };
+    static CONFIGURED: std::sync::Once = std::sync::Once::new();
+    CONFIGURED.call_once(|| {
+        recursive::set_minimum_stack_size(MARGIN);
+        recursive::set_stack_allocation_size(16 * MARGIN);
+    });
+    let bytes = MARGIN + 256 * tokens;
+    stacker::maybe_grow(bytes, bytes + 4 * MARGIN, work)
 }
 
 /// Parses statements that semicolons separate.

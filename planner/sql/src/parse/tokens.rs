@@ -154,6 +154,7 @@ impl Output<'_> {
             Token::RParen => {
                 if let Some(open) = self.open.pop() {
                     self.respell_exclusion(open);
+                    self.enclose_quantified(open, span);
                 }
             }
             Token::Comma if self.respell_lock_list() => return,
@@ -235,6 +236,21 @@ impl Output<'_> {
         let first = self.tokens.len() - count;
         self.tokens.truncate(first + 1);
         self.tokens[first].token = token;
+    }
+
+    /// After `ANY` or `ALL`, sqlparser knows a query only by `SELECT`. An operand may be any query.
+    fn enclose_quantified(&mut self, open: usize, span: Span) {
+        let [.., operator, quantifier] = &self.tokens[..open] else { return };
+        let first = self.tokens.get(open + 1).map(|first| &first.token);
+        if matches!(bare_word(&quantifier.token), Some("any" | "all" | "some"))
+            && !matches!(operator.token, Token::Word(_))
+            && first.is_some_and(|first| {
+                *first == Token::LParen || matches!(bare_word(first), Some("values" | "table"))
+            })
+        {
+            self.tokens.insert(open, self.tokens[open].clone());
+            self.tokens.push(TokenWithSpan::new(Token::RParen, span));
+        }
     }
 
     fn respell_exclusion(&mut self, open: usize) {
