@@ -128,3 +128,8 @@ fn main() -> ExitCode {
         ExitCode::FAILURE
     })
 }
+
+#[test]
+fn the_options_are_consistent() {
+    Arguments::command().debug_assert();
+}

@@ -129,17 +129,16 @@ fn top_shows_a_waiting_query() {
     let (holder, waiter) = (cluster.connect(), cluster.connect());
     holder.query("CREATE TABLE t (a int)");
     holder.query("BEGIN; LOCK TABLE t");
-    thread::scope(|scope| {
-        scope.spawn(move || waiter.query("SELECT count(*) FROM t"));
-        eventually("top shows it", || {
-            let view = json(cluster.ok(&["top", "--json", "--interval", "0.1"]));
-            assert_eq!(view["segments"].as_array().unwrap().len(), 2);
-            view["queries"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|query| query["state"] == "waiting: Lock" && query["text"] == "SELECT count(*) FROM t")
-        });
-        holder.query("COMMIT");
+    let waiting = thread::spawn(move || waiter.query("SELECT count(*) FROM t"));
+    eventually("top shows it", || {
+        let view = json(cluster.ok(&["top", "--json", "--interval", "0.1"]));
+        assert_eq!(view["segments"].as_array().unwrap().len(), 2);
+        view["queries"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|query| query["state"] == "waiting: Lock" && query["text"] == "SELECT count(*) FROM t")
     });
+    holder.query("COMMIT");
+    assert_eq!(waiting.join().unwrap(), "0");
 }
