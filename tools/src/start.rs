@@ -28,6 +28,7 @@ const START_PATIENCE: Duration = Duration::from_secs(60);
 const MIRROR_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Args, Clone, Default)]
+#[group(id = "cluster")]
 pub struct Options {
     /// The port for clients, or 0 for any free one [default: 5432]
     #[arg(long, short)]
