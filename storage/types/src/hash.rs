@@ -7,6 +7,7 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int32Type, Int64Type, UInt16Type};
 
+use crate::ids::SegmentId;
 use crate::numeric::Reader;
 use crate::{ArrayRef, Layout, Numeric, Type, Value, calendar, key, rows, simd};
 
@@ -29,6 +30,24 @@ pub fn bucket<'a>(key: impl IntoIterator<Item = (&'a Value, &'a Type)>) -> u16 {
     key.into_iter().map(|(one, ty)| value(one, ty)).reduce(combine).map_or(0, bucket_of)
 }
 
+/// Deals the buckets evenly, such that a map for more segments differs only in the buckets of the new ones.
+/// Stored rows are placed by it, so it must never change.
+pub fn bucket_map(segments: u16) -> Vec<SegmentId> {
+    let mut owned: Vec<Vec<u16>> = vec![(0..BUCKETS as u16).collect()];
+    for count in 2..=usize::from(segments) {
+        let share = |segment: usize| BUCKETS / count + usize::from(segment < BUCKETS % count);
+        let spare =
+            owned.iter_mut().enumerate().flat_map(|(at, held)| held.split_off(share(at).min(held.len())));
+        let taken = spare.collect();
+        owned.push(taken);
+    }
+    let mut map = vec![SegmentId(0); BUCKETS];
+    for (segment, buckets) in owned.iter().enumerate() {
+        buckets.iter().for_each(|&bucket| map[usize::from(bucket)] = SegmentId(segment as u16));
+    }
+    map
+}
+
 /// A 64-bit hash of each row, for sketches.
 pub fn column(column: &ArrayRef, ty: &Type) -> Vec<u64> {
     if let Some(coded) = column.as_dictionary_opt::<UInt16Type>() {
@@ -41,11 +60,15 @@ pub fn column(column: &ArrayRef, ty: &Type) -> Vec<u64> {
     let rows = 0..column.len();
     let hashes = match (ty.layout(), ty) {
         (_, Type::Date) => simd::map(column.as_primitive::<Int32Type>().values(), |days| date(days.into())),
-        (Layout::Int32, _) => simd::map(column.as_primitive::<Int32Type>().values(), |value| integer(value.into())),
+        (Layout::Int32, _) => {
+            simd::map(column.as_primitive::<Int32Type>().values(), |value| integer(value.into()))
+        }
         (Layout::Int64, _) => simd::map(column.as_primitive::<Int64Type>().values(), integer),
         (Layout::Float64, _) => simd::map(column.as_primitive::<Float64Type>().values(), float),
         (_, Type::Numeric(_)) => match Reader::new(column) {
-            Reader::Narrow(digits, scale) => digits.iter().map(|digits| decimal(*digits, scale.into())).collect(),
+            Reader::Narrow(digits, scale) => {
+                digits.iter().map(|digits| decimal(*digits, scale.into())).collect()
+            }
             reader => rows.map(|row| numeric(&reader.get(row))).collect(),
         },
         (Layout::Text, _) if *ty != Type::Jsonb => column.as_string_view().bytes_iter().map(string).collect(),
@@ -59,7 +82,10 @@ pub fn column(column: &ArrayRef, ty: &Type) -> Vec<u64> {
 pub fn cast_keeps_hash(from: &Type, to: &Type) -> bool {
     match (from, to) {
         _ if from == to || from.bare() == *to => true,
-        (Type::Int2 | Type::Int4 | Type::Int8, Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric(None)) => true,
+        (
+            Type::Int2 | Type::Int4 | Type::Int8,
+            Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric(None),
+        ) => true,
         (Type::Int2 | Type::Int4 | Type::Int8, Type::Numeric(Some(digits))) => digits.scale >= 0,
         (Type::Numeric(Some(from)), Type::Numeric(Some(to))) => to.scale >= from.scale,
         (Type::Int2, Type::Float4) | (Type::Int2 | Type::Int4 | Type::Float4, Type::Float8) => true,
@@ -154,7 +180,8 @@ fn bytes(bytes: &[u8]) -> u64 {
         let product = u128::from(hash ^ word) * u128::from(ODD[1]);
         product as u64 ^ (product >> 64) as u64
     };
-    let hash = bytes.as_chunks::<8>().0.iter().fold(ODD[2], |hash, word| step(hash, u64::from_le_bytes(*word)));
+    let hash =
+        bytes.as_chunks::<8>().0.iter().fold(ODD[2], |hash, word| step(hash, u64::from_le_bytes(*word)));
     let last = match bytes.last_chunk::<8>() {
         Some(word) => u64::from_le_bytes(*word),
         None => (crate::view_builder::inline_view(bytes) >> 32) as u64,

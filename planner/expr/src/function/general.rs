@@ -4,11 +4,12 @@ use damson_types::{ArrayRef, Error, ObjectKind, Result, SqlState, Type, Value, b
 
 use super::kernel::functions;
 use super::{Call, Function, internal};
-use crate::errors::fail;
+use crate::errors::{bad_argument, fail};
 use crate::eval::{self, Operand};
 use crate::resolve::{self, coerce, common_type};
 use crate::{CastKind, Comparison, Expr, ExprKind};
 
+const MAX_SEGMENTS: i64 = hash::BUCKETS as i64;
 const MAX_COPIED_NODES: usize = 16;
 
 pub const LIST: &[Function] = functions! {
@@ -48,6 +49,7 @@ pub const LIST: &[Function] = functions! {
         Ok(())
     }),
     "damson_hash(...any) int8" [sees_nulls] => Column(hash_rows),
+    "damson_segment(int4, ...any) int4" [sees_nulls] => Column(segments),
     "pg_column_size(any) int4" [stable] => Int(|r| {
         let mut bytes = Vec::new();
         damson_types::binary::write(&r.value(0), r.ty(0), &mut bytes);
@@ -127,4 +129,18 @@ fn hash_rows(call: &Call) -> Result<ArrayRef> {
         call.result.layout(),
         None,
     ))
+}
+
+/// The segment that each row's key has in a cluster with a given number of them.
+fn segments(call: &Call) -> Result<ArrayRef> {
+    let Some(Value::Int(count @ 1..=MAX_SEGMENTS)) = call.constant(0) else {
+        return bad_argument(format!("the number of segments must be a constant from 1 to {MAX_SEGMENTS}"));
+    };
+    let (map, key) = (
+        hash::bucket_map(count as u16),
+        (1..call.args.len()).map(|arg| call.column(arg)).collect::<Vec<_>>(),
+    );
+    let buckets = hash::buckets(key.iter().zip(&call.arg_types[1..]), call.rows);
+    let segments = buckets.into_iter().map(|bucket| map[usize::from(bucket)].0.into()).collect();
+    Ok(builder::integer_column(segments, call.result.layout(), None))
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod arrays;
 mod bytes;
+mod formatting;
 mod general;
 pub(crate) mod json;
 mod kernel;
@@ -31,6 +32,7 @@ pub(crate) static FUNCTIONS: LazyLock<Registry<Function>> = LazyLock::new(|| {
         bytes::LIST,
         pattern::LIST,
         time::LIST,
+        formatting::LIST,
         arrays::LIST,
         json::LIST,
         json::EDITS,

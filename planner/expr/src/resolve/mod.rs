@@ -9,7 +9,7 @@ mod operators;
 mod overload;
 mod signature;
 
-use damson_types::{RecordField, Result};
+use damson_types::{RecordField, Result, Type, Value};
 
 pub use self::coercion::{can_cast, coerce, common_type};
 pub use self::constructors::{array, field, number, row, slice, subscript};
@@ -52,6 +52,15 @@ pub struct ResolvedTable {
     pub args: Vec<Expr>,
     /// Empty if the query must define them. A lone column with an empty name is named by the alias or the function.
     pub columns: Vec<RecordField>,
+}
+
+impl ResolvedTable {
+    /// Gives it the columns that the query defines, if it has none of its own.
+    pub fn define_columns(&mut self, columns: Vec<RecordField>) {
+        let names = columns.iter().map(|column| Value::Text(column.name.clone())).collect();
+        self.args.push(Expr::constant(Value::List(names), Type::array_of(Type::Text)));
+        self.columns = columns;
+    }
 }
 
 pub fn is_operator(name: &str) -> bool {

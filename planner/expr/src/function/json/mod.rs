@@ -1,6 +1,7 @@
 //! Functions that read JSON, and that make it from other values.
 
 mod edit;
+mod records;
 
 use damson_types::json::{self, Kind, checked_string, elements, kind, members};
 use damson_types::list::items;
@@ -8,6 +9,7 @@ use damson_types::text::{self, Context, compound, datetime};
 use damson_types::{ColumnBuilder, Numeric, Result, SqlState, Type, Value};
 
 pub use self::edit::EDITS;
+pub use self::records::{record_row, record_rows};
 use super::strings::put;
 use super::{Function, Row, functions};
 use crate::errors::{bad_argument, fail};
