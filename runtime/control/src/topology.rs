@@ -236,6 +236,22 @@ impl Topology {
             && self.segments.iter().flat_map(Segment::replicas).all(|replica| replica.host != host)
     }
 
+    /// What may be published while `wanted` cannot be recorded. A segment that needs the change is down, so that
+    /// its writers fail and do not wait for ever.
+    pub fn without(&self, wanted: &Topology, problem: &str) -> Topology {
+        let mut topology = self.clone();
+        topology.hosts.clone_from_slice(&wanted.hosts[..self.hosts.len()]);
+        for (segment, wanted) in topology.segments.iter_mut().zip(&wanted.segments) {
+            if (segment.epoch, segment.sync_round) == (wanted.epoch, wanted.sync_round) {
+                (segment.primary, segment.mirror) =
+                    (wanted.primary.clone(), segment.mirror.take().and(wanted.mirror.clone()));
+            } else {
+                (segment.primary.up, segment.primary.problem) = (false, Some(problem.into()));
+            }
+        }
+        topology
+    }
+
     /// The segments that run queries. New ones count only when they have all started.
     pub fn segment_count(&self) -> u16 {
         self.bucket_maps.last().copied().unwrap_or(0)

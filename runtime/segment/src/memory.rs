@@ -24,10 +24,18 @@ pub struct Memory {
 const TAIL_DIVISOR: usize = 16;
 const MIN_TAIL_BYTES: usize = 4 << 20;
 
+/// Likewise the rows that loads gather for their next files.
+const GATHERED_DIVISOR: usize = 6;
+const MIN_GATHERED_BYTES: usize = 16 << 20;
+
 impl Memory {
     pub fn tuning(bytes: usize) -> Tuning {
         let usual = Tuning::default();
-        Tuning { tail_bytes: (bytes / TAIL_DIVISOR).clamp(MIN_TAIL_BYTES, usual.tail_bytes), ..usual }
+        Tuning {
+            tail_bytes: (bytes / TAIL_DIVISOR).clamp(MIN_TAIL_BYTES, usual.tail_bytes),
+            gathered_bytes: (bytes / GATHERED_DIVISOR).clamp(MIN_GATHERED_BYTES, usual.gathered_bytes),
+            ..usual
+        }
     }
 
     pub fn new(bytes: usize, engine: Engine) -> Memory {

@@ -238,7 +238,9 @@ impl Session {
     }
 
     async fn vote(&self, transaction: TransactionId) {
-        let result = self.primary.engine.prepare(transaction).await;
+        // Writes are never lost while a stream lasts, so a transaction that has none here never had any.
+        let engine = &self.primary.engine;
+        let result = if engine.has_written(transaction) { engine.prepare(transaction).await } else { Ok(()) };
         self.outbox.send(&FromSegment::Vote { transaction, result });
     }
 

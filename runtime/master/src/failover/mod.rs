@@ -3,6 +3,7 @@
 mod link;
 mod log_copies;
 mod rebuild;
+mod reserve;
 mod status;
 
 use std::cell::{Cell, RefCell};
@@ -22,6 +23,8 @@ use damson_types::ids::SegmentId;
 use damson_types::{Error, Result, SqlState};
 pub use log_copies::LogCopies;
 pub use rebuild::rebuild;
+use reserve::keep_reserve;
+pub use reserve::release_reserve;
 use tokio::sync::{Notify, watch};
 
 use crate::store::{Contents, Edit, Store};
@@ -158,23 +161,21 @@ impl Monitor {
     }
 
     async fn run(self: Rc<Self>, mut peers: Peers, store: Rc<Store>) {
-        let mut unsaved = false;
+        let (mut recorded, mut is_behind) = ((*self.topology()).clone(), false);
         loop {
             self.reread_config();
+            keep_reserve(&self.process.borrow().directory);
             let changes = self.failover.borrow_mut().decide(Instant::now());
             let mut topology = self.failover.borrow().topology().clone();
-            unsaved |= !changes.is_empty();
+            let is_due = !changes.is_empty() || is_behind;
             self.remember(changes, &topology);
-            if unsaved {
-                let MasterIdentity { lineage, generation, .. } = self.identity;
-                let history = self.history.borrow().clone();
-                let saved = Saved { lineage, generation, topology: topology.clone(), history };
-                if let Err(error) = store.write(vec![Edit::put(STORE_KEY, &saved)]).await {
-                    tracing::error!(%error, "cannot record the topology");
-                    tokio::time::sleep(PROBE_INTERVAL).await;
-                    continue;
-                }
-                unsaved = false;
+            if is_due && let Err(error) = self.record(&store, &topology).await {
+                tracing::error!(%error, "cannot record the topology");
+                topology =
+                    recorded.without(&topology, &format!("the master cannot record a change: {error}"));
+                is_behind = true;
+            } else {
+                (recorded, is_behind) = (topology.clone(), false);
             }
             topology.version = self.topology().version;
             if topology != *self.topology() {
@@ -184,6 +185,22 @@ impl Monitor {
             }
             self.link_new_hosts();
             let _ = tokio::time::timeout(PROBE_INTERVAL, self.news.notified()).await;
+        }
+    }
+
+    async fn record(&self, store: &Store, topology: &Topology) -> Result<()> {
+        let MasterIdentity { lineage, generation, .. } = self.identity;
+        let saved =
+            Saved { lineage, generation, topology: topology.clone(), history: self.history.borrow().clone() };
+        let write = || store.write(vec![Edit::put(STORE_KEY, &saved)]);
+        match write().await {
+            Err(error)
+                if error.state == SqlState::DISK_FULL
+                    && release_reserve(&self.process.borrow().directory) =>
+            {
+                write().await
+            }
+            result => result,
         }
     }
 

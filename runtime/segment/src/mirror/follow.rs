@@ -26,12 +26,13 @@ pub async fn follow(replica: &Replica, directory: Directory) -> Result<Infallibl
         let session = async {
             let Err(error) = session(replica, &directory, &segment).await;
             tracing::info!(segment = replica.id.0, %error, "the session with the primary has ended");
+            directory.discard_parts().await?;
             std::future::pending().await
         };
         tokio::select! {
             biased;
             _ = replica.until(|now| now.sync_round != segment.sync_round) => {}
-            () = session => {}
+            failed = session => return failed,
         }
     }
 }
