@@ -65,7 +65,7 @@ fn examine(client: &Client) -> Result<(Report, BTreeSet<Finding>)> {
     let down = down
         .map(|host| fault(&host.name, "it is down, and was not tested", "start it, or open its TCP port"));
     let endpoints = report.endpoints.iter().flat_map(|endpoint| endpoint_findings(endpoint, &report));
-    let findings = down.chain(endpoints).chain(report.paths.iter().filter_map(path_finding)).collect();
+    let findings = down.chain(endpoints).chain(report.paths.iter().flat_map(path_findings)).collect();
     Ok((report, findings))
 }
 
@@ -115,28 +115,31 @@ fn endpoint_findings(endpoint: &EndpointFacts, report: &Report) -> Vec<Finding> 
     findings
 }
 
-fn path_finding(path: &PathFacts) -> Option<Finding> {
+fn path_findings(path: &PathFacts) -> Vec<Finding> {
     let place = format!("{} to {}", path.from, path.to);
-    Some(match &path.outcome {
-        Err(error) if error == NOT_TESTED => return None,
+    let measured = match &path.outcome {
+        Ok(measured) => measured,
+        Err(error) if error == NOT_TESTED => return Vec::new(),
         Err(error) => {
-            let port = path.address.map_or("the master's replies".into(), |address| format!("UDP {address}"));
-            fault(
-                &place,
-                error,
-                format!("let {port} through, in both directions, in every firewall and network policy"),
-            )
+            let port = path.address.map_or("UDP to the master".into(), |address| format!("UDP {address}"));
+            let fix = format!("let {port} through, in both directions, in every firewall and network policy");
+            return vec![fault(&place, error, fix)];
         }
-        Ok(measured) if measured.loss > NOTABLE_LOSS => {
-            let what = format!("{:.1}% of packets are lost", 100.0 * measured.loss);
-            advice(&place, what, "look for drops and errors with `ip -s link`, and on the switch's ports")
-        }
-        Ok(measured) if measured.mtu < ETHERNET_MTU => {
-            let fix = "none is needed; a larger MTU along the whole path would save CPU";
-            advice(&place, format!("packets are limited to about {} bytes", measured.mtu), fix)
-        }
-        Ok(_) => return None,
-    })
+    };
+    let mut findings = Vec::new();
+    if measured.loss > NOTABLE_LOSS {
+        let what = format!("{:.1}% of packets are lost", 100.0 * measured.loss);
+        findings.push(advice(
+            &place,
+            what,
+            "look for drops and errors with `ip -s link`, and on the switch's ports",
+        ));
+    }
+    if measured.mtu < ETHERNET_MTU {
+        let fix = "none is needed; a larger MTU along the whole path would save CPU";
+        findings.push(advice(&place, format!("packets are limited to about {} bytes", measured.mtu), fix));
+    }
+    findings
 }
 
 fn in_words(report: &Report, findings: &BTreeSet<Finding>) -> String {

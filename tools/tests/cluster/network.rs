@@ -75,7 +75,7 @@ fn queries_are_right_behind_nat_with_loss_and_a_small_mtu() {
 fn blocked_udp_is_an_error_that_names_both_ends() {
     let (cluster, relays) = start();
     relays[1].set_faults(1.0, usize::MAX);
-    let error = cluster.connect().fails("SELECT * FROM t", "08006");
+    let error = cluster.connect().fails("SELECT * FROM t", "58M01");
     assert!(error.message().contains("master") && error.message().contains("sdw2"), "{error}");
     assert!(error.hint().unwrap().contains("UDP is probably blocked"), "{error}");
     eventually("status is unhealthy", || cluster.status()["healthy"] == false);
