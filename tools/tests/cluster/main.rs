@@ -3,11 +3,14 @@
 mod backup;
 mod cases;
 mod commands;
+mod crashes;
 mod expand;
 mod external;
 mod failover;
 mod harness;
+mod interleavings;
 mod loading;
 mod network;
+mod protocol;
 mod slt;
 mod tpch;

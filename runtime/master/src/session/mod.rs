@@ -16,7 +16,7 @@ mod transaction;
 mod variables;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use damson_catalog::SearchPath;
@@ -60,6 +60,8 @@ pub struct Session {
     settings: RefCell<variables::Layers>,
     /// The settings, and the values of the reported ones, as the client knows them.
     reported: RefCell<Option<(Settings, Vec<String>)>>,
+    /// The settings that the session has made up. They stay known whatever is rolled back or reset.
+    custom_settings: RefCell<HashSet<String>>,
     transaction: RefCell<Transaction>,
     prepared: RefCell<HashMap<String, Rc<Prepared>>>,
     portals: RefCell<HashMap<String, Rc<Portal>>>,
@@ -92,6 +94,7 @@ pub async fn run(master: Rc<Master>, client: Client, login: Login) {
         interrupts: Interrupts::default(),
         settings: RefCell::new(variables::Layers::new(Settings::new(login.user))),
         reported: RefCell::default(),
+        custom_settings: RefCell::default(),
         transaction: RefCell::default(),
         prepared: RefCell::default(),
         portals: RefCell::default(),

@@ -93,6 +93,7 @@ impl Session {
                 self.require_superuser("see the cluster's status")?;
                 return Ok(self.master.monitor.status(&self.master.network.problems()));
             }
+            name if self.custom_settings.borrow().contains(name) => settings.get(name).unwrap_or_default(),
             name => settings.get(name)?,
         }
         .into())
@@ -140,6 +141,9 @@ impl Session {
             });
         }
         let value = value.unwrap_or_else(|| initial.get(name).unwrap_or_default());
+        if name.contains('.') {
+            self.custom_settings.borrow_mut().insert(name.into());
+        }
         let normalised = || definitions::find(name).expect("these settings exist").normalise(value);
         match name {
             "transaction_isolation" => self.set_isolation(Isolation::named(&normalised()?)),

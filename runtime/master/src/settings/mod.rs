@@ -151,14 +151,11 @@ impl Settings {
         Ok(())
     }
 
-    /// Goes back to `initial` in all but the users. Names that the session made up stay known, as in PostgreSQL.
+    /// Goes back to `initial` in all but the users.
     pub fn reset_all(&mut self, initial: &Settings) {
         let before = std::mem::replace(self, initial.clone());
         self.set_users(before.session_user, before.role);
         Rc::make_mut(&mut self.0).is_definer = before.is_definer;
-        for name in before.changed.keys().filter(|name| name.contains('.')) {
-            Rc::make_mut(&mut self.0).changed.entry(name.clone()).or_default();
-        }
     }
 }
 
