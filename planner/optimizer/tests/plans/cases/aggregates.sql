@@ -1,0 +1,16 @@
+SELECT avg(quantity) FROM sales;
+SELECT customer, sum(quantity) FROM sales GROUP BY customer;
+-- Groups by the distribution key are already together.
+SELECT sale, sum(amount) FROM refunds GROUP BY sale;
+-- But not when an outer join may have made that key NULL.
+SELECT r.sale, count(*) FROM sales s LEFT JOIN refunds r ON r.sale = s.id GROUP BY r.sale;
+SELECT count(DISTINCT customer) FROM sales;
+SELECT count(DISTINCT customer), count(DISTINCT product) FROM sales;
+-- A primary key stands for its table's other columns.
+SELECT c.id, c.name, count(*) FROM customers c JOIN regions r ON r.id = c.region GROUP BY 1, 2;
+-- Rows are added up before a join that keeps them all, and not before a selective one.
+SELECT p.brand, sum(s.quantity) FROM sales s JOIN products p ON p.id = s.product GROUP BY 1;
+SELECT p.brand, sum(s.quantity) FROM sales s JOIN products p ON p.id = s.product WHERE p.id < 3 GROUP BY 1;
+SELECT product, quantity, count(*) FROM sales GROUP BY ROLLUP (product, quantity);
+-- A window over all rows runs on a segment, not on the master.
+SELECT rank() OVER (PARTITION BY customer ORDER BY day), rank() OVER (ORDER BY day) FROM sales;
