@@ -8,36 +8,22 @@ use damson_types::{Error, Result, SqlState, Type};
 
 use crate::column_set::ColumnSet;
 use crate::physical::distribution::{Distribution, Site};
-use crate::physical::{Chosen, Finished, Physical, Step};
+use crate::physical::{Candidate, Chosen, Physical, Role, Step, Subordinate};
 use crate::tree::{deep, visit_call, visit_window};
 
 const MAX_SLICES: usize = 10_000;
 
 pub fn slice(chosen: &Chosen, segments: u16) -> Result<Plan> {
-    let mut slicer = Slicer {
-        chosen,
-        segments,
-        slices: vec![],
-        spools: vec![None; chosen.shared.len()],
-        scalar_readers: vec![vec![]; chosen.scalars.len()],
-    };
-    let main = &chosen.main;
-    if main.plan.distribution == Distribution::Single(Site::Master) {
-        slicer.add(main, Output::Client)?;
+    let uses = chosen.subplans.iter().map(|_| Uses::default()).collect();
+    let mut slicer = Slicer { chosen, segments, slices: vec![], uses };
+    if chosen.main.distribution == Distribution::Single(Site::Master) {
+        slicer.add(&chosen.main, Output::Client, &chosen.output)?;
     } else {
-        let nothing =
-            Node { operator: Operator::Values(vec![]), inputs: vec![], columns: vec![], estimated_rows: 0.0 };
-        slicer.slices.push(Slice { gang: Gang::Master, root: nothing, output: Output::Client });
-        slicer.add(main, Output::Discard)?;
+        slicer.reserve(Distribution::Single(Site::Master), Output::Client)?;
+        slicer.add(&chosen.main, Output::Discard, &[])?;
     }
-    for (place, shared) in chosen.shared.iter().enumerate().rev() {
-        if let (Some(shared), None) =
-            (shared.as_ref().filter(|shared| shared.changes_tables), slicer.spools[place])
-        {
-            slicer.add(shared, Output::Discard)?;
-        }
-    }
-    (0..chosen.scalars.len()).rev().try_for_each(|scalar| slicer.add_scalar(scalar))?;
+    // Last first, so that all the readers of each are known.
+    (0..chosen.subplans.len()).rev().try_for_each(|subplan| slicer.add_subplan(subplan))?;
     Ok(Plan { slices: slicer.slices })
 }
 
@@ -45,10 +31,17 @@ struct Slicer<'a> {
     chosen: &'a Chosen,
     segments: u16,
     slices: Vec<Slice>,
-    /// The slice of each shared plan, once something reads it.
-    spools: Vec<Option<SliceId>>,
-    /// The slices that read each scalar subquery's parameters.
-    scalar_readers: Vec<Vec<SliceId>>,
+    /// For each subplan.
+    uses: Vec<Uses>,
+}
+
+#[derive(Default)]
+struct Uses {
+    /// The slice that is kept for a spool, and the columns that are read from it.
+    spool: Option<SliceId>,
+    columns: Vec<Column>,
+    /// The slices that read a scalar subquery's parameters.
+    readers: Vec<SliceId>,
 }
 
 /// Where a node is being put.
@@ -87,29 +80,19 @@ impl Needed {
 }
 
 impl Slicer<'_> {
-    fn add(&mut self, finished: &Finished, output: Output) -> Result<SliceId> {
-        let columns = if output == Output::Discard { vec![] } else { finished.output.clone() };
-        self.add_slice(&finished.plan.node, finished.plan.distribution, output, columns)
+    fn add(&mut self, plan: &Candidate, output: Output, columns: &[Column]) -> Result<SliceId> {
+        let slice = self.reserve(plan.distribution, output)?;
+        self.fill(slice, &plan.node, columns.to_vec())
     }
 
-    fn reserve(&mut self, gang: Gang, output: Output) -> Result<SliceId> {
+    /// Adds a slice that returns no rows.
+    fn reserve(&mut self, distribution: Distribution, output: Output) -> Result<SliceId> {
         if self.slices.len() >= MAX_SLICES {
             return Err(Error::new(
                 SqlState::STATEMENT_TOO_COMPLEX,
                 format!("the plan needs more than {MAX_SLICES} slices"),
             ));
         }
-        self.slices.push(Slice { gang, root: leaf(Operator::Append, vec![], 0.0), output });
-        Ok(SliceId(self.slices.len() as u16 - 1))
-    }
-
-    fn add_slice(
-        &mut self,
-        root: &Physical,
-        distribution: Distribution,
-        output: Output,
-        columns: Vec<Column>,
-    ) -> Result<SliceId> {
         let gang = match distribution {
             Distribution::Single(Site::Master) => Gang::Master,
             Distribution::Single(Site::Leader) => Gang::One(SegmentId(0)),
@@ -119,39 +102,55 @@ impl Slicer<'_> {
             Distribution::Single(_) => Gang::One(SegmentId(self.slices.len() as u16 % self.segments)),
             _ => Gang::All,
         };
-        let slice = self.reserve(gang, output)?;
+        self.slices.push(Slice { gang, root: leaf(Operator::Values(vec![]), vec![], 0.0), output });
+        Ok(SliceId(self.slices.len() as u16 - 1))
+    }
+
+    fn fill(&mut self, slice: SliceId, root: &Physical, columns: Vec<Column>) -> Result<SliceId> {
         self.slices[usize::from(slice.0)].root =
             self.node(root, columns, Place { slice, repeated: false })?;
         Ok(slice)
     }
 
+    fn add_subplan(&mut self, subplan: usize) -> Result<()> {
+        let (Subordinate { plan, role }, uses) =
+            (&self.chosen.subplans[subplan], std::mem::take(&mut self.uses[subplan]));
+        match (role, uses.spool) {
+            (Role::Spool { .. }, Some(slice)) => self.fill(slice, &plan.node, uses.columns).map(drop),
+            (Role::Spool { writes: true }, None) => self.add(plan, Output::Discard, &[]).map(drop),
+            (Role::Spool { writes: false }, None) => Ok(()),
+            (Role::Scalar { first_parameter, output }, _) => {
+                self.add_scalar(plan, *first_parameter, output, uses.readers)
+            }
+        }
+    }
+
     /// Sends a scalar subquery's row to each slice that reads it.
-    fn add_scalar(&mut self, scalar: usize) -> Result<()> {
-        let (first_parameter, finished) = &self.chosen.scalars[scalar];
-        let readers = std::mem::take(&mut self.scalar_readers[scalar]);
-        let spool = if readers.len() > 1 { Some(self.add(finished, Output::Spool)?) } else { None };
+    fn add_scalar(
+        &mut self,
+        plan: &Candidate,
+        first_parameter: u32,
+        columns: &[Column],
+        readers: Vec<SliceId>,
+    ) -> Result<()> {
+        let spooled = Candidate { distribution: plan.distribution.spooled(), ..plan.clone() };
+        let spool = if readers.len() > 1 { Some(self.add(&spooled, Output::Spool, columns)?) } else { None };
         for reader in readers.into_iter().map(|reader| usize::from(reader.0)) {
             let output =
                 if self.slices[reader].gang == Gang::All { Output::Broadcast } else { Output::Gather };
             let slice = match spool {
-                None => self.add(finished, output)?,
+                None => self.add(plan, output, columns)?,
                 Some(spool) => {
-                    let relay = self.reserve(self.slices[usize::from(spool.0)].gang.clone(), output)?;
-                    let read = Operator::ReadSpool {
-                        slice: spool,
-                        positions: (0..finished.output.len() as u32).collect(),
-                    };
-                    self.slices[usize::from(relay.0)].root = leaf(read, finished.output.clone(), 1.0);
+                    let relay = self.reserve(spooled.distribution, output)?;
+                    let read =
+                        Operator::ReadSpool { slice: spool, positions: (0..columns.len() as u32).collect() };
+                    self.slices[usize::from(relay.0)].root = leaf(read, columns.to_vec(), 1.0);
                     relay
                 }
             };
-            let receive = leaf(Operator::Receive { slice, order: vec![] }, finished.output.clone(), 1.0);
+            let receive = leaf(Operator::Receive { slice, order: vec![] }, columns.to_vec(), 1.0);
             let root = &mut self.slices[reader].root;
-            let binding = leaf(
-                Operator::Let { first_parameter: *first_parameter },
-                root.columns.clone(),
-                root.estimated_rows,
-            );
+            let binding = leaf(Operator::Let { first_parameter }, root.columns.clone(), root.estimated_rows);
             let main = std::mem::replace(root, binding);
             root.inputs = vec![main, receive];
         }
@@ -159,16 +158,13 @@ impl Slicer<'_> {
     }
 
     fn note_parameters(&mut self, expr: &Expr, slice: SliceId) {
-        let scalars = &self.chosen.scalars;
-        if scalars.is_empty() {
-            return;
-        }
-        for part in expr.walk() {
-            let ExprKind::Parameter(number) = part.kind else { continue };
-            if let Some(scalar) = scalars.iter().rposition(|(first, _)| *first <= number) {
-                let readers = &mut self.scalar_readers[scalar];
-                readers.extend(Some(slice).filter(|slice| !readers.contains(slice)));
-            }
+        let ExprKind::Parameter(number) = expr.kind else {
+            return expr.args.iter().for_each(|arg| self.note_parameters(arg, slice));
+        };
+        let sets_it = |subplan: &Subordinate| matches!(subplan.role, Role::Scalar { first_parameter, .. } if first_parameter <= number);
+        if let Some(subplan) = self.chosen.subplans.iter().rposition(sets_it) {
+            let readers = &mut self.uses[subplan].readers;
+            readers.extend(Some(slice).filter(|slice| !readers.contains(slice)));
         }
     }
 
@@ -220,15 +216,8 @@ impl Slicer<'_> {
                 columns,
                 rows,
             ),
-            Step::ReadShared { shared, columns: all } => {
-                let position = |wanted: &Column| {
-                    all.iter()
-                        .find(|(id, _)| *id == wanted.id)
-                        .map(|(_, position)| *position)
-                        .ok_or_else(|| undefined(wanted))
-                };
-                let positions = columns.iter().map(position).collect::<Result<_>>()?;
-                leaf(Operator::ReadSpool { slice: self.spool(*shared)?, positions }, columns, rows)
+            Step::ReadSpool { subplan, renamed } => {
+                leaf(self.read_spool(*subplan, renamed, &columns)?, columns, rows)
             }
             Step::Merge { operator, columns: all, inputs: lists } => {
                 let is_recursive = matches!(operator, Operator::Recursive { .. });
@@ -249,16 +238,26 @@ impl Slicer<'_> {
         })
     }
 
-    fn spool(&mut self, shared: usize) -> Result<SliceId> {
-        if let Some(slice) = self.spools[shared] {
-            return Ok(slice);
-        }
-        let slice = self.add(
-            self.chosen.shared[shared].as_ref().expect("what is read has been planned"),
-            Output::Spool,
-        )?;
-        self.spools[shared] = Some(slice);
-        Ok(slice)
+    fn read_spool(
+        &mut self,
+        subplan: usize,
+        renamed: &[(ColumnId, ColumnId)],
+        columns: &[Column],
+    ) -> Result<Operator> {
+        let slice = match self.uses[subplan].spool {
+            Some(slice) => slice,
+            None => self.reserve(self.chosen.subplans[subplan].plan.distribution, Output::Spool)?,
+        };
+        let uses = &mut self.uses[subplan];
+        uses.spool = Some(slice);
+        let positions = columns.iter().map(|column| {
+            let id = renamed.iter().find(|(id, _)| *id == column.id).map_or(column.id, |(_, source)| *source);
+            uses.columns.iter().position(|kept| kept.id == id).unwrap_or_else(|| {
+                uses.columns.push(Column { id, ty: column.ty.clone() });
+                uses.columns.len() - 1
+            }) as u32
+        });
+        Ok(Operator::ReadSpool { slice, positions: positions.collect() })
     }
 
     fn motion(
@@ -277,7 +276,8 @@ impl Slicer<'_> {
             Output::Explicit(segment) => sent.add(*segment, &Type::Int4),
             _ => {}
         }
-        let slice = self.add_slice(&motion.inputs[0], from, output.clone(), sent.columns.clone())?;
+        let slice = self.reserve(from, output.clone())?;
+        self.fill(slice, &motion.inputs[0], sent.columns.clone())?;
         // One sender's rows need no merging.
         let order = if from.is_divided() { order.to_vec() } else { vec![] };
         Ok(narrowed(leaf(Operator::Receive { slice, order }, sent.columns, motion.rows), columns))

@@ -47,13 +47,13 @@ pub struct Scalar {
     pub first_parameter: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub operator: Operator,
     pub inputs: Vec<Node>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Operator {
     Scan(Scan),
     Source {
@@ -103,7 +103,7 @@ pub enum Operator {
     Change(Box<Change>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Scan {
     pub object: Arc<Object>,
     pub alias: Option<String>,
@@ -122,13 +122,13 @@ pub enum Field {
     ReplicaKey,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Aggregate {
     pub keys: Vec<(ColumnId, Expr)>,
     pub calls: Vec<(ColumnId, AggregateCall)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Limit {
     pub offset: Option<Expr>,
     pub count: Option<Expr>,
@@ -136,7 +136,7 @@ pub struct Limit {
 }
 
 /// Claims old rows and then stores new ones. It returns all its input but for the rows that it skips.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub object: Arc<Object>,
     pub claims: Option<Claims>,
@@ -144,7 +144,7 @@ pub struct Change {
     pub counted: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Claims {
     pub identity: RowIdentity,
     /// The conditions under which a row is only locked, is deleted, and is replaced. False if never.
@@ -154,7 +154,7 @@ pub struct Claims {
     pub repeated: Option<damson_types::Error>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Store {
     pub when: Expr,
     pub values: Vec<Expr>,
@@ -454,6 +454,31 @@ impl Node {
             }
             operator => !operator.any_expr(&scalar::is_volatile),
         })
+    }
+
+    /// Whether it only filters and projects one table.
+    pub fn only_scans(&self) -> bool {
+        self.walk().all(|node| {
+            matches!(node.operator, Operator::Scan(_) | Operator::Filter(_) | Operator::Project(_))
+        })
+    }
+
+    /// Leaves a reader of `Forest::shared[shared]` in its place, and returns the plan to put there.
+    pub fn share(&mut self, shared: usize, ids: &mut ColumnIds) -> Shared {
+        let (root, renamed) = self.renumbered(ids);
+        let output: Vec<Column> = self
+            .typed_columns()
+            .into_iter()
+            .map(|column| Column { id: renamed[&column.id], ..column })
+            .collect();
+        self.read_instead(shared, &output);
+        Shared { plan: Subplan { root, output }, prunable: false }
+    }
+
+    /// Becomes a reader of a shared plan that is the same but for its ids.
+    pub fn read_instead(&mut self, shared: usize, output: &[Column]) {
+        let columns = self.typed_columns().into_iter().zip(output.iter().map(|column| column.id)).collect();
+        *self = Node::leaf(Operator::ReadShared { shared, columns });
     }
 
     pub fn changes_tables(&self) -> bool {

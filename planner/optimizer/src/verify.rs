@@ -28,6 +28,8 @@ enum Rows {
     Whole,
     /// Each row is with one member: the one that this key names, if it is known.
     Divided(Option<Key>),
+    /// Each row is where an expression sent it, which only a write or a join with another such input can use.
+    Directed,
     Unchecked,
 }
 
@@ -143,7 +145,7 @@ impl<'a> Verifier<'a> {
             Rows::Divided(Some(key)) => {
                 key.columns.iter().all(|&column| keys.clone().any(|key| self.is(key, column)))
             }
-            other => *other != Rows::Divided(None),
+            other => matches!(other, Rows::Whole | Rows::Unchecked),
         }
     }
 
@@ -176,6 +178,7 @@ impl<'a> Verifier<'a> {
         Ok(match &sender.output {
             _ if *gang != Gang::All => Rows::Whole,
             Output::Broadcast => Rows::Whole,
+            Output::Explicit(_) => Rows::Directed,
             Output::Redistribute(Placement { keys, map_version }) => Rows::Divided(Some(Key {
                 map_version: *map_version,
                 columns: keys.iter().map(|key| self.name(key)).collect(),
@@ -192,7 +195,7 @@ impl<'a> Verifier<'a> {
         }
         let rows = &self.spools[&id];
         let is_on_each_segment =
-            spool.gang == Gang::All && !matches!(rows, Rows::Divided(_)) && *gang != Gang::Master;
+            spool.gang == Gang::All && matches!(rows, Rows::Whole | Rows::Unchecked) && *gang != Gang::Master;
         require(spool.gang == *gang || is_on_each_segment, "a spool is read where it is not")?;
         let sources = positions.iter().map(|&position| spool.root.columns[position as usize].id);
         Ok(self.renamed(rows, sources.zip(node.columns.iter().map(|column| column.id))))
@@ -235,6 +238,7 @@ impl<'a> Verifier<'a> {
             match (probe, build) {
                 (Rows::Unchecked, _) | (_, Rows::Unchecked) => Rows::Unchecked,
                 (Rows::Whole, Rows::Whole) => Rows::Whole,
+                (Rows::Directed, Rows::Directed) => Rows::Divided(None),
                 (Rows::Whole, divided) => require(!keeps_probe, "each copy of a row is matched by itself")
                     .map(|()| divided.clone())?,
                 (divided, Rows::Whole) => require(!keeps_build, "each copy of a row is matched by itself")

@@ -4,6 +4,7 @@ mod backup;
 mod cases;
 mod commands;
 mod crashes;
+mod differential;
 mod expand;
 mod external;
 mod failover;

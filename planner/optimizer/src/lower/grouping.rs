@@ -1,15 +1,15 @@
 //! Lowers aggregates, grouping sets, windows and `DISTINCT ON`.
 
 use damson_expr::aggregate::{AggregateCall, AggregateFunction};
-use damson_expr::{Expr, SortKey};
-use damson_plan::logical::{self, Column, GroupingSets, Mapping};
+use damson_expr::{Comparison, Expr, SortKey};
+use damson_plan::logical::{self, Column, GroupingSets, JoinKind, Mapping};
 use damson_plan::window::{Exclusion, Frame, FrameBound, FrameUnit, Window, WindowCall, WindowFunction};
 use damson_types::ids::ColumnId;
 use damson_types::{Result, Type};
 
 use super::Lowering;
-use crate::scalar::{equal, integer, restrict_call};
-use crate::tree::{Aggregate, Node, Operator, rewrite_call};
+use crate::scalar::{equal, integer, is_volatile, restrict_call};
+use crate::tree::{Aggregate, Node, Operator, rename, rewrite_call};
 
 impl Lowering<'_> {
     pub(super) fn aggregate(&mut self, input: Node, aggregate: logical::Aggregate) -> Result<Node> {
@@ -31,10 +31,35 @@ impl Lowering<'_> {
         }
         let lowered = Aggregate { keys: aggregate.keys, calls };
         let node = match aggregate.sets {
-            None => input.then(Operator::Aggregate(lowered)),
+            None => self.one_scan_for_each_distinct(input, lowered),
             Some(sets) => self.grouping_sets(input, lowered, sets),
         };
         Ok(node.project(results))
+    }
+
+    /// With several `DISTINCT` arguments, reading a table once for each is cheaper than repeating its rows.
+    fn one_scan_for_each_distinct(&mut self, input: Node, mut aggregate: Aggregate) -> Node {
+        let distinct_args =
+            || aggregate.calls.iter().filter(|(_, call)| call.distinct).map(|(_, call)| &call.args);
+        let other_args = distinct_args().find(|args| Some(*args) != distinct_args().next()).cloned();
+        let is_cheap = || {
+            input.only_scans()
+                && input.is_repeatable()
+                && !aggregate.keys.iter().any(|(_, key)| is_volatile(key))
+        };
+        let Some(args) = other_args.filter(|_| is_cheap()) else {
+            return input.then(Operator::Aggregate(aggregate));
+        };
+        let (copy, renamed) = input.renumbered(&mut self.ids);
+        let keys = aggregate.keys.iter().map(|(_, key)| (self.ids.fresh(), key.clone())).collect();
+        let calls = aggregate.calls.extract_if(.., |(_, call)| call.distinct && call.args == args).collect();
+        let other = Aggregate { keys, calls };
+        let same = aggregate.keys.iter().zip(&other.keys).map(|((id, key), (other, _))| {
+            Expr::column(*id, key.ty.clone()).compare(Comparison::Same, Expr::column(*other, key.ty.clone()))
+        });
+        let (condition, mut other) = (same.collect(), Operator::Aggregate(other));
+        other.rewrite_exprs(&mut |expr| rename(expr, &renamed));
+        self.one_scan_for_each_distinct(input, aggregate).join(JoinKind::Inner, copy.then(other), condition)
     }
 
     /// The id of an equal call, which is added if there is none.

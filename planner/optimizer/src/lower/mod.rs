@@ -56,18 +56,12 @@ impl Lowering<'_> {
     fn add_cte(&mut self, cte: logical::Cte, readers: usize) -> Result<()> {
         let plan = Subplan { root: self.node(cte.body)?, output: cte.output };
         let volatile = || plan.root.any_expr(&crate::scalar::is_volatile);
-        let only_scans = || {
-            let mut operators = plan.root.walk().map(|node| &node.operator);
-            operators.all(|operator| {
-                matches!(operator, Operator::Scan(_) | Operator::Filter(_) | Operator::Project(_))
-            })
-        };
         let share = plan.root.changes_tables()
             || plan.root.is_closed()
                 && match cte.materialized {
                     _ if volatile() => true,
                     Some(materialized) => materialized,
-                    None => readers > 1 && !only_scans(),
+                    None => readers > 1 && !plan.root.only_scans(),
                 };
         if share {
             self.ctes.push(Cte::Shared(self.shared.len()));

@@ -77,7 +77,7 @@ impl Planner<'_> {
             }
             let moved = self.regroup(partial, &keys);
             plans.push(self.stage(moved, last, Stage::Final, groups));
-            if made < 0.5 * input.rows {
+            if made < 0.5 * input.rows || keys.iter().all(|key| self.estimator.hot_share(key) > 0.0) {
                 return;
             }
         } else if let Some(plan) = self.deduplicate_first(input.clone(), aggregate, groups) {

@@ -38,3 +38,13 @@ pub fn aggregate(rows: f64, groups: f64, keys: usize, calls: usize) -> f64 {
 pub fn sort(rows: f64) -> f64 {
     rows * (10.0 + 2.0 * rows.max(1.0).log2())
 }
+
+/// Choosing a row's segment with an expression.
+pub const SKEW_ROUTING: f64 = 10.0;
+
+/// The share of the rows that the busiest of some processes gets. Past twice the mean it counts double, because
+/// all the work above suffers too.
+pub fn busiest_share(hot_share: f64, processes: f64) -> f64 {
+    let share = hot_share + (1.0 - hot_share) / processes;
+    if share * processes > 2.0 { 2.0 * share } else { share }
+}

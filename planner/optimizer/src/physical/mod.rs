@@ -12,6 +12,7 @@ mod join;
 mod motion;
 mod order;
 mod scan;
+mod spool;
 mod union;
 
 use std::rc::Rc;
@@ -28,17 +29,16 @@ use crate::Context;
 use crate::column_set::ColumnSet;
 use crate::estimate::{Estimator, Profile, width};
 use crate::scalar::{as_integer, hashed_part, is_volatile};
-use crate::tree::{Forest, Node, Operator, Subplan, deep};
+use crate::tree::{Forest, Node, Operator, Scalar, deep};
 use crate::verify::Policies;
 
 /// The chosen plans of a forest.
 pub struct Chosen {
     /// Runs on the master, unless `output` is empty and it only writes.
-    pub main: Finished,
-    /// `None` where nothing reads it and it writes nothing.
-    pub shared: Vec<Option<Finished>>,
-    /// Each with its first parameter.
-    pub scalars: Vec<(u32, Finished)>,
+    pub main: Candidate,
+    pub output: Vec<Column>,
+    /// Each reads only earlier ones.
+    pub subplans: Vec<Subordinate>,
     pub holders: Vec<Placement>,
     pub names: ColumnNames,
     pub reusable: bool,
@@ -47,11 +47,17 @@ pub struct Chosen {
     pub column_count: usize,
 }
 
-#[derive(Clone)]
-pub struct Finished {
+/// A plan that runs once, for others to read.
+pub struct Subordinate {
     pub plan: Candidate,
-    pub output: Vec<Column>,
-    pub changes_tables: bool,
+    pub role: Role,
+}
+
+pub enum Role {
+    /// Its rows are kept where they are made. One that writes runs even if nothing reads it.
+    Spool { writes: bool },
+    /// Its one row gives the values of parameters.
+    Scalar { first_parameter: u32, output: Vec<Column> },
 }
 
 pub struct Physical {
@@ -74,10 +80,10 @@ pub enum Step {
         source: Source,
         columns: Vec<Column>,
     },
-    /// Each column, with its place in the shared plan's output.
-    ReadShared {
-        shared: usize,
-        columns: Vec<(ColumnId, u32)>,
+    /// A column has the same id in the subplan, unless `renamed` gives another.
+    ReadSpool {
+        subplan: usize,
+        renamed: Vec<(ColumnId, ColumnId)>,
     },
     WorkTable {
         work_table: u32,
@@ -113,6 +119,11 @@ pub struct Candidate {
 /// At least one candidate. All have the same rows and columns.
 type Candidates = Vec<Candidate>;
 
+enum Sharing {
+    Unplanned(Node),
+    Subplan(usize),
+}
+
 struct Planner<'a> {
     context: &'a Context<'a>,
     ids: ColumnIds,
@@ -120,8 +131,8 @@ struct Planner<'a> {
     reads: Vec<u32>,
     estimator: Estimator,
     equivalence: Equivalence,
-    unplanned: Vec<Option<Subplan>>,
-    shared: Vec<Option<Finished>>,
+    shared: Vec<Sharing>,
+    subplans: Vec<Subordinate>,
     holders: Vec<Placement>,
     names: ColumnNames,
     /// How many recursions enclose the node being planned.
@@ -138,8 +149,8 @@ pub fn choose(mut forest: Forest, context: &Context) -> Result<Chosen> {
         ids: forest.ids,
         estimator: Estimator::default(),
         equivalence: Equivalence::default(),
-        shared: vec![None; forest.shared.len()],
-        unplanned: forest.shared.into_iter().map(|shared| Some(shared.plan)).collect(),
+        shared: forest.shared.into_iter().map(|shared| Sharing::Unplanned(shared.plan.root)).collect(),
+        subplans: vec![],
         holders: vec![],
         names: ColumnNames::new(),
         loops: 0,
@@ -147,33 +158,26 @@ pub fn choose(mut forest: Forest, context: &Context) -> Result<Chosen> {
         client_parameters: forest.client_parameters,
         reusable: true,
     };
-    let mut scalars = vec![];
-    for scalar in forest.scalars {
-        let finished = planner.finish(scalar.plan, |_, plan| plan.once())?;
-        scalars.push((scalar.first_parameter, finished));
+    for Scalar { plan, first_parameter } in forest.scalars {
+        let role = Role::Scalar { first_parameter, output: plan.output };
+        let plan = cheapest(planner.plan(plan.root)?).once();
+        planner.subplans.push(Subordinate { plan, role });
     }
-    let only_writes =
-        forest.main.output.is_empty() && matches!(forest.main.root.operator, Operator::Change(_));
-    let main = planner.finish(forest.main, |planner, plan| {
-        if only_writes { plan.once() } else { planner.gather(plan, Site::Master) }
-    })?;
+    let output = forest.main.output;
+    let only_writes = output.is_empty() && matches!(forest.main.root.operator, Operator::Change(_));
+    let candidates = planner.plan(forest.main.root)?.into_iter();
+    let main = cheapest(
+        candidates.map(|plan| if only_writes { plan.once() } else { planner.gather(plan, Site::Master) }),
+    );
     for shared in 0..planner.shared.len() {
-        if planner.unplanned[shared].as_ref().is_some_and(|plan| plan.root.changes_tables()) {
+        if matches!(&planner.shared[shared], Sharing::Unplanned(root) if root.changes_tables()) {
             planner.plan_shared(shared)?;
         }
     }
     // Planning each execution costs more than a poor guess can lose on a short query.
-    let reusable = planner.reusable && !(planner.estimator.guessed.get() && main.plan.cost > 1e6);
-    Ok(Chosen {
-        main,
-        shared: planner.shared,
-        scalars,
-        holders: planner.holders,
-        names: planner.names,
-        policies: planner.policies,
-        column_count: planner.ids.count(),
-        reusable,
-    })
+    let reusable = planner.reusable && !(planner.estimator.guessed.get() && main.cost > 1e6);
+    let Planner { subplans, holders, names, policies, ids, .. } = planner;
+    Ok(Chosen { main, output, subplans, holders, names, reusable, policies, column_count: ids.count() })
 }
 
 fn cheapest(candidates: impl IntoIterator<Item = Candidate>) -> Candidate {
@@ -212,17 +216,6 @@ impl Candidate {
 }
 
 impl Planner<'_> {
-    fn finish(
-        &mut self,
-        plan: Subplan,
-        place: impl Fn(&mut Self, Candidate) -> Candidate,
-    ) -> Result<Finished> {
-        let changes_tables = plan.root.changes_tables();
-        let candidates = self.plan(plan.root)?;
-        let chosen = cheapest(candidates.into_iter().map(|candidate| place(self, candidate)));
-        Ok(Finished { plan: chosen, output: plan.output, changes_tables })
-    }
-
     fn plan(&mut self, node: Node) -> Result<Candidates> {
         deep(|| self.plan_node(node))
     }
@@ -436,46 +429,6 @@ impl Planner<'_> {
             self.estimator.set(call.columns[0].id, Profile::default().with_domain(factor));
         }
         self.add(input, sliced::Operator::Expand { calls, ordinality }, ids, factor, 2.0 * factor).for_work()
-    }
-
-    fn plan_shared(&mut self, shared: usize) -> Result<Finished> {
-        if let Some(plan) = self.unplanned[shared].take() {
-            let loops = std::mem::take(&mut self.loops);
-            // Its readers must find it, so its place cannot be left open.
-            let settle = |_: &mut Self, plan: Candidate| match plan.distribution {
-                Distribution::Anywhere => Candidate { distribution: Distribution::Replicated, ..plan },
-                Distribution::Single(Site::Free | Site::AnySegment) => {
-                    Candidate { distribution: Distribution::Single(Site::Leader), ..plan }
-                }
-                _ => plan,
-            };
-            self.shared[shared] = Some(self.finish(plan, settle)?);
-            self.loops = loops;
-        }
-        Ok(self.shared[shared].clone().expect("a shared plan does not read itself"))
-    }
-
-    fn read_shared(&mut self, shared: usize, columns: Vec<(Column, ColumnId)>) -> Result<Candidate> {
-        let Finished { plan, output, .. } = self.plan_shared(shared)?;
-        let mut places = vec![];
-        for (column, source) in &columns {
-            let mut profile = self.estimator.profile(*source).cloned().unwrap_or_default();
-            profile.origin = Some((columns[0].0.id, plan.rows));
-            self.estimator.set(column.id, profile);
-            self.names.extend(self.names.get(source).cloned().map(|name| (column.id, name)));
-            let place =
-                output.iter().position(|other| other.id == *source).expect("pruning keeps what is read");
-            places.push((column.id, place as u32));
-        }
-        let reader = |key| {
-            columns
-                .iter()
-                .find(|(_, source)| self.equivalence.same(*source, key))
-                .map(|(column, _)| column.id)
-        };
-        let distribution = plan.distribution.map_key(reader);
-        let columns: Vec<Column> = columns.into_iter().map(|(column, _)| column).collect();
-        Ok(self.leaf(Step::ReadShared { shared, columns: places }, &columns, distribution, plan.rows))
     }
 
     fn work_table(&mut self, work_table: u32, columns: Vec<Column>) -> Candidate {

@@ -41,21 +41,23 @@ impl Planner<'_> {
             let values = branches
                 .iter()
                 .map(|branch| self.estimator.values(&branch.columns[place].expr(), branch.plan.rows));
-            self.estimator.set(column.id, Profile::default().with_domain(values.fold(1.0, f64::max)));
-            self.names.extend(
-                self.names.get(&branches[0].columns[place].id).cloned().map(|name| (column.id, name)),
-            );
+            self.estimator
+                .set(column.id, Profile::default().with_domain(values.fold(branches.len() as f64, f64::max)));
         }
         let distributions = || branches.iter().map(|branch| branch.plan.distribution);
         if !distributions().any(Distribution::is_divided) || !distributions().all(Distribution::can_move) {
             return Ok(self.append_in_one_place(branches, columns));
         }
-        let whole: Vec<Branch> =
+        let mut whole: Vec<Branch> =
             branches.extract_if(.., |branch| !branch.plan.distribution.is_divided()).collect();
         if !whole.is_empty() {
-            let columns: Vec<Column> =
-                columns.iter().map(|column| self.ids.column(column.ty.clone())).collect();
-            let plan = self.append_in_one_place(whole, columns.clone());
+            let Branch { plan, columns } = if whole.len() == 1 {
+                whole.remove(0)
+            } else {
+                let columns: Vec<Column> =
+                    columns.iter().map(|column| self.ids.column(column.ty.clone())).collect();
+                Branch { plan: self.append_in_one_place(whole, columns.clone()), columns }
+            };
             branches
                 .push(Branch { plan: self.motion(plan, Output::Spread, Distribution::Scattered), columns });
         }

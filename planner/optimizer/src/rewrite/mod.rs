@@ -4,6 +4,7 @@ mod fold;
 mod normalize;
 mod prune;
 mod push_down;
+mod repeated;
 mod scalars;
 mod unique;
 mod unnest;
@@ -34,5 +35,6 @@ pub fn rewrite(forest: &mut Forest, catalog: &Catalog, execution: Option<Executi
     }
     simplify(forest, true);
     prune::prune(forest, catalog);
+    repeated::share_repeated(forest);
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use damson_catalog::Catalog;
 use damson_expr::{Comparison, Expr, ExprKind};
 use damson_plan::logical::{ColumnIds, JoinKind};
+use damson_plan::window::{Window, WindowCall, WindowFunction};
 use damson_types::Value;
 use damson_types::ids::ColumnId;
 
@@ -12,7 +13,7 @@ use super::fold::Folder;
 use super::unique::matches_at_most_one;
 use crate::column_set::ColumnSet;
 use crate::scalar::{self, equality_sides, inline, is_fixed, is_volatile, rejects_nulls};
-use crate::tree::{Field, Node, Operator, deep, rename};
+use crate::tree::{Field, Limit, Node, Operator, deep, rename};
 
 /// A projected expression of more nodes than this is not copied into a condition.
 const MAX_INLINED_NODES: usize = 64;
@@ -89,6 +90,21 @@ impl Pusher<'_> {
                 self.inlined(take_where(&mut terms, |term| !blocked.read_by(term)), &aggregate.keys)
             }
             Operator::Window(ref window) => {
+                if let Some(count) = ranked_rows_needed(window, &terms)
+                    .filter(|_| !matches!(inputs[0].operator, Operator::Limit(_)))
+                {
+                    let ties =
+                        if window.calls.iter().all(|(_, call)| call.function == WindowFunction::RowNumber) {
+                            vec![]
+                        } else {
+                            window.order.clone()
+                        };
+                    let limit = Limit { offset: None, count: Some(Expr::bigint(count)), ties };
+                    inputs[0] = inputs[0]
+                        .take()
+                        .then(Operator::Sort(window.order.clone()))
+                        .then(Operator::Limit(limit));
+                }
                 let keys: ColumnSet = window.partition.iter().filter_map(Expr::as_column).collect();
                 take_where(&mut terms, |term| keys.covers(term))
             }
@@ -267,6 +283,27 @@ struct Join {
     left: Node,
     right: Node,
     condition: Vec<Expr>,
+}
+
+/// How many rows a ranking of the whole input needs, if a term keeps only its first.
+fn ranked_rows_needed(window: &Window, terms: &[Expr]) -> Option<i64> {
+    let ranks = |(_, call): &(ColumnId, WindowCall)| {
+        matches!(call.function, WindowFunction::RowNumber | WindowFunction::Rank)
+    };
+    let bound = |term: &Expr| match term.kind {
+        ExprKind::Compare(Comparison::Less | Comparison::LessOrEqual | Comparison::Equal) => {
+            scalar::as_integer(&term.args[1]).filter(|bound| {
+                *bound > 0 && window.calls.iter().any(|(id, _)| term.args[0].as_column() == Some(*id))
+            })
+        }
+        _ => None,
+    };
+    let applies = window.partition.is_empty() && !window.order.is_empty() && window.calls.iter().all(ranks);
+    terms
+        .iter()
+        .filter(|_| applies && !window.order.iter().any(|key| is_volatile(&key.expr)))
+        .filter_map(bound)
+        .min()
 }
 
 fn cannot_fail(expr: &Expr) -> bool {

@@ -15,7 +15,7 @@ use crate::lower::numbering;
 use crate::scalar::{
     self, arithmetic, coalesce, equality_sides, inline, is_volatile, not_null, rejects_nulls,
 };
-use crate::tree::{Aggregate, Forest, Limit, Node, Operator, Shared, Subplan, deep};
+use crate::tree::{Aggregate, Forest, Limit, Node, Operator, Shared, deep};
 
 pub fn is_correlated(root: &Node) -> bool {
     root.walk().any(|node| {
@@ -436,17 +436,7 @@ impl Unnester {
             source = &mut source.inputs[0];
         }
         if !source.is_repeatable() && source.is_closed() && !source.changes_tables() {
-            let (root, renamed) = source.renumbered(&mut self.ids);
-            let columns: Vec<_> = source
-                .typed_columns()
-                .into_iter()
-                .map(|column| (column.clone(), renamed[&column.id]))
-                .collect();
-            let output =
-                columns.iter().map(|(column, id)| Column { id: *id, ty: column.ty.clone() }).collect();
-            *source =
-                Node::leaf(Operator::ReadShared { shared: self.first_shared + self.shared.len(), columns });
-            self.shared.push(Shared { plan: Subplan { root, output }, prunable: false });
+            self.shared.push(source.share(self.first_shared + self.shared.len(), &mut self.ids));
         }
         let (copy, renamed) = source.renumbered(&mut self.ids);
         let bindings = self.fresh_bindings(scope);

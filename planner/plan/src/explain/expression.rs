@@ -13,10 +13,11 @@ use crate::sliced::{JoinKind, Operator, Plan};
 use crate::window::WindowFunction;
 
 /// Definitions within definitions are shown to this depth.
-const MAX_DEPTH: usize = 6;
+const MAX_DEPTH: usize = 8;
 
 enum Definition<'a> {
     Expr(&'a Expr),
+    Column(ColumnId),
     Aggregate(&'a AggregateCall),
     Name(String),
 }
@@ -31,7 +32,12 @@ impl<'a> Names<'a> {
     pub fn new(plan: &'a Plan, stored: &'a ColumnNames) -> Names<'a> {
         let mut computed = HashMap::new();
         let mut define = |id: ColumnId, definition: Definition<'a>| {
-            if !matches!(definition, Definition::Expr(expr) if expr.as_column() == Some(id)) {
+            let same = match definition {
+                Definition::Expr(expr) => expr.as_column(),
+                Definition::Column(other) => Some(other),
+                _ => None,
+            };
+            if same != Some(id) {
                 computed.insert(id, definition);
             }
         };
@@ -69,6 +75,20 @@ impl<'a> Names<'a> {
                         define(mark, Definition::Name("mark".into()));
                     }
                 }
+                Operator::Append => {
+                    let first = node.inputs.iter().take(1).flat_map(|input| &input.columns);
+                    node.columns
+                        .iter()
+                        .zip(first)
+                        .for_each(|(column, source)| define(column.id, Definition::Column(source.id)));
+                }
+                Operator::ReadSpool { slice, positions } => {
+                    let kept = &plan.slices[usize::from(slice.0)].root.columns;
+                    node.columns.iter().zip(positions).for_each(|(column, place)| {
+                        define(column.id, Definition::Column(kept[*place as usize].id))
+                    });
+                }
+                Operator::Number(id) => define(*id, Definition::Name("number".into())),
                 Operator::Values(_) | Operator::WorkTable { .. } | Operator::Recursive { .. } => {
                     let columns = node.columns.iter().zip(1..);
                     columns.for_each(|(column, place)| {
@@ -86,6 +106,7 @@ impl<'a> Names<'a> {
         let name = match (self.stored.get(&id), self.computed.get(&id)) {
             (Some(name), _) | (_, Some(Definition::Name(name))) => name.clone(),
             (_, Some(Definition::Expr(expr))) if depth < MAX_DEPTH => self.expr(expr),
+            (_, Some(Definition::Column(source))) if depth < MAX_DEPTH => self.column(*source),
             (_, Some(Definition::Aggregate(call))) if depth < MAX_DEPTH => {
                 let args = if call.args.is_empty() { "*".into() } else { self.exprs(&call.args) };
                 format!("{}({}{args})", call.name(), if call.distinct { "DISTINCT " } else { "" })

@@ -117,14 +117,8 @@ impl<'a> Printer<'a> {
     /// Returns the indent of its inputs.
     fn node(&mut self, slice: SliceId, node: &Node, place: usize, indent: Option<usize>) -> Option<usize> {
         let is_top = indent.is_none();
-        let is_noise = match &node.operator {
-            Operator::Project(columns) => {
-                columns.is_empty()
-                    || !self.explain.verbose && node.inputs[0].operator != Operator::Values(vec![vec![]])
-            }
-            _ => false,
-        };
-        if is_noise {
+        if matches!(&node.operator, Operator::Project(columns) if columns.is_empty() || !self.explain.verbose)
+        {
             return indent;
         }
         let (mut title, mut details) = self.describe(slice, node);

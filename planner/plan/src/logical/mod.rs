@@ -220,7 +220,7 @@ pub enum SetKind {
 }
 
 /// How inputs line up. The node has only `columns`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     pub columns: Vec<Column>,
     /// For each input, an expression for each column, of that column's type.

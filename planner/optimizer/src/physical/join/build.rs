@@ -4,33 +4,33 @@ use std::rc::Rc;
 
 use damson_expr::Expr;
 use damson_plan::logical::JoinKind;
-use damson_plan::sliced::{self, JoinKey, Output};
+use damson_plan::sliced::{self, JoinKey};
+use damson_types::Result;
 
 use super::graph::{Attachment, Graph, Link};
 use super::search::{Entry, Recipe};
-use crate::physical::distribution::Distribution;
+
 use crate::physical::{Candidate, Physical, Planner, Step};
 use crate::scalar::is_volatile;
 use crate::tree::deep;
 
 impl Planner<'_> {
-    pub(super) fn build(&mut self, graph: &Graph, entries: &[Entry], place: usize) -> Candidate {
+    pub(super) fn build(&mut self, graph: &Graph, entries: &[Entry], place: usize) -> Result<Candidate> {
         let entry = &entries[place];
         let (inputs, builds_left) = match entry.recipe {
             Recipe::Leaf { candidate } => {
-                return graph.leaves[entry.set.trailing_zeros() as usize].candidates[candidate]
+                return Ok(graph.leaves[entry.set.trailing_zeros() as usize].candidates[candidate]
                     .clone()
-                    .unordered();
+                    .unordered());
             }
             Recipe::Join { inputs, builds_left } => (inputs, builds_left),
         };
         let [left, right] = inputs.map(|input| entries[input.entry].set);
         let mut links = vec![];
         graph.links(left, right, &mut links);
-        let sides = [0, 1].map(|side| {
-            let plan = deep(|| self.build(graph, entries, inputs[side].entry));
-            self.move_side(plan, inputs[side].moved_to, &links, side)
-        });
+        let mut plan = |side: usize| deep(|| self.build(graph, entries, inputs[side].entry));
+        let sides = [plan(0)?, plan(1)?];
+        let sides = self.bring_together(sides, inputs, &links, graph.attachment_of(right))?;
         let predicates = graph.predicates.iter().filter(|predicate| predicate.joins(left, right));
         let attachment = graph.attachment_of(right);
         let (residual, after): (Vec<Expr>, Vec<_>) = match attachment {
@@ -58,31 +58,8 @@ impl Planner<'_> {
         let share: f64 = after.iter().map(|predicate| predicate.selectivity).product();
         let plan = self.join(join, sides, builds_left, entry, graph.rows(entry.set) / share.max(1e-9));
         let plan = if volatile { plan.once() } else { plan };
-        if after.is_empty() {
-            plan
-        } else {
-            self.filter(plan, after.iter().map(|predicate| predicate.expr.clone()).collect(), share)
-        }
-    }
-
-    fn move_side(
-        &mut self,
-        plan: Candidate,
-        to: Option<Distribution>,
-        links: &[Link],
-        side: usize,
-    ) -> Candidate {
-        match to {
-            None => plan,
-            Some(Distribution::Single(site)) => self.motion(plan, Output::Gather, Distribution::Single(site)),
-            Some(Distribution::Hashed(key)) => {
-                let sides = || links.iter().map(|link| link.sides[side]);
-                let exprs =
-                    key.columns().iter().filter_map(|column| sides().find(|side| side.key == *column));
-                self.redistribute(plan, exprs.map(|side| side.expr.clone()).collect(), key.map_version)
-            }
-            Some(_) => self.motion(plan, Output::Broadcast, Distribution::Replicated),
-        }
+        let after: Vec<Expr> = after.iter().map(|predicate| predicate.expr.clone()).collect();
+        Ok(if after.is_empty() { plan } else { self.filter(plan, after, share) })
     }
 
     fn join(

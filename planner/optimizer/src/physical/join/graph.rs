@@ -47,6 +47,8 @@ pub struct Attachment {
     pub matched: f64,
     /// Result rows for each row of the other side.
     pub factor: f64,
+    /// How many different keys the leaf has.
+    pub distinct_keys: f64,
 }
 
 /// One side of an equality.
@@ -57,8 +59,15 @@ pub struct Side {
     /// Stands for the expression in hash keys.
     pub key: ColumnId,
     pub domain: f64,
-    /// The share of rows that have the most frequent value.
+    /// The shares of rows that have the most frequent value, and NULL. Each is 0 if it is small.
     pub hot_share: f64,
+    pub null_share: f64,
+}
+
+impl Side {
+    pub fn hot_or_null_share(&self) -> f64 {
+        self.hot_share.max(self.null_share)
+    }
 }
 
 pub struct Equality {
@@ -92,6 +101,14 @@ struct Composite {
 pub struct Link<'a> {
     pub sides: [&'a Side; 2],
     pub nulls_equal: bool,
+}
+
+impl Link<'_> {
+    /// Whether one side's rows with a NULL key add nothing to the result.
+    pub fn drops_nulls(&self, kind: &JoinKind, side: usize) -> bool {
+        !self.nulls_equal
+            && (matches!(kind, JoinKind::Inner | JoinKind::Semi) || side == 1 && *kind != JoinKind::Full)
+    }
 }
 
 pub fn members(set: Leaves) -> impl Iterator<Item = usize> {
@@ -232,8 +249,18 @@ impl Graph {
         };
         let rows = members(leaves).map(|place| self.leaf_rows(place)).fold(1.0, f64::max);
         let may_overload = planner.context.segments > 1 && rows > crate::physical::cost::LIGHT_ROWS;
-        let hot_share = if may_overload { planner.estimator.hot_share(expr) } else { 0.0 };
-        Side { expr: expr.clone(), leaves, key, domain: planner.estimator.domain(expr, rows), hot_share }
+        let hot = if may_overload { planner.estimator.hot_values(expr) } else { vec![] };
+        let [hot_share, null_share] = [false, true].map(|null| {
+            hot.iter().find(|(value, _)| value.is_null() == null).map_or(0.0, |(_, share)| *share)
+        });
+        Side {
+            expr: expr.clone(),
+            leaves,
+            key,
+            domain: planner.estimator.domain(expr, rows),
+            hot_share,
+            null_share,
+        }
     }
 
     /// Takes the equalities between single core leaves, and returns the other terms.
@@ -361,7 +388,18 @@ impl Graph {
             JoinKind::Left | JoinKind::Full => (fanout + 1.0 - found).max(1.0),
             _ => 1.0,
         };
-        Attachment { kind, requires: requires & !own, keys, residual, in_key, selectivity, matched, factor }
+        let distinct_keys = planner.estimator.groups(keys.iter().map(|key| &key.sides[1].expr), rows);
+        Attachment {
+            kind,
+            requires: requires & !own,
+            keys,
+            residual,
+            in_key,
+            selectivity,
+            matched,
+            factor,
+            distinct_keys,
+        }
     }
 
     fn add_composites(&mut self, planner: &Planner) {

@@ -6,6 +6,7 @@
 
 mod build;
 mod graph;
+mod movement;
 mod reduce;
 mod search;
 
@@ -85,7 +86,7 @@ impl Planner<'_> {
     pub(super) fn join_tree(&mut self, node: Node) -> Result<Candidates> {
         let inputs = self.plan_leaves(Parts::of(node))?;
         let graph = Graph::new(self, inputs);
-        Ok(self.solve(graph))
+        self.solve(graph)
     }
 
     /// Plans the input of an aggregate. It may do a part of the aggregate's work, and then changes its calls.
@@ -96,13 +97,14 @@ impl Planner<'_> {
         let inputs = self.plan_leaves(Parts::of(node))?;
         let mut graph = Graph::new(self, inputs);
         self.aggregate_early(&mut graph, aggregate);
-        Ok(self.solve(graph))
+        self.solve(graph)
     }
 
-    fn solve(&mut self, graph: Graph) -> Candidates {
+    fn solve(&mut self, graph: Graph) -> Result<Candidates> {
         let (entries, best) = search::search(self, &graph);
-        let plans = best.into_iter().map(|entry| self.build(&graph, &entries, entry)).collect();
+        let plans =
+            best.into_iter().map(|entry| self.build(&graph, &entries, entry)).collect::<Result<_>>()?;
         graph.record(self);
-        self.filter_all(plans, graph.last_terms)
+        Ok(self.filter_all(plans, graph.last_terms))
     }
 }

@@ -7,7 +7,8 @@ use damson_types::ids::ColumnId;
 use foldhash::HashMap;
 
 use super::Leaves;
-use super::graph::{Graph, Link, members};
+use super::graph::{Attachment, Graph, Link, members};
+use crate::estimate::drawn;
 use crate::physical::distribution::{Distribution, HashKey, MAX_KEY_COLUMNS, Site};
 use crate::physical::motion::EVEN_VALUES_PER_SEGMENT;
 use crate::physical::{Physical, Planner, Step, cost};
@@ -41,6 +42,21 @@ pub struct Input {
     pub entry: usize,
     /// Where a motion takes it, if one does.
     pub moved_to: Option<Distribution>,
+    pub preparation: Preparation,
+}
+
+/// What is done to a side before it moves.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Preparation {
+    None,
+    /// The other side's keys are broadcast to it, and only rows that match one move.
+    Reduce,
+    /// Repeats of a key are dropped, since the join only asks whether there is a match.
+    Deduplicate,
+    /// Rows with a hot key are dealt among the segments.
+    SpreadHot,
+    /// Rows with a key that is hot on the other side go to every segment.
+    CopyHot,
 }
 
 struct Plans {
@@ -120,6 +136,7 @@ struct Search<'a> {
 struct Pair<'a> {
     set: Leaves,
     kind: &'a JoinKind,
+    attachment: Option<&'a Attachment>,
     links: &'a [Link<'a>],
     has_keys: bool,
     rows: [f64; 2],
@@ -223,6 +240,7 @@ impl<'a> Search<'a> {
         let pair = Pair {
             set,
             kind,
+            attachment,
             links: &links,
             has_keys,
             rows,
@@ -232,7 +250,7 @@ impl<'a> Search<'a> {
             result_width: plans.width,
         };
         let mut best: Vec<Entry> = vec![];
-        self.placements(&pair, sides, &mut |inputs, distribution| {
+        let mut consider = |inputs, distribution: Distribution| {
             let is_heavy = rows[0].max(rows[1]).max(pair.result_rows) > cost::LIGHT_ROWS;
             let distribution = if is_heavy { distribution.on_segments() } else { distribution };
             let entry = self.cost(&pair, inputs, distribution);
@@ -240,6 +258,12 @@ impl<'a> Search<'a> {
                 Some(other) if other.cost <= entry.cost => {}
                 Some(other) => *other = entry,
                 None => best.push(entry),
+            }
+        };
+        self.placements(&pair, sides, &mut |inputs, distribution| {
+            consider(inputs, distribution);
+            for preparation in self.preparations(&pair, inputs).into_iter().flatten() {
+                consider([inputs[0], Input { preparation, ..inputs[1] }], distribution);
             }
         });
         best.into_iter().for_each(|entry| self.keep(&mut plans, entry));
@@ -272,8 +296,8 @@ impl<'a> Search<'a> {
     /// Offers each way to bring matching rows together, with the distribution of its result.
     fn placements(&self, pair: &Pair, sides: [&Plans; 2], offer: &mut dyn FnMut([Input; 2], Distribution)) {
         let distribution = |entry: usize| self.entries[entry].distribution;
-        let stay = |entry| Input { entry, moved_to: None };
-        let send = |entry, to| Input { entry, moved_to: Some(to) };
+        let stay = |entry| Input { entry, moved_to: None, preparation: Preparation::None };
+        let send = |entry, to| Input { entry, moved_to: Some(to), preparation: Preparation::None };
         for &left in &sides[0].entries {
             for &right in &sides[1].entries {
                 if let Some(result) = pair.in_place(distribution(left), distribution(right)) {
@@ -299,6 +323,19 @@ impl<'a> Search<'a> {
                 try_to(if here.is_divided() { Distribution::Replicated } else { here.once() });
             }
         }
+        if let ([link], [true, true]) = (pair.links, movable) {
+            let can_spread = [*pair.kind != JoinKind::Full, *pair.kind == JoinKind::Inner];
+            for side in (0..2).filter(|&side| {
+                can_spread[side] && link.sides[side].hot_or_null_share() > 0.0 && !link.nulls_equal
+            }) {
+                let mut inputs = cheapest.map(|entry| Input {
+                    preparation: Preparation::CopyHot,
+                    ..send(entry, Distribution::Scattered)
+                });
+                inputs[side].preparation = Preparation::SpreadHot;
+                offer(inputs, Distribution::Scattered);
+            }
+        }
         if movable == [true; 2] && cheapest.iter().any(|entry| distribution(*entry).is_divided()) {
             let gathered = Distribution::Single(Site::Free);
             offer(cheapest.map(|entry| send(entry, gathered)), gathered);
@@ -311,13 +348,63 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// What might shrink the right side before it moves.
+    fn preparations(&self, pair: &Pair, [left, right]: [Input; 2]) -> [Option<Preparation>; 2] {
+        let entries = [&self.entries[left.entry], &self.entries[right.entry]];
+        let is_worth_it = right.moved_to.is_some()
+            && right.preparation == Preparation::None
+            && pair.rows[1] > cost::LIGHT_ROWS;
+        let Some(join) = pair.attachment.filter(|_| is_worth_it && !pair.links.is_empty()) else {
+            return [None; 2];
+        };
+        let reduces = join.kind != JoinKind::Full
+            && pair.matched[1] < 0.5
+            && entries[1].distribution.is_divided()
+            && (entries[0].distribution.is_divided() || left.moved_to.is_some());
+        let only_asks =
+            matches!(join.kind, JoinKind::Semi | JoinKind::Anti | JoinKind::Mark { test: None, .. });
+        [
+            reduces.then_some(Preparation::Reduce),
+            (only_asks && join.residual.is_empty()).then_some(Preparation::Deduplicate),
+        ]
+    }
+
+    /// The cost of one side up to its motion, and the rows that it then has.
+    fn prepare(&self, pair: &Pair, input: Input, side: usize) -> (f64, f64) {
+        let (entry, rows) = (&self.entries[input.entry], pair.rows[side]);
+        let shares = self.planner.shares(entry.distribution);
+        match input.preparation {
+            Preparation::None => (entry.cost, rows),
+            Preparation::Reduce => {
+                let (keys, kept) = (pair.rows[0], rows * pair.matched[1]);
+                let is_filtered =
+                    pair.links.iter().any(|link| entry.filterable & bit(link.sides[1].key) != 0);
+                let saved = if is_filtered { entry.flow * (1.0 - pair.matched[1]) } else { 0.0 };
+                let probing = rows / shares * cost::TEST
+                    + cost::probe(if is_filtered { kept } else { rows } / shares, keys);
+                let sending = cost::SLICE
+                    + keys * pair.widths[0] * cost::COPY
+                    + cost::motion(keys, 1.0)
+                    + cost::build(keys, 0.0);
+                (entry.cost - saved + probing + sending, kept)
+            }
+            Preparation::Deduplicate => {
+                let groups = drawn(pair.attachment.map_or(rows, |join| join.distinct_keys), rows / shares);
+                (entry.cost + cost::aggregate(rows / shares, groups, pair.links.len(), 0), groups * shares)
+            }
+            Preparation::SpreadHot | Preparation::CopyHot => {
+                (entry.cost + rows / shares * cost::SKEW_ROUTING, rows)
+            }
+        }
+    }
+
     /// What to redistribute both sides by: the one key with the most values if they are enough.
     fn even_keys(&self, links: &[Link]) -> Option<[Distribution; 2]> {
         let values = |link: &Link| link.sides[0].domain.min(link.sides[1].domain);
         let enough = EVEN_VALUES_PER_SEGMENT * f64::from(self.planner.context.segments);
-        let even = links
-            .iter()
-            .filter(|link| values(link) >= enough && link.sides.iter().all(|side| side.hot_share == 0.0));
+        let even = links.iter().filter(|link| {
+            values(link) >= enough && link.sides.iter().all(|side| side.hot_or_null_share() == 0.0)
+        });
         let best = even.max_by(|a, b| values(a).total_cmp(&values(b)));
         let chosen = best.map_or(&links[..links.len().min(MAX_KEY_COLUMNS)], std::slice::from_ref);
         let key = |side: usize| {
@@ -342,9 +429,14 @@ impl<'a> Search<'a> {
                     filterable: entry.filterable,
                 };
             };
-            let local = rows * pair.hot_share(to, side).max(1.0 / planner.shares(to));
-            let cost =
-                entry.cost + planner.motion_cost(entry.distribution, to, rows, local, pair.widths[side]);
+            let (cost, rows) = self.prepare(pair, inputs[side], side);
+            let hot_share = if inputs[side].preparation == Preparation::Deduplicate {
+                0.0
+            } else {
+                pair.hot_share(to, side)
+            };
+            let local = rows * cost::busiest_share(hot_share, planner.shares(to));
+            let cost = cost + planner.motion_cost(entry.distribution, to, rows, local, pair.widths[side]);
             Arrival { rows: local, cost, flow: 0.0, filterable: 0 }
         };
         let sides = [arrive(0), arrive(1)];
@@ -409,7 +501,14 @@ impl Pair<'_> {
     fn hot_share(&self, to: Distribution, side: usize) -> f64 {
         let Distribution::Hashed(key) = to else { return 0.0 };
         let used = self.links.iter().filter(|link| key.columns().contains(&link.sides[side].key));
-        used.map(|link| link.sides[side].hot_share).fold(1.0, f64::min)
+        let share = |link: &Link| {
+            if link.drops_nulls(self.kind, side) {
+                link.sides[side].hot_share
+            } else {
+                link.sides[side].hot_or_null_share()
+            }
+        };
+        used.map(share).fold(1.0, f64::min)
     }
 
     /// The distribution of the result, if the join is right with its inputs where they are.
