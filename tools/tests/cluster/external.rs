@@ -2,12 +2,12 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
-use crate::harness::{Session, TestCluster};
+use crate::harness::{Helper, Session, TestCluster};
 
 struct FileServer {
-    process: Child,
+    _process: Helper,
     /// Like `127.0.0.1:8080`.
     address: String,
 }
@@ -19,15 +19,9 @@ impl FileServer {
         let (mut process, mut line) = (command.stdout(Stdio::piped()).spawn().unwrap(), String::new());
         BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
         FileServer {
-            process,
+            _process: Helper(process),
             address: line.split_once("gpfdist://").unwrap().1.trim_end_matches(['/', '\n']).to_owned(),
         }
-    }
-}
-
-impl Drop for FileServer {
-    fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).unwrap();
     }
 }
 

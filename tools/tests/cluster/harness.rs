@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -132,6 +132,15 @@ impl Drop for TestCluster {
                 lines[lines.len().saturating_sub(30)..].join("\n")
             );
         }
+    }
+}
+
+/// A server that a test runs beside its cluster. It is killed on drop.
+pub struct Helper(pub Child);
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
     }
 }
 

@@ -13,5 +13,6 @@ mod interleavings;
 mod loading;
 mod network;
 mod protocol;
+mod s3;
 mod slt;
 mod tpch;

@@ -11,7 +11,6 @@ use std::{env, fs, thread};
 
 use damson_types::{Error, Result, SqlState};
 use glob::{MatchOptions, Pattern};
-use percent_encoding::percent_decode_str;
 use rusty_s3::actions::ListObjectsV2;
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 
@@ -93,16 +92,8 @@ impl Bucket {
                 )
             };
             let page = ListObjectsV2::parse_response(&answer).map_err(unreadable)?;
-            let is_encoded = page.encoding_type.as_deref() == Some("url");
-            let key = |key: String| {
-                if is_encoded {
-                    percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned()
-                } else {
-                    key
-                }
-            };
             entries.extend(
-                page.contents.into_iter().map(|object| Entry { path: key(object.key), bytes: object.size }),
+                page.contents.into_iter().map(|object| Entry { path: object.key, bytes: object.size }),
             );
             token = page.next_continuation_token;
             if token.is_none() {
