@@ -91,7 +91,8 @@ impl Binder<'_> {
             return self.array_subquery(query);
         }
         let written = Written::of(call)?;
-        self.written_call(&written).at(written.name.position())
+        let bind = |binder: &mut Self| binder.written_call(&written).at(written.name.position());
+        if resolve::kind(written.name.last()).is_some() { bind(self) } else { self.repeatable(call, bind) }
     }
 
     fn written_call(&mut self, call: &Written) -> Result<Expr> {
@@ -106,7 +107,8 @@ impl Binder<'_> {
         if built_in && name == "grouping" {
             return self.grouping(call);
         }
-        if built_in && resolve::kind(name) == Some(FunctionKind::Aggregate) {
+        let hypothetical = super::window::is_window_function(name) && !call.within_group.is_empty();
+        if built_in && (hypothetical || resolve::kind(name) == Some(FunctionKind::Aggregate)) {
             return self.aggregate(call);
         }
         if built_in && super::window::is_window_function(name) && self.routines(&call.name)?.is_empty() {

@@ -175,6 +175,7 @@ impl Binder<'_> {
             kind,
             node,
             guard: Expr::boolean(true),
+            masks: vec![],
             columns,
             ctes,
         });

@@ -25,6 +25,7 @@ impl Binder<'_> {
         let ast::OnInsert::OnConflict(ast::OnConflict { conflict_target, action }) = clause else {
             return fail(SqlState::SYNTAX_ERROR, "syntax error: ON DUPLICATE KEY is not PostgreSQL's syntax");
         };
+        target.require_table("ON CONFLICT")?;
         let arbiters = self.arbiters(target, conflict_target.as_ref())?;
         let update = match action {
             OnConflictAction::DoNothing => {
@@ -45,11 +46,12 @@ impl Binder<'_> {
             target.row.iter().map(|column| self.ids.column(column.ty.clone())).collect();
         let proposed =
             Item { name: "excluded".into(), schema: None, ..super::table::item(&target.object, &excluded) };
-        let mut scope = Scope::from(existing.item.clone());
+        let old: Vec<_> = existing.item.columns.iter().map(|column| column.expr.clone()).collect();
+        let mut scope = Scope::from(self.visible(target, existing.item, None)?);
         scope.extend(Scope { columns: proposed.columns.clone(), items: vec![Rc::new(proposed)] })?;
         let own = super::join::ids(&scope);
         self.in_level(scope, Clause::Plain("ON CONFLICT"), |binder| {
-            let values = binder.assignments(target, &existing.item, &update.assignments)?;
+            let values = binder.assignments(target, &old, &update.assignments)?;
             let when = update
                 .selection
                 .as_ref()

@@ -50,6 +50,7 @@ impl Binder<'_> {
 
     fn copy_from(&mut self, copy: &syntax::Copy, name: &Name, names: &[String]) -> Result<Statement> {
         let target = self.target_table(name, None)?;
+        target.require_table("COPY FROM")?;
         let places = copied(&target.object, names)?;
         let column_names: Vec<String> =
             places.iter().map(|place| target.columns()[*place].name.clone()).collect();

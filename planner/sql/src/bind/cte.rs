@@ -26,6 +26,8 @@ enum Meaning {
     WorkTable { number: u32, read: bool, levels: usize },
     /// A recursive query anywhere else within itself.
     Unfinished,
+    /// Later in the same `WITH RECURSIVE`.
+    Later,
 }
 
 impl Binder<'_> {
@@ -38,9 +40,16 @@ impl Binder<'_> {
     ) -> Result<Relation> {
         let Some(ast::With { with_token: _, recursive, cte_tables }) = with else { return work(self) };
         let outer = self.frame.ctes.len();
+        let announced = cte_tables.iter().filter(|_| *recursive).map(|cte| cte.alias.name.value.clone());
+        self.frame.ctes.extend(announced.map(|name| Binding {
+            name,
+            columns: vec![],
+            meaning: Meaning::Later,
+        }));
+        let first = self.frame.ctes.len();
         let result = cte_tables
             .iter()
-            .try_for_each(|cte| self.define(cte, *recursive, top, outer))
+            .try_for_each(|cte| self.define(cte, *recursive, top, first))
             .and_then(|()| work(self));
         self.frame.ctes.truncate(outer);
         result
@@ -56,16 +65,13 @@ impl Binder<'_> {
                 format!("WITH query name \"{name}\" specified more than once"),
             );
         }
-        let written = if top { self.write(&query.body, false)? } else { None };
-        let silent = written.as_ref().is_some_and(|written| written.columns.is_empty());
-        let relation = match written {
-            Some(_) if query.with.is_some() => {
-                return Err(Error::unsupported("WITH inside a data-modifying WITH query"));
-            }
-            Some(written) => written,
-            None if recursive => self.maybe_recursive(query, alias)?,
-            None => self.query(query)?,
+        let writes = top && is_write(&query.body);
+        let relation = match writes {
+            true => self.with(query.with.as_ref(), false, |binder| binder.write(&query.body, false))?,
+            false if recursive => self.maybe_recursive(query, alias)?,
+            false => self.query(query)?,
         };
+        let silent = writes && relation.columns.is_empty();
         let names = column_names(&relation, alias)?;
         let (body, output) = self.materialize(relation)?;
         let columns = names.into_iter().zip(output.iter().map(|column| column.ty.clone())).collect();
@@ -178,6 +184,11 @@ impl Binder<'_> {
             Meaning::Unfinished => {
                 return misplaced("be in the last part of a UNION that has no ORDER BY or LIMIT");
             }
+            Meaning::Later => {
+                return Err(Error::unsupported(format!(
+                    "reading WITH query \"{name}\" before its definition"
+                )));
+            }
             Meaning::NoRows => {
                 return Err(Error::unsupported(format!(
                     "reading WITH query \"{name}\", which has no RETURNING clause,"
@@ -186,6 +197,10 @@ impl Binder<'_> {
         };
         Ok(Some((Node::leaf(operator), Item::new(name, named))))
     }
+}
+
+pub fn is_write(body: &SetExpr) -> bool {
+    matches!(body, SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_))
 }
 
 fn reads_work_table(node: &Node, number: u32) -> bool {

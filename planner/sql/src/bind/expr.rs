@@ -46,7 +46,10 @@ impl Binder<'_> {
             Is::Cast { kind: _, expr, data_type, format: _ } => {
                 self.cast(expr, &parse::resolve_type(data_type)?)
             }
-            Is::Function(call) => self.call(call),
+            Is::Function(call) => match call_of(syntax, None, "coalesce") {
+                Some(items) if call.filter.is_none() && call.within_group.is_empty() => self.coalesce(&items),
+                _ => self.call(call),
+            },
             Is::Case { case_token: _, end_token: _, operand, conditions, else_result } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref())
             }
@@ -82,8 +85,10 @@ impl Binder<'_> {
                 resolve::function("timezone", vec![self.expr(time_zone)?, timestamp])
             }
             Is::Collate { expr, collation } => self.collate(expr, &collation.into()),
-            Is::Exists { subquery, negated } => self.exists(subquery).map(negated_if(*negated)),
-            Is::Subquery(query) => self.scalar_subquery(query),
+            Is::Exists { subquery, negated } => {
+                self.repeatable(syntax, |binder| binder.exists(subquery).map(negated_if(*negated)))
+            }
+            Is::Subquery(query) => self.repeatable(syntax, |binder| binder.scalar_subquery(query)),
             Is::Tuple(items) if !items.is_empty() => self.row_constructor(items.iter()),
             Is::QualifiedWildcard(table, _) => self.star_row(&idents(table)),
             Is::Array(array) => self.array(&array.elem, None),
@@ -212,15 +217,21 @@ impl Binder<'_> {
         held: Option<&Expr>,
         bind: impl FnOnce(&mut Self) -> Result<Expr>,
     ) -> Result<Expr> {
-        let (first, aggregates) = (self.level().pending.added(), self.level().aggregates.len());
-        let part = bind(self)?;
-        // An aggregate's arguments are evaluated for every row, whatever surrounds it.
-        if self.level().aggregates.len() == aggregates {
-            let untrue =
-                |condition: &Expr| condition.clone().compare(Comparison::Same, Expr::boolean(true)).negated();
-            self.level().pending.guard(first, || Expr::all(failed.iter().map(untrue).chain(held.cloned())));
+        let untrue =
+            |condition: &Expr| condition.clone().compare(Comparison::Same, Expr::boolean(true)).negated();
+        self.guarded(|| Expr::all(failed.iter().map(untrue).chain(held.cloned())), bind)
+    }
+
+    /// Each argument is reached only if those before it are NULL.
+    fn coalesce(&mut self, items: &[&ast::Expr]) -> Result<Expr> {
+        let mut args: Vec<Expr> = vec![];
+        for item in items {
+            let typed = || args.iter().filter(|arg| arg.ty != Type::Unknown);
+            let arg = self
+                .guarded(|| Expr::all(typed().cloned().map(Expr::null_test)), |binder| binder.expr(item))?;
+            args.push(arg);
         }
-        Ok(part)
+        resolve::function("coalesce", args)
     }
 
     fn truth_test(&mut self, operand: &ast::Expr, truth: Option<bool>) -> Result<Expr> {

@@ -1,5 +1,7 @@
 //! `GROUP BY`: its keys and grouping sets, and the rewriting of later expressions to read them.
 
+use std::rc::Rc;
+
 use damson_expr::aggregate::{AggregateCall, AggregateFunction};
 use damson_expr::{Comparison, Expr, ExprKind};
 use damson_plan::logical::{Aggregate, ColumnIds, GroupingSets, Node, Operator};
@@ -10,7 +12,7 @@ use sqlparser::ast;
 
 use super::expr::{call_of, unnested};
 use super::pending::Producer;
-use super::scope::{Clause, Scope};
+use super::scope::{Clause, Item, Scope};
 use super::select::{Targets, require_equality};
 use super::{Binder, fail, refuse};
 use crate::parse::{GROUPING_SETS, KEYWORD_CALL};
@@ -147,6 +149,11 @@ impl Binder<'_> {
         self.rewrite_pending(&mut |expr| rewriter.rewrite(expr));
         let Rewriter { ids, determined, ungrouped, .. } = rewriter;
         (self.ids, self.level().scope) = (ids, scope.clone());
+        let read: Vec<ColumnId> = determined.iter().flat_map(|(_, call)| call.args[0].columns()).collect();
+        let relies = |item: &&Rc<Item>| {
+            item.columns.iter().any(|column| column.expr.columns().any(|id| read.contains(&id)))
+        };
+        self.keys_relied_on.extend(scope.items.iter().filter(relies).filter_map(|item| item.key_index));
         if let Some(id) = ungrouped {
             return Err(ungrouped_error(&scope, id));
         }

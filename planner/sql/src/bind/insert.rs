@@ -72,7 +72,7 @@ impl Binder<'_> {
             write.counted = counted;
             write.on_conflict =
                 on.as_ref().map(|on| binder.on_conflict(&target, on, &mut node)).transpose()?;
-            let scope = binder.target_item(&target, &target.row).into();
+            let scope = binder.stored_item(&target)?.into();
             binder.returning(node, write, scope, returning.as_deref())
         })
     }
@@ -137,9 +137,9 @@ impl Binder<'_> {
     pub(super) fn complete_row(&mut self, inserted: &Inserted, given: Vec<Expr>) -> Result<Vec<Expr>> {
         let target = inserted.target;
         let mut row: Vec<Option<Expr>> = vec![None; target.columns().len()];
-        self.require(target.usage, None, Privileges::INSERT);
+        self.require_write(target, None, Privileges::INSERT);
         for (value, place) in given.into_iter().zip(&inserted.places) {
-            self.require(target.usage, Some(&target.columns()[*place]), Privileges::INSERT);
+            self.require_write(target, Some(*place), Privileges::INSERT);
             row[*place] = Some(value);
         }
         let row = row

@@ -16,7 +16,9 @@ fn figure(expr: &Expr) -> Option<(String, bool)> {
         Expr::Identifier(name) => firm(&name.value),
         Expr::CompoundIdentifier(parts) => firm(&parts.last()?.value),
         Expr::Nested(expr) | Expr::Collate { expr, .. } => inner(expr),
-        Expr::Function(call) => firm(&call.name.0.last()?.as_ident()?.value),
+        Expr::Function(call) => {
+            call.name.0.last()?.as_ident().map(|name| (name.value.clone(), name.value != "interval"))
+        }
         Expr::CompoundFieldAccess { root, access_chain } => {
             let field = access_chain
                 .iter()

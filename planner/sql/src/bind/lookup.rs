@@ -79,7 +79,10 @@ impl Binder<'_> {
     /// Whether the name may mean a built-in function.
     pub(super) fn may_be_built_in(&self, name: &Name) -> bool {
         !matches!(self.pinned(name.range.start), Some(Referent::Function(_)))
-            && matches!(self.qualifier(name), Ok(None | Some("pg_catalog")))
+            && match self.qualifier(name) {
+                Ok(Some("information_schema")) => name.last() == "_pg_expandarray",
+                schema => matches!(schema, Ok(None | Some("pg_catalog"))),
+            }
     }
 
     /// The functions and procedures in the catalog that the name may mean, without those that others hide.

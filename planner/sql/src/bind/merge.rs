@@ -7,8 +7,8 @@ use damson_types::{Error, Result, SqlState};
 use sqlparser::ast::{self, MergeAction, MergeClauseKind, MergeInsertKind, MergeUpdateKind};
 
 use super::insert::Inserted;
-use super::scope::{Clause, Item, Scope};
-use super::target::{Target, column_names};
+use super::scope::{Clause, Scope};
+use super::target::{Found, Target, column_names};
 use super::update::beside;
 use super::{Binder, Relation, fail, refuse};
 
@@ -17,7 +17,8 @@ impl Binder<'_> {
         let ast::Merge { merge_token: _, optimizer_hints: _, into, table, source, on, clauses, output } =
             merge;
         refuse(!into || output.is_some() || clauses.is_empty(), "this MERGE")?;
-        let (target, scan, item, identity) = self.scanned_target(table)?;
+        let Found { target, node: scan, item, old, identity } = self.scanned_target(table)?;
+        target.require_table("MERGE")?;
         let source = self.lone_factor(source)?;
         let (both, source_scope) = (beside(item.clone(), &source.1)?, source.1.clone());
         self.in_level(both.clone(), Clause::Plain("MERGE"), |binder| {
@@ -50,7 +51,7 @@ impl Binder<'_> {
                 } else {
                     source_scope.clone()
                 };
-                actions.push(binder.merge_action(&target, &item, &identity, clause)?);
+                actions.push(binder.merge_action(&target, &old, &identity, clause)?);
             }
             let mut write = binder.write_of(&target.object, &target.row, Some(identity), actions)?;
             write.once_only = true;
@@ -61,7 +62,7 @@ impl Binder<'_> {
     fn merge_action(
         &mut self,
         target: &Target,
-        old: &Item,
+        old: &[Expr],
         identity: &RowIdentity,
         clause: &ast::MergeClause,
     ) -> Result<Action> {
@@ -77,7 +78,7 @@ impl Binder<'_> {
         let kind = match action {
             MergeAction::DoNothing { .. } => ActionKind::Nothing,
             MergeAction::Delete { .. } => {
-                self.require(target.usage, None, Privileges::DELETE);
+                self.require_write(target, None, Privileges::DELETE);
                 ActionKind::Delete
             }
             MergeAction::Update(ast::MergeUpdateExpr {

@@ -25,6 +25,7 @@ mod stored;
 mod table;
 mod table_function;
 mod target;
+mod through;
 mod traverse;
 mod update;
 mod window;
@@ -39,6 +40,7 @@ use damson_types::ids::{AttributeId, Oid};
 use damson_types::{Error, Result, SqlState, Type};
 use sqlparser::tokenizer::Span;
 
+pub use self::cte::is_write;
 pub use self::expr::{assign, check_collation, typed, unnested};
 pub use self::query::{Output, Relation};
 pub use self::scope::{Clause, Scope};
@@ -62,6 +64,8 @@ pub struct Binder<'a> {
     pub notices: Vec<Error>,
     /// Whether a read-only transaction must refuse the statement.
     pub writes: bool,
+    /// The primary keys that let a grouped query show columns that it does not group by.
+    pub keys_relied_on: Vec<Oid>,
     locks: Vec<(Oid, LockMode)>,
     ctes: Vec<Cte>,
     uses: Vec<Use>,
@@ -120,6 +124,7 @@ impl<'a> Binder<'a> {
             frame: Frame::new(Cow::Borrowed(context.path), context.role, Origin::Statement),
             notices: vec![],
             writes: false,
+            keys_relied_on: vec![],
             locks: vec![],
             ctes: vec![],
             uses: vec![],

@@ -4,10 +4,11 @@
 //! the expression will read. So one within an aggregate lands below the grouping, and others above.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::ops::Range;
 
-use damson_expr::{Expr, Volatility};
-use damson_plan::logical::{JoinKind, Node, Operator, TableCall};
+use damson_expr::{Expr, ExprKind, Volatility};
+use damson_plan::logical::{ColumnIds, JoinKind, Node, Operator, TableCall};
 use damson_plan::window::Window;
 use damson_types::ids::ColumnId;
 use damson_types::{Error, Result};
@@ -25,6 +26,8 @@ pub struct Pending {
     producers: BTreeMap<usize, Producer>,
     by_column: HashMap<ColumnId, usize>,
     added: usize,
+    /// Subqueries by their text, with their producers and values.
+    repeatable: HashMap<String, (usize, Expr)>,
 }
 
 pub enum Producer {
@@ -32,7 +35,10 @@ pub enum Producer {
     Subquery {
         kind: JoinKind,
         node: Node,
+        /// The condition of the join.
         guard: Expr,
+        /// Columns to compute on the left, for it to read.
+        masks: Vec<(ColumnId, Expr)>,
         columns: Vec<ColumnId>,
         ctes: Range<usize>,
     },
@@ -45,12 +51,25 @@ impl Producer {
     /// The expressions that it evaluates on its input's rows.
     fn inputs(&mut self, visit: &mut dyn FnMut(&mut Expr)) {
         match self {
-            Producer::Subquery { kind: JoinKind::Mark { test: Some(expr), .. }, .. }
-            | Producer::Value(_, expr) => visit(expr),
-            Producer::Subquery { guard, .. } => visit(guard),
+            Producer::Subquery { kind, guard, masks, .. } => {
+                let test = if let JoinKind::Mark { test, .. } = kind { test.as_mut() } else { None };
+                test.into_iter().chain([guard]).chain(masks.iter_mut().map(|(_, mask)| mask)).for_each(visit)
+            }
+            Producer::Value(_, expr) => visit(expr),
             Producer::Set(call) => call.args.iter_mut().for_each(visit),
             Producer::Window(window) => super::traverse::window(window, visit),
         }
+    }
+
+    fn is_volatile(&mut self) -> bool {
+        let mut volatile = false;
+        self.inputs(&mut |expr| volatile |= expr.volatility() == Volatility::Volatile);
+        volatile
+            || if let Producer::Subquery { node, .. } = self {
+                super::traverse::is_volatile(node)
+            } else {
+                false
+            }
     }
 
     /// The columns of the enclosing queries that it may read.
@@ -87,18 +106,19 @@ impl Pending {
         id
     }
 
-    /// Lets the scalar subqueries from `first` on return several rows without an error, but for rows where
-    /// `reached` is true. Those of at most one row are left as they are, to join as simply as they can.
-    pub fn guard(&mut self, first: usize, reached: impl Fn() -> Expr) {
+    /// Keeps the subqueries from `first` on from failing for rows where `reached` is not true: they read NULL for
+    /// the columns that it tests, and may return several rows.
+    fn guard(&mut self, first: usize, ids: &mut ColumnIds, reached: impl Fn() -> Expr) {
+        self.repeatable.retain(|_, (number, _)| *number < first);
         for (_, producer) in self.producers.range_mut(first..) {
-            if let Producer::Subquery { kind: JoinKind::Single, node, guard, .. } = producer
-                && !has_one_row_at_most(node)
-            {
-                let reached = reached();
-                if reached.volatility() != Volatility::Volatile {
-                    *guard =
-                        Expr::all(reached.into_conjuncts().into_iter().chain(guard.clone().into_conjuncts()));
-                }
+            let Producer::Subquery { kind, node, guard, masks, .. } = producer else { continue };
+            let reached = reached();
+            if reached.volatility() == Volatility::Volatile {
+                return;
+            }
+            mask(node, masks, &reached, ids);
+            if *kind == JoinKind::Single && !has_one_row_at_most(node) {
+                *guard = Expr::all([reached, guard.clone()].into_iter().flat_map(Expr::into_conjuncts));
             }
         }
     }
@@ -190,6 +210,56 @@ impl Binder<'_> {
         }
     }
 
+    /// Binds a subquery, or a call that may become one. Written again, it gives the same column, so that
+    /// `GROUP BY`, `DISTINCT` and `ORDER BY` know it for the same.
+    pub(super) fn repeatable(
+        &mut self,
+        syntax: &dyn Display,
+        bind: impl FnOnce(&mut Self) -> Result<Expr>,
+    ) -> Result<Expr> {
+        if !matches!(self.level().clause, Clause::Output | Clause::Grouped(_) | Clause::Rows("GROUP BY")) {
+            return bind(self);
+        }
+        let (text, first) = (syntax.to_string(), self.level().pending.added);
+        if let Some((_, value)) = self.level().pending.repeatable.get(&text).cloned() {
+            if self.frame.recording.is_some() {
+                // Stored text needs the meaning of every name in it.
+                bind(self)?;
+                self.level().pending.producers.split_off(&first);
+            }
+            return Ok(value);
+        }
+        let value = bind(self)?;
+        let pending = &mut self.level().pending;
+        let mut producers = pending.producers.range_mut(first..).peekable();
+        let stable = |producer: &mut Producer| {
+            matches!(producer, Producer::Subquery { .. }) && !producer.is_volatile()
+        };
+        if producers.peek().is_some()
+            && producers.all(|(_, producer)| stable(producer))
+            && value.volatility() != Volatility::Volatile
+        {
+            pending.repeatable.insert(text, (first, value.clone()));
+        }
+        Ok(value)
+    }
+
+    /// Binds a part of an expression that is evaluated only where `reached` is true.
+    pub(super) fn guarded(
+        &mut self,
+        reached: impl Fn() -> Expr,
+        bind: impl FnOnce(&mut Self) -> Result<Expr>,
+    ) -> Result<Expr> {
+        let (first, aggregates) = (self.level().pending.added, self.level().aggregates.len());
+        let part = bind(self)?;
+        let level = self.frame.levels.last_mut().expect("expressions are bound within a level");
+        // An aggregate's arguments are evaluated for every row, whatever surrounds it.
+        if level.aggregates.len() == aggregates {
+            level.pending.guard(first, &mut self.ids, reached);
+        }
+        Ok(part)
+    }
+
     /// An expression that may be copied, and gives the same value each time.
     pub(super) fn share(&mut self, expr: Expr) -> Result<Expr> {
         let large = expr.walk().nth(MAX_COPIED_NODES).is_some();
@@ -210,6 +280,28 @@ impl Binder<'_> {
     }
 }
 
+/// Makes a subquery read, in place of the outer columns that `reached` tests, copies that are NULL unless it is true.
+fn mask(node: &mut Node, masks: &mut Vec<(ColumnId, Expr)>, reached: &Expr, ids: &mut ColumnIds) {
+    let masked = |value: Expr| {
+        Expr::new(
+            ExprKind::Case,
+            vec![reached.clone(), value.clone(), Expr::null(value.ty.clone())],
+            value.ty,
+        )
+    };
+    masks.iter_mut().for_each(|(_, mask)| *mask = masked(mask.clone()));
+    let (tested, mut copies): (Vec<ColumnId>, HashMap<ColumnId, ColumnId>) =
+        (reached.columns().collect(), HashMap::default());
+    let mut replace = |expr: &mut Expr| {
+        if let Some(id) = expr.as_column().filter(|id| tested.contains(id)) {
+            let copy =
+                copies.entry(id).or_insert_with(|| masks.push_mut((ids.fresh(), masked(expr.clone()))).0);
+            expr.kind = ExprKind::Column(*copy);
+        }
+    };
+    each_expression(node, &mut |expr| expr.rewrite(&mut replace));
+}
+
 fn has_one_row_at_most(mut node: &Node) -> bool {
     loop {
         match &node.operator {
@@ -227,7 +319,9 @@ fn has_one_row_at_most(mut node: &Node) -> bool {
 /// Attaches one producer, with those of `later` that can run in the same operator.
 fn attach(node: Node, producer: Producer, later: &mut Vec<Producer>) -> Node {
     match producer {
-        Producer::Subquery { kind, node: right, guard, .. } => node.join(kind, right, guard),
+        Producer::Subquery { kind, node: right, guard, masks, .. } => {
+            node.project(masks).join(kind, right, guard)
+        }
         Producer::Value(id, expr) => node.project(vec![(id, expr)]),
         Producer::Window(mut window) => {
             let mut unready = vec![];

@@ -6,6 +6,7 @@ use damson_types::ids::{AttributeId, Oid};
 use damson_types::{Error, Result, SqlState, Type};
 use sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier};
 
+use super::cte::is_write;
 use super::expr::{known, typed};
 use super::scope::{Clause, Item, Named, Scope};
 use super::select::{Targets, require_equality};
@@ -96,7 +97,7 @@ impl<'s> Tail<'s> {
         Ok(tail)
     }
 
-    fn is_limited(&self) -> bool {
+    pub fn is_limited(&self) -> bool {
         self.offset.is_some() || self.count.is_some() || self.fetch.is_some()
     }
 
@@ -118,9 +119,9 @@ impl<'s> Tail<'s> {
 impl Binder<'_> {
     /// A statement's own query, which may write.
     pub fn top_query(&mut self, query: &ast::Query) -> Result<Relation> {
-        self.with(query.with.as_ref(), true, |binder| match binder.write(&query.body, true)? {
-            Some(written) => Ok(written),
-            None => binder.body(&query.body, &Tail::of(query)?),
+        self.with(query.with.as_ref(), true, |binder| match is_write(&query.body) {
+            true => binder.write(&query.body, true),
+            false => binder.body(&query.body, &Tail::of(query)?),
         })
     }
 

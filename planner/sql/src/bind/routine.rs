@@ -15,7 +15,8 @@ use sqlparser::ast::{self, Ident};
 
 use super::call::{Written, no_such_function};
 use super::scope::{Clause, Scope};
-use super::{Binder, Frame, Located, Origin, Output, Relation, each_expression, fail};
+use super::traverse::is_volatile;
+use super::{Binder, Frame, Located, Origin, Output, Relation, fail};
 use crate::parse::syntax::{Name, Syntax};
 use crate::{ResultColumn, Statement, parse};
 
@@ -23,6 +24,8 @@ use crate::{ResultColumn, Statement, parse};
 pub struct Invocation {
     object: Arc<Object>,
     args: Vec<Expr>,
+    /// With the columns that the query defines, for a function that returns any record.
+    pub returns: Type,
 }
 
 /// The arguments of the function whose body is being bound.
@@ -42,6 +45,11 @@ impl Invocation {
         self.object.function().expect("only functions are invoked")
     }
 
+    /// The name of its column in `FROM`, if it has only one and names it.
+    pub fn column_name(&self) -> Option<String> {
+        self.function().arguments.iter().find(|argument| argument.is_output())?.name.clone()
+    }
+
     fn session_call(&self) -> Expr {
         let function = self.function();
         let volatility = match function.volatility {
@@ -50,11 +58,8 @@ impl Invocation {
             damson_catalog::Volatility::Volatile => Volatility::Volatile,
         };
         let oid = (function.language != Language::Internal).then_some(self.object.oid);
-        let ty = if function.returns_set {
-            Type::array_of(function.returns.clone())
-        } else {
-            function.returns.clone()
-        };
+        let ty =
+            if function.returns_set { Type::array_of(self.returns.clone()) } else { self.returns.clone() };
         Expr::new(
             ExprKind::SessionCall(SessionFunction { name: self.object.name.clone(), oid, volatility }),
             self.args.clone(),
@@ -127,8 +132,10 @@ impl<'a> Binder<'a> {
             &Vec::from_iter(&signatures),
             Arguments { variadic: false, ..arguments },
         )?;
-        let mut invocation = Invocation { object: routines[chosen.position].clone(), args: chosen.args };
+        let mut invocation =
+            Invocation { object: routines[chosen.position].clone(), args: chosen.args, returns: Type::Void };
         let function = invocation.function().clone();
+        invocation.returns = function.returns.clone();
         if function.procedure != procedure {
             let problem = if procedure { "is not a procedure" } else { "is a procedure" };
             return fail(SqlState::WRONG_OBJECT_TYPE, format!("{name} {problem}"));
@@ -264,7 +271,7 @@ impl<'a> Binder<'a> {
         }
         parse::parse(&function.body).map_err(parse::without_position)?;
         let args = function.inputs().map(|argument| self.ids.column(argument.ty.clone()).expr()).collect();
-        let mut invocation = Invocation { object: object.clone(), args };
+        let mut invocation = Invocation { object: object.clone(), args, returns: function.returns.clone() };
         let inline = |binder: &mut Self| binder.inline(&mut invocation).map(drop);
         self.without_running(|binder| binder.in_level(Scope::default(), Clause::Plain("a function"), inline))
     }
@@ -308,14 +315,7 @@ fn variadic(function: &Function) -> Option<(usize, &Type)> {
 }
 
 fn writes(with: &ast::With) -> bool {
-    use ast::SetExpr::{Delete, Insert, Merge, Update};
-    with.cte_tables.iter().any(|cte| matches!(*cte.query.body, Insert(_) | Update(_) | Delete(_) | Merge(_)))
-}
-
-fn is_volatile(node: &mut Node) -> bool {
-    let mut volatile = false;
-    each_expression(node, &mut |expr| volatile |= expr.volatility() == Volatility::Volatile);
-    volatile
+    with.cte_tables.iter().any(|cte| super::is_write(&cte.query.body))
 }
 
 /// Folds into `value` the projection of a body that has no `FROM`, if `value` reads each column once.

@@ -34,6 +34,7 @@ pub struct Item {
     pub hidden: Vec<Rc<Named>>,
     /// The columns of its table's primary key.
     pub key: Vec<ColumnId>,
+    pub key_index: Option<Oid>,
     /// Whether it is a function's single value, which its name then stands for.
     pub scalar: bool,
     /// Whether an outer join may give it no row.

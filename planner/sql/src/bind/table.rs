@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use damson_catalog::{Definition, Object, Policy, Privileges, Referent, SearchPath, TableKind, View};
+use damson_catalog::{Definition, Object, Policy, Privileges, Referent, SearchPath, Sql, TableKind, View};
 use damson_expr::Expr;
 use damson_plan::logical::{Column, Field, Node, Operator, RowIdentity, Sample, Scan, Source};
 use damson_types::{Error, Result, SqlState, Type, Value};
@@ -38,7 +38,7 @@ impl Scanned {
     }
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
     pub(super) fn named_relation(
         &mut self,
         name: &Name,
@@ -58,9 +58,15 @@ impl Binder<'_> {
             self.require(usage, None, Privileges::UPDATE);
         }
         let (node, mut item) = self.read_relation(&object, reading, locks).at(name.position())?;
-        item.name = name.last().to_owned();
         self.charge(&mut item, usage);
         self.record_relation(name, &object, usage, reading.alias.is_some() && !reading.every_copy);
+        self.restore_columns(name, &object, &mut item);
+        Ok((node, item))
+    }
+
+    /// Gives a relation the name that the text has for it and, in a view, the columns that it had then.
+    pub(super) fn restore_columns(&self, name: &Name, object: &Object, item: &mut Item) {
+        item.name = name.last().to_owned();
         if let Some(Referent::Relation { columns, .. }) = self.pinned(name.range.start) {
             let then = |(id, name): &(_, String)| match item
                 .columns
@@ -73,7 +79,6 @@ impl Binder<'_> {
             };
             item.columns = columns.iter().map(then).collect();
         }
-        Ok((node, item))
     }
 
     /// Locks a relation, and gives its place in `uses`.
@@ -201,9 +206,9 @@ impl Binder<'_> {
         let primary = self
             .catalog
             .indexes(object.oid)
-            .filter_map(|index| index.index())
-            .find(|index| index.is_primary());
-        let key = primary.and_then(|index| index.key_columns()).unwrap_or_default();
+            .find(|index| index.index().is_some_and(|index| index.is_primary()));
+        let key = primary.and_then(|index| index.index()?.key_columns()).unwrap_or_default();
+        item.key_index = primary.map(|index| index.oid);
         item.key = object
             .columns()
             .iter()
@@ -227,9 +232,7 @@ impl Binder<'_> {
 
     /// The view's query, with its owner's privileges.
     fn view(&mut self, object: &Object, view: &View, locked: bool) -> Result<(Node, Vec<Column>)> {
-        let option = |name: &str| view.options.iter().any(|(known, value)| known == name && value == "true");
-        let role = if option("security_invoker") { self.context.role } else { object.owner };
-        let mut relation = self.stored_query(object, &view.query, role, locked)?;
+        let mut relation = self.stored_query(object, &view.query, locked)?;
         if relation.columns.len() != view.columns.len() {
             return Err(Error::internal(format!("view \"{}\" does not match its query", object.name)));
         }
@@ -240,22 +243,12 @@ impl Binder<'_> {
                 damson_expr::CastKind::Explicit,
             )?;
         }
-        if option("security_barrier") {
-            // No condition of the user's moves below a limit.
-            let barrier = Operator::Limit { offset: None, count: Some(Expr::bigint(i64::MAX)), ties: vec![] };
-            relation.node = relation.node.then(barrier);
-        }
+        relation.node = barrier(view, relation.node);
         self.materialize_fresh(relation)
     }
 
     /// The query of a view or a materialized view.
-    pub fn stored_query(
-        &mut self,
-        object: &Object,
-        sql: &damson_catalog::Sql,
-        role: damson_types::ids::Oid,
-        locked: bool,
-    ) -> Result<super::Relation> {
+    pub fn stored_query(&mut self, object: &Object, sql: &Sql, locked: bool) -> Result<super::Relation> {
         if self.expanding.contains(&object.oid) {
             return fail(
                 SqlState::INVALID_OBJECT_DEFINITION,
@@ -263,15 +256,24 @@ impl Binder<'_> {
             );
         }
         let query = parse::query(&sql.text)?;
-        let path = SearchPath {
-            temporary: self.frame.path.temporary,
-            ..SearchPath::system(self.frame.path.database)
-        };
-        let frame = Frame::new(Cow::Owned(path), role, Origin::Stored(sql.references.clone()));
+        let frame = self.view_frame(object, sql);
         self.expanding.push(object.oid);
         let relation = self.in_frame(frame, |binder| binder.inner_query(&query, locked));
         self.expanding.pop();
         relation
+    }
+
+    pub(super) fn view_frame(&self, object: &Object, sql: &Sql) -> Frame<'a> {
+        let invoker = object.view().is_some_and(|view| has_option(view, "security_invoker"));
+        let path = SearchPath {
+            temporary: self.frame.path.temporary,
+            ..SearchPath::system(self.frame.path.database)
+        };
+        Frame::new(
+            Cow::Owned(path),
+            if invoker { self.context.role } else { object.owner },
+            Origin::Stored(sql.references.clone()),
+        )
     }
 
     /// A sequence reads as one row, as in PostgreSQL.
@@ -286,6 +288,16 @@ impl Binder<'_> {
         let columns = values.into_iter().map(|(name, value)| super::Output::new(name, value)).collect();
         self.entry(super::Relation { node: Node::unit(), columns })
     }
+}
+
+pub fn has_option(view: &View, name: &str) -> bool {
+    view.options.iter().any(|(known, value)| known == name && value == "true")
+}
+
+/// Keeps the user's conditions from the rows that a `security_barrier` view hides: none moves below a limit.
+fn barrier(view: &View, rows: Node) -> Node {
+    let limit = Operator::Limit { offset: None, count: Some(Expr::bigint(i64::MAX)), ties: vec![] };
+    if has_option(view, "security_barrier") { rows.then(limit) } else { rows }
 }
 
 fn not_sampled() -> Error {

@@ -32,23 +32,16 @@ impl Binder<'_> {
 
     fn table_call(
         &mut self,
-        table: ResolvedTable,
+        mut table: ResolvedTable,
         defined: &[RecordField],
     ) -> Result<(TableCall, Vec<Output>)> {
-        let ResolvedTable { function, args, columns: own } = table;
-        let fields = match (own.as_slice(), defined) {
-            ([], []) => {
-                return fail(
-                    SqlState::SYNTAX_ERROR,
-                    "a column definition list is required for functions returning \"record\"",
-                );
+        if table.columns.is_empty() {
+            if defined.is_empty() {
+                return Err(undefined_record());
             }
-            ([RecordField { ty: Type::Record(unknown), .. }], [_, ..]) if unknown.is_empty() => {
-                vec![RecordField { name: String::new(), ty: Type::Record(defined.to_vec()) }]
-            }
-            ([], _) => defined.to_vec(),
-            _ => own,
-        };
+            table.define_columns(defined.to_vec());
+        }
+        let ResolvedTable { function, args, columns: fields } = table;
         let columns: Vec<_> = fields.iter().map(|field| self.ids.column(field.ty.clone())).collect();
         let outputs = fields
             .iter()
@@ -161,7 +154,12 @@ impl Binder<'_> {
     ) -> Result<Relation> {
         let callees = self.callees(name, args)?;
         let (alone, mut calls, mut columns) = (callees.len() == 1, vec![], vec![]);
-        for (label, callee) in callees {
+        for (label, mut callee) in callees {
+            if let Callee::Routine(invocation) = &mut callee
+                && invocation.returns == Type::Record(vec![])
+            {
+                invocation.returns = Type::Record(defined.to_vec());
+            }
             let (table, lone_name) = match callee {
                 Callee::Table(table) => (table, label),
                 Callee::Routine(mut invocation) if invocation.function().returns_set => {
@@ -170,14 +168,10 @@ impl Binder<'_> {
                     {
                         return Ok(relation);
                     }
-                    (invocation.unnested()?, invocation.function().result_columns(&label).remove(0).name)
+                    (invocation.unnested()?, invocation.column_name().unwrap_or(label))
                 }
                 Callee::Routine(invocation) if alone => {
-                    let name = invocation
-                        .function()
-                        .result_columns(&label)
-                        .first()
-                        .map(|column| column.name.clone());
+                    let name = invocation.column_name();
                     let value = self.scalar_routine(invocation)?;
                     return self.one_row(Output::new(name.unwrap_or_default(), value), numbered);
                 }
@@ -210,13 +204,17 @@ impl Binder<'_> {
     }
 }
 
+fn undefined_record() -> Error {
+    Error::new(
+        SqlState::SYNTAX_ERROR,
+        "a column definition list is required for functions returning \"record\"",
+    )
+}
+
 /// In `FROM`, a record becomes its fields.
 fn spread(output: Output) -> Result<Vec<Output>> {
     match &output.expr.ty {
-        Type::Record(known) if known.is_empty() => fail(
-            SqlState::SYNTAX_ERROR,
-            "a column definition list is required for functions returning \"record\"",
-        ),
+        Type::Record(known) if known.is_empty() => Err(undefined_record()),
         Type::Record(_) => fields(output.expr),
         _ => Ok(vec![output]),
     }

@@ -12,8 +12,8 @@ use sqlparser::ast::{self, SetExpr, TableFactor};
 use super::expr::{is_default, row_items, typed, unnested};
 use super::scope::{Clause, Item, Scope};
 use super::table::{Reading, Scanned};
+use super::through::Layer;
 use super::{Binder, Located, Relation, assign, fail, refuse};
-use crate::LockMode;
 use crate::parse::syntax::Name;
 
 /// The table that a statement writes.
@@ -24,6 +24,19 @@ pub struct Target {
     pub alias: Option<String>,
     /// Defines the row as it is stored.
     pub row: Vec<Column>,
+    /// The view that the statement names, and those below it.
+    pub views: Vec<Layer>,
+}
+
+/// The rows that a statement may change.
+pub struct Found {
+    pub target: Target,
+    pub node: Node,
+    /// What the statement sees of them.
+    pub item: Item,
+    /// The table's columns.
+    pub old: Vec<Expr>,
+    pub identity: RowIdentity,
 }
 
 impl Target {
@@ -33,7 +46,12 @@ impl Target {
 
     /// The places of the named columns, or of all.
     pub fn places(&self, names: &[String]) -> Result<Vec<usize>> {
-        places(&self.object, names)
+        self.views.first().map_or_else(|| places(&self.object, names), |view| view.table_places(names))
+    }
+
+    /// Fails if the statement names a view.
+    pub fn require_table(&self, statement: &str) -> Result<()> {
+        if self.views.is_empty() { Ok(()) } else { Err(Error::unsupported(format!("{statement} on a view"))) }
     }
 }
 
@@ -63,34 +81,24 @@ pub fn column_names(names: &[ast::ObjectName]) -> Vec<String> {
 }
 
 impl Binder<'_> {
-    /// Binds the body if it writes. `counted` is whether its rows count toward the command tag.
-    pub(super) fn write(&mut self, body: &SetExpr, counted: bool) -> Result<Option<Relation>> {
-        let (SetExpr::Insert(statement)
-        | SetExpr::Update(statement)
-        | SetExpr::Delete(statement)
-        | SetExpr::Merge(statement)) = body
-        else {
-            return Ok(None);
-        };
-        let relation = match statement {
-            ast::Statement::Insert(insert) => self.insert(insert, counted),
-            ast::Statement::Update(update) => self.update(update, counted),
-            ast::Statement::Delete(delete) => self.delete(delete, counted),
-            ast::Statement::Merge(merge) if counted => self.merge(merge),
+    /// `counted` is whether its rows count toward the command tag.
+    pub(super) fn write(&mut self, body: &SetExpr, counted: bool) -> Result<Relation> {
+        match body {
+            SetExpr::Insert(ast::Statement::Insert(insert)) => self.insert(insert, counted),
+            SetExpr::Update(ast::Statement::Update(update)) => self.update(update, counted),
+            SetExpr::Delete(ast::Statement::Delete(delete)) => self.delete(delete, counted),
+            SetExpr::Merge(ast::Statement::Merge(merge)) if counted => self.merge(merge),
             _ => Err(Error::unsupported("MERGE within WITH")),
-        };
-        relation.map(Some)
+        }
     }
 
     pub(super) fn target_table(&mut self, name: &Name, alias: Option<String>) -> Result<Target> {
-        let object = self.relation(name)?;
+        let (mut object, mut views) = (self.relation(name)?, vec![]);
+        let usage = self.beneath(&mut object, &mut views)?;
         let refusal = match object.table().map(|table| &table.kind) {
             Some(TableKind::Plain) => None,
             _ if object.is_system() => Some(object.denied()),
             Some(TableKind::External(external)) if external.writable => None,
-            None if object.view().is_some() => {
-                Some(Error::unsupported(format!("writing to view \"{}\"", object.name)))
-            }
             _ => Some(Error::new(
                 SqlState::WRONG_OBJECT_TYPE,
                 format!("cannot change {} \"{}\"", object.noun(), object.name),
@@ -98,16 +106,16 @@ impl Binder<'_> {
         };
         refusal.map_or(Ok(()), Err).at(name.position())?;
         self.writes |= !object.temporary;
-        let usage = self.use_relation(&object, LockMode::RowExclusive);
         let row = object.columns().iter().map(|column| self.ids.column(column.ty.clone())).collect();
-        Ok(Target { object, usage, alias, row })
+        let mut target = Target { object, usage, alias, row, views };
+        if !target.views.is_empty() {
+            self.map_columns(&mut target)?;
+        }
+        Ok(target)
     }
 
     /// The table of an `UPDATE`, `DELETE` or `MERGE`, and the scan that finds its rows.
-    pub(super) fn scanned_target(
-        &mut self,
-        factor: &TableFactor,
-    ) -> Result<(Target, Node, Item, RowIdentity)> {
+    pub(super) fn scanned_target(&mut self, factor: &TableFactor) -> Result<Found> {
         let TableFactor::Table {
             name,
             alias,
@@ -127,10 +135,12 @@ impl Binder<'_> {
         )?;
         let target = self.target_table(&name.into(), alias.as_ref().map(|alias| alias.name.value.clone()))?;
         let (scanned, identity) = self.scan_target(&target)?;
-        let (node, item) = scanned.into_parts();
+        let (mut node, stored) = scanned.into_parts();
+        let old = stored.columns.iter().map(|column| column.expr.clone()).collect();
+        let item = self.visible(&target, stored, Some(&mut node))?;
         let only = matches!(inheritance, Some(ast::TableInheritance::Only { .. }));
         let empty = only && target.object.table().is_some_and(|table| table.partitioning.is_some());
-        Ok((target, if empty { node.filter(Expr::boolean(false)) } else { node }, item, identity))
+        Ok(Found { target, node: node.filter(Expr::boolean(!empty)), item, old, identity })
     }
 
     pub(super) fn scan_target(&mut self, target: &Target) -> Result<(Scanned, RowIdentity)> {
@@ -140,30 +150,19 @@ impl Binder<'_> {
         let mut scanned =
             self.scan(&target.object, &Reading { alias: target.alias.clone(), ..Reading::default() });
         let identity = *scanned.scan.identity.insert(RowIdentity::new(&mut self.ids));
-        self.adopt(target, &mut scanned.item);
         Ok((scanned, identity))
     }
 
-    /// Gives an entry of the target's columns its name, and the target's privileges.
-    fn adopt(&self, target: &Target, item: &mut Item) {
-        self.charge(item, target.usage);
-        if let Some(alias) = &target.alias {
-            (item.name, item.schema) = (alias.clone(), None);
-        }
-    }
-
-    /// The target's entry, with these columns.
-    pub(super) fn target_item(&self, target: &Target, columns: &[Column]) -> Item {
-        let mut item = super::table::item(&target.object, columns);
-        self.adopt(target, &mut item);
-        item
+    /// What the statement sees of the row that it stores.
+    pub(super) fn stored_item(&mut self, target: &Target) -> Result<Item> {
+        self.visible(target, super::table::item(&target.object, &target.row), None)
     }
 
     /// The whole new row that `SET` makes of `old`.
     pub(super) fn assignments(
         &mut self,
         target: &Target,
-        old: &Item,
+        old: &[Expr],
         assignments: &[ast::Assignment],
     ) -> Result<Vec<Expr>> {
         let mut new: Vec<Option<Expr>> = vec![None; target.columns().len()];
@@ -189,7 +188,7 @@ impl Binder<'_> {
             }
             for (place, value) in target.places(&column_names(names))?.into_iter().zip(values) {
                 let column = &target.columns()[place];
-                self.require(target.usage, Some(column), Privileges::UPDATE);
+                self.require_write(target, Some(place), Privileges::UPDATE);
                 if new[place].replace(self.column_value(column, value, false)?).is_some() {
                     return fail(
                         SqlState::SYNTAX_ERROR,
@@ -198,7 +197,7 @@ impl Binder<'_> {
                 }
             }
         }
-        let row = new.into_iter().zip(&old.columns).map(|(new, old)| new.unwrap_or_else(|| old.expr.clone()));
+        let row = new.into_iter().zip(old).map(|(new, old)| new.unwrap_or_else(|| old.clone()));
         self.generate(target.columns(), row.collect())
     }
 
@@ -244,45 +243,60 @@ impl Binder<'_> {
         Ok(row)
     }
 
-    /// The `CHECK` constraints of a table, and those that only some of its partitions have, on a row of the table.
+    /// The `CHECK` constraints of a table, and the constraints that only some of its partitions have, on a row of it.
     fn checks(&mut self, object: &Arc<Object>, row: &[Expr]) -> Result<Vec<Check>> {
-        let mut checks = vec![];
-        let constrained =
-            |member: &&Arc<Object>| member.table().is_some_and(|table| !table.constraints.is_empty());
-        let tree: Vec<Arc<Object>> =
-            self.catalog.partition_tree(object.oid).into_iter().filter(constrained).cloned().collect();
-        for member in tree {
-            let table = member.table().expect("only tables have constraints");
-            let parent = table
-                .partition
-                .as_ref()
-                .filter(|_| member.oid != object.oid)
-                .and_then(|partition| self.catalog.get(partition.parent))
-                .cloned();
-            let inherited = |name: &str| {
-                parent
-                    .iter()
-                    .filter_map(|parent| parent.table())
-                    .flat_map(|parent| &parent.constraints)
-                    .any(|other| other.name == name)
-            };
-            for constraint in table.constraints.iter().filter(|constraint| !inherited(&constraint.name)) {
-                let ConstraintKind::Check(sql) = &constraint.kind else { continue };
-                let sql = sql.translated(member.columns(), object.columns());
-                let mut condition =
-                    typed(self.stored_expression(&sql, object.columns(), row)?, &Type::Bool, "CHECK")?;
-                if parent.is_some() {
-                    condition = Expr::any([
-                        crate::ddl::belongs(&self.catalog, &member, object, row)?.negated(),
-                        condition,
-                    ]);
-                }
-                let message = format!(
-                    "new row for relation \"{}\" violates check constraint \"{}\"",
-                    member.name, constraint.name
-                );
-                checks.push(Check { condition, error: Error::new(SqlState::CHECK_VIOLATION, message) });
+        let mut checks = self.own_checks(object, None, object, row)?;
+        let partitions: Vec<Arc<Object>> =
+            self.catalog.partition_tree(object.oid).into_iter().skip(1).cloned().collect();
+        for partition in partitions {
+            let parent = self.catalog.ancestors(partition.oid).next().cloned();
+            for Check { condition, error } in self.own_checks(&partition, parent.as_deref(), object, row)? {
+                let elsewhere = crate::ddl::belongs(&self.catalog, &partition, object, row)?.negated();
+                checks.push(Check { condition: Expr::any([elsewhere, condition]), error });
             }
+        }
+        Ok(checks)
+    }
+
+    /// What `member` asks of a row of `root` and its parent does not. The optimizer checks the root's `NOT NULL`.
+    fn own_checks(
+        &mut self,
+        member: &Object,
+        parent: Option<&Object>,
+        root: &Object,
+        row: &[Expr],
+    ) -> Result<Vec<Check>> {
+        let (mut checks, parent) = (vec![], parent.and_then(Object::table));
+        let inherited = |name: &str| {
+            parent.is_some_and(|parent| parent.constraints.iter().any(|other| other.name == name))
+        };
+        for constraint in member
+            .table()
+            .iter()
+            .flat_map(|table| &table.constraints)
+            .filter(|constraint| !inherited(&constraint.name))
+        {
+            let ConstraintKind::Check(sql) = &constraint.kind else { continue };
+            let sql = sql.translated(member.columns(), root.columns());
+            let condition = typed(self.stored_expression(&sql, root.columns(), row)?, &Type::Bool, "CHECK")?;
+            let message = format!(
+                "new row for relation \"{}\" violates check constraint \"{}\"",
+                member.name, constraint.name
+            );
+            checks.push(Check { condition, error: Error::new(SqlState::CHECK_VIOLATION, message) });
+        }
+        let nullable_above = |name: &str| {
+            parent.and_then(|parent| parent.column_named(name)).is_some_and(|column| !column.not_null)
+        };
+        for column in member.columns().iter().filter(|column| column.not_null && nullable_above(&column.name))
+        {
+            let condition =
+                row[places(root, std::slice::from_ref(&column.name))?[0]].clone().null_test().negated();
+            let message = format!(
+                "null value in column \"{}\" of relation \"{}\" violates not-null constraint",
+                column.name, member.name
+            );
+            checks.push(Check { condition, error: Error::new(SqlState::NOT_NULL_VIOLATION, message) });
         }
         Ok(checks)
     }

@@ -1,7 +1,7 @@
 //! Visits the expressions of a logical plan.
 
 use damson_expr::aggregate::AggregateCall;
-use damson_expr::{Expr, SortKey};
+use damson_expr::{Expr, SortKey, Volatility};
 use damson_plan::logical::{ActionKind, JoinKind, Node, OnConflict, Operator, Write};
 use damson_plan::window::{FrameBound, Window, WindowFunction};
 
@@ -14,6 +14,12 @@ pub fn each_expression(node: &mut Node, visit: Visit) {
         operator(&mut node.operator, visit);
         pending.extend(&mut node.inputs);
     }
+}
+
+pub fn is_volatile(node: &mut Node) -> bool {
+    let mut volatile = false;
+    each_expression(node, &mut |expr| volatile |= expr.volatility() == Volatility::Volatile);
+    volatile
 }
 
 fn operator(operator: &mut Operator, visit: Visit) {

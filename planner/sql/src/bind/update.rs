@@ -7,6 +7,7 @@ use damson_types::{Result, SqlState};
 use sqlparser::ast::{self, FromTable, UpdateTableFromKind};
 
 use super::scope::{Clause, Item, Scope};
+use super::target::Found;
 use super::{Binder, Relation, fail, refuse};
 
 impl Binder<'_> {
@@ -30,12 +31,12 @@ impl Binder<'_> {
             return fail(SqlState::SYNTAX_ERROR, "syntax error: this UPDATE is not PostgreSQL's syntax");
         };
         refuse(!table.joins.is_empty() || !order_by.is_empty(), "this UPDATE")?;
-        let (target, node, item, identity) = self.scanned_target(&table.relation)?;
+        let Found { target, node, item, old, identity } = self.scanned_target(&table.relation)?;
         let from = if let Some(UpdateTableFromKind::AfterSet(from)) = from { from.as_slice() } else { &[] };
         let (node, others) = self.with_others(node, from)?;
-        self.in_level(beside(item.clone(), &others)?, Clause::Plain("UPDATE"), |binder| {
+        self.in_level(beside(item, &others)?, Clause::Plain("UPDATE"), |binder| {
             let node = binder.filter(node, selection.as_ref())?;
-            let kind = ActionKind::Update(binder.assignments(&target, &item, assignments)?);
+            let kind = ActionKind::Update(binder.assignments(&target, &old, assignments)?);
             let mut write = binder.write_of(
                 &target.object,
                 &target.row,
@@ -43,7 +44,7 @@ impl Binder<'_> {
                 vec![Action { when: None, kind }],
             )?;
             write.counted = counted;
-            let scope = beside(binder.target_item(&target, &target.row), &others)?;
+            let scope = beside(binder.stored_item(&target)?, &others)?;
             binder.returning(node, write, scope, returning.as_deref())
         })
     }
@@ -67,8 +68,8 @@ impl Binder<'_> {
             return fail(SqlState::SYNTAX_ERROR, "syntax error: this DELETE is not PostgreSQL's syntax");
         };
         refuse(from.len() != 1 || from[0].joins.len() + tables.len() + order_by.len() > 0, "this DELETE")?;
-        let (target, node, item, identity) = self.scanned_target(&from[0].relation)?;
-        self.require(target.usage, None, Privileges::DELETE);
+        let Found { target, node, item, old: _, identity } = self.scanned_target(&from[0].relation)?;
+        self.require_write(&target, None, Privileges::DELETE);
         let (node, others) = self.with_others(node, using.as_deref().unwrap_or_default())?;
         let scope = beside(item, &others)?;
         self.in_level(scope.clone(), Clause::Plain("DELETE"), |binder| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use damson_catalog::{Object, Policy, TableKind};
 use damson_types::{Error, Result, SqlState};
 
-use super::column::column_named;
+use super::column::{self, column_named};
 use super::naming::require_plain;
 use super::table::{check_new_column, policy, set_options, translated_policy};
 use super::view::set_view_options;
@@ -30,7 +30,7 @@ impl Editor<'_, '_> {
         if !matches!(actions, [TableAction::Expand]) {
             self.lock_tree(&object, LockMode::AccessExclusive);
         }
-        for action in actions {
+        for (place, action) in actions.iter().enumerate() {
             let mut tree = self.tree(object.oid);
             check_action(&tree[0], action)?;
             match action {
@@ -44,7 +44,11 @@ impl Editor<'_, '_> {
                 }
                 _ => {}
             }
-            self.table_action(&tree, action, only)?;
+            if !matches!(action, TableAction::Retype { .. }) {
+                self.table_action(&tree, action, only)?;
+            } else if retypes(&actions[..place]).is_empty() {
+                tree.iter().try_for_each(|member| self.retype(member, &retypes(actions)))?;
+            }
         }
         Ok(())
     }
@@ -78,7 +82,7 @@ impl Editor<'_, '_> {
             TableAction::Attach { table, bound } => self.attach_named(root, table, bound),
             TableAction::Detach(table) => self.detach_named(root, table),
             TableAction::Partition(action) => self.classic_action(root, action),
-            TableAction::Hint => Ok(()),
+            TableAction::Hint | TableAction::Retype { .. } => Ok(()),
         }
     }
 
@@ -147,6 +151,15 @@ impl Editor<'_, '_> {
     }
 }
 
+/// A statement's changes of type, which happen together.
+fn retypes<'s>(actions: &'s [TableAction]) -> Vec<column::Retype<'s>> {
+    let retype = |action: &'s TableAction| match action {
+        TableAction::Retype { name, ty, using } => Some(column::Retype { name, ty, using: using.as_ref() }),
+        _ => None,
+    };
+    actions.iter().filter_map(retype).collect()
+}
+
 fn taken_column(object: &Object, name: &str) -> Error {
     Error::new(
         SqlState::DUPLICATE_COLUMN,
@@ -159,12 +172,7 @@ fn shapes_rows(action: &TableAction) -> bool {
     use TableAction::*;
     matches!(
         action,
-        AddColumn { .. }
-            | DropColumn { .. }
-            | RenameColumn { .. }
-            | AlterColumn { change: ColumnChange::Type { .. }, .. }
-            | Distribute(_)
-            | Expand
+        AddColumn { .. } | DropColumn { .. } | RenameColumn { .. } | Retype { .. } | Distribute(_) | Expand
     )
 }
 
@@ -187,13 +195,9 @@ fn check_action(object: &Object, action: &TableAction) -> Result<()> {
     match (action, object.table().map(|table| &table.kind)) {
         (Alter(_) | Hint | SetOptions(_) | ResetOptions(_) | RenameColumn { .. }, _) => Ok(()),
         (Distribute(_) | Expand, Some(TableKind::Materialized { .. })) => Ok(()),
-        (
-            AddColumn { .. }
-            | DropColumn { .. }
-            | AlterColumn { change: ColumnChange::Type { .. }, .. }
-            | Expand,
-            Some(TableKind::External(_)),
-        ) => Ok(()),
+        (AddColumn { .. } | DropColumn { .. } | Retype { .. } | Expand, Some(TableKind::External(_))) => {
+            Ok(())
+        }
         _ => require_plain(object),
     }
 }

@@ -15,6 +15,13 @@ use super::{Editor, table_of};
 use crate::bind::{Clause, assign, fail, places};
 use crate::parse::syntax::{ColumnChange, ColumnDefinition, DefaultSyntax, Expression};
 
+/// `ALTER COLUMN ... TYPE`.
+pub struct Retype<'s> {
+    pub name: &'s str,
+    pub ty: &'s Type,
+    pub using: Option<&'s Expression>,
+}
+
 pub fn column_named<'o>(object: &'o Object, name: &str) -> Result<&'o Column> {
     Ok(&object.columns()[places(object, &[name.to_owned()])?[0]])
 }
@@ -245,9 +252,6 @@ impl Editor<'_, '_> {
             )
         };
         match (change, &column.default) {
-            (ColumnChange::Type { ty, using }, _) => {
-                tree.iter().try_for_each(|member| self.retype(member, name, ty, using.as_ref()))
-            }
             (ColumnChange::NotNull(not_null), _) => {
                 tree.iter().try_for_each(|member| self.set_not_null(member.oid, name, *not_null))
             }
@@ -331,33 +335,43 @@ impl Editor<'_, '_> {
         self.update_column(oid, name, |column| column.not_null = not_null).map(drop)
     }
 
-    fn retype(&mut self, old: &Arc<Object>, name: &str, ty: &Type, using: Option<&Expression>) -> Result<()> {
-        let place = places(old, &[name.to_owned()])?[0];
-        let column = &old.columns()[place];
-        self.check_retype(old, column, ty)?;
-        if using.is_none() && !resolve::can_cast(&column.ty, ty, CastKind::Assignment) {
-            let error = Error::new(
-                SqlState::DATATYPE_MISMATCH,
-                format!("column \"{name}\" cannot be cast automatically to type {}", ty.name()),
-            );
-            return Err(error.hint(format!("You might need to specify \"USING {name}::{ty}\".")));
+    /// Changes the types of some columns with at most one rewrite. Each `USING` reads the old row.
+    pub(super) fn retype(&mut self, old: &Arc<Object>, changes: &[Retype]) -> Result<()> {
+        let mut rewritten = vec![];
+        for change @ Retype { name, ty, using } in changes {
+            let place = places(old, &[name.to_string()])?[0];
+            let column = &old.columns()[place];
+            self.check_retype(old, column, ty)?;
+            if using.is_none() && !resolve::can_cast(&column.ty, ty, CastKind::Assignment) {
+                let message = format!("column \"{name}\" cannot be cast automatically to type {}", ty.name());
+                return Err(Error::new(SqlState::DATATYPE_MISMATCH, message)
+                    .hint(format!("You might need to specify \"USING {name}::{ty}\".")));
+            }
+            let alike = using.is_none() && stores_alike(&column.ty, ty);
+            let new = self.update_column(old.oid, name, |column| {
+                column.ty = Type::clone(ty);
+                column.missing = if alike { column.missing.clone() } else { Value::Null };
+            })?;
+            self.default_value(&new.columns()[place])?;
+            rewritten.extend((!alike).then_some((place, change)));
         }
-        let new = self.update_column(old.oid, name, |column| column.ty = ty.clone())?;
-        self.default_value(&new.columns()[place])?;
-        if using.is_none() && stores_alike(&column.ty, ty) {
+        if rewritten.is_empty() {
             return Ok(());
         }
-        self.update_column(old.oid, name, |column| column.missing = Value::Null)?;
         self.rewrite(old, |binder, values| {
-            let value = using.map_or_else(|| Ok(values[place].clone()), |using| binder.expr(&using.tree))?;
-            values[place] = assign(value, ty, name)?;
+            for (place, Retype { name, ty, using }) in &rewritten {
+                let value =
+                    using.map_or_else(|| Ok(values[*place].clone()), |using| binder.expr(&using.tree))?;
+                values[*place] = assign(value, ty, name)?;
+            }
             Ok(())
         })?;
-        let reading = table_of(&new)
+        let changed = |id: &AttributeId| rewritten.iter().any(|(place, _)| old.columns()[*place].id == *id);
+        let mut reading = table_of(old)
             .constraints
             .iter()
-            .filter(|constraint| constraint.validated && constraint.columns().contains(&column.id));
-        reading.into_iter().try_for_each(|constraint| self.verify_constraint(&self.get(old.oid), constraint))
+            .filter(|constraint| constraint.validated && constraint.columns().iter().any(changed));
+        reading.try_for_each(|constraint| self.verify_constraint(&self.get(old.oid), constraint))
     }
 
     fn check_retype(&self, object: &Object, column: &Column, ty: &Type) -> Result<()> {

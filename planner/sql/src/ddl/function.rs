@@ -73,7 +73,7 @@ impl Editor<'_, '_> {
     }
 
     /// As in PostgreSQL, a function's types have no modifiers.
-    fn referenced_type(&self, reference: &TypeReference) -> Result<Type> {
+    pub(super) fn referenced_type(&self, reference: &TypeReference) -> Result<Type> {
         match reference {
             TypeReference::Type(ty) => Ok(ty.bare()),
             TypeReference::Row(name) => {

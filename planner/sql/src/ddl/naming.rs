@@ -83,9 +83,10 @@ impl Editor<'_, '_> {
             return Ok(None);
         }
         let mut routines = self.routines(&target.name)?;
-        if let Some(signature) = &target.signature {
+        if let Some(types) = &target.signature {
+            let signature = types.iter().map(|ty| self.referenced_type(ty)).collect::<Result<Vec<_>>>()?;
             routines.retain(|routine| {
-                routine.function().is_some_and(|function| function.signature() == *signature)
+                routine.function().is_some_and(|function| function.signature() == signature)
             });
         }
         if target.signature.is_none() {

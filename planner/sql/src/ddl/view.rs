@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use damson_catalog::{Column, Definition, Object, Referent, Sql, TableKind, View};
+use damson_catalog::{Column, Definition, Dependency, Object, Referent, Sql, TableKind, View};
 use damson_types::{Error, Result, SqlState, Type};
 use sqlparser::ast;
 
@@ -30,6 +30,12 @@ impl Editor<'_, '_> {
         Ok((columns_of(&relation, names)?, sql, temporary))
     }
 
+    /// Stores the object whose query was just bound.
+    fn put_defined(&mut self, object: Object) -> Result<Arc<Object>> {
+        let dependencies = self.keys_relied_on.iter().map(|index| Dependency::normal(*index)).collect();
+        self.put(Object { dependencies, ..object })
+    }
+
     pub(super) fn create_view(&mut self, create: &CreateView) -> Result<()> {
         let CreateView { new, replace, columns, options, query } = create;
         let (columns, query, reads_temporary) = self.defining_query(query, columns)?;
@@ -50,7 +56,7 @@ impl Editor<'_, '_> {
         match self.catalog.relation(schema.oid, new.name.last()).filter(|_| *replace).cloned() {
             Some(old) => self.replace_view(&old, view),
             None if self.is_free(&schema, new.name.last(), new.if_not_exists)? => {
-                self.put(self.new_object(new.name.last(), &schema, Definition::View(view))).map(drop)
+                self.put_defined(self.new_object(new.name.last(), &schema, Definition::View(view))).map(drop)
             }
             None => Ok(()),
         }
@@ -77,7 +83,7 @@ impl Editor<'_, '_> {
             };
             return fail(SqlState::INVALID_TABLE_DEFINITION, problem);
         }
-        self.update(old.oid, |object| object.definition = Definition::View(view)).map(drop)
+        self.put_defined(Object { definition: Definition::View(view), ..old.clone() }).map(drop)
     }
 
     pub(super) fn create_table_as(&mut self, create: &CreateTableAs) -> Result<()> {
@@ -90,16 +96,11 @@ impl Editor<'_, '_> {
             }
             let mut table = self.new_table(columns, storage, false)?;
             table.kind = TableKind::Materialized { query, populated: *with_data };
-            let object = self.put(self.new_object(new.name.last(), &schema, Definition::Table(table)))?;
+            let object =
+                self.put_defined(self.new_object(new.name.last(), &schema, Definition::Table(table)))?;
             return if *with_data { self.populate(&object, true) } else { Ok(()) };
         }
-        if matches!(
-            *query.tree.body,
-            ast::SetExpr::Insert(_)
-                | ast::SetExpr::Update(_)
-                | ast::SetExpr::Delete(_)
-                | ast::SetExpr::Merge(_)
-        ) {
+        if crate::bind::is_write(&query.tree.body) {
             return fail(SqlState::SYNTAX_ERROR, "CREATE TABLE AS takes a SELECT");
         }
         let relation = if *with_data {
@@ -125,7 +126,7 @@ impl Editor<'_, '_> {
         let TableKind::Materialized { query, .. } = &table_of(object).kind else {
             return Kind::MaterializedView.require(object);
         };
-        let relation = self.stored_query(object, query, object.owner, false)?;
+        let relation = self.stored_query(object, query, false)?;
         self.store(object, relation, counted)
     }
 

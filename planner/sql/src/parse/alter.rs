@@ -175,13 +175,18 @@ fn set(parser: &mut Parser) -> Parse<TableAction> {
 fn alter_column(parser: &mut Parser) -> Parse<TableAction> {
     parser.eat("column");
     let name = parser.identifier()?;
-    let change = if parser.eat_any(&["type", "set data type"]) {
+    if parser.eat_any(&["type", "set data type"]) {
         let ty = types::sql_type(parser)?;
         if parser.eat("collate") {
             crate::bind::check_collation(&parser.name()?)?;
         }
-        ColumnChange::Type { ty, using: parser.eat("using").then(|| parser.expression()).transpose()? }
-    } else if parser.eat("set default") {
+        return Ok(TableAction::Retype {
+            name,
+            ty,
+            using: parser.eat("using").then(|| parser.expression()).transpose()?,
+        });
+    }
+    let change = if parser.eat("set default") {
         ColumnChange::Default(Some(DefaultSyntax::Expression(parser.expression()?)))
     } else if parser.eat("drop default") {
         ColumnChange::Default(None)

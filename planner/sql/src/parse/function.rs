@@ -1,7 +1,7 @@
 //! The grammar of `CREATE FUNCTION` and `CREATE PROCEDURE`.
 
 use damson_catalog::{ArgumentMode, Volatility};
-use damson_types::{SqlState, Type};
+use damson_types::SqlState;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -56,15 +56,9 @@ fn inline_body(parser: &mut Parser, text: &str) -> Parse<Option<String>> {
 }
 
 /// The input types in a list of arguments.
-pub fn signature(parser: &mut Parser) -> Parse<Vec<Type>> {
+pub fn signature(parser: &mut Parser) -> Parse<Vec<TypeReference>> {
     let inputs = parser.tuple0(argument)?.into_iter().filter(|argument| argument.mode != ArgumentMode::Out);
-    let plain = |argument: Argument| match argument.ty {
-        TypeReference::Type(ty) => Ok(ty.bare()),
-        TypeReference::Row(name) | TypeReference::Column(name) => {
-            unsupported(format!("the type of {name} in a signature"))
-        }
-    };
-    inputs.map(plain).collect()
+    Ok(inputs.map(|argument| argument.ty).collect())
 }
 
 fn argument(parser: &mut Parser) -> Parse<Argument> {

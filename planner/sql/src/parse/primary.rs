@@ -175,7 +175,7 @@ fn worded(parser: &mut Parser, span: Span) -> Step<Expr> {
     let next = &parser.peek_nth_token_ref(1).token;
     let (called, bracketed) = (*next == Token::LParen, *next == Token::LBracket);
     if at_typed_literal(parser) {
-        return typed_literal(parser, span);
+        return typed_literal(parser);
     }
     let form: fn(&mut Parser, Span) -> Step<Expr> = match parser.word().unwrap_or_default() {
         "case" => |parser, _| parser.parse_case_expr(),
@@ -249,23 +249,30 @@ fn at_typed_literal(parser: &Parser) -> bool {
     }
 }
 
-fn typed_literal(parser: &mut Parser, span: Span) -> Step<Expr> {
+fn typed_literal(parser: &mut Parser) -> Step<Expr> {
     let is_interval = parser.at("interval");
     // Without a length, `char 'abc'` keeps all its characters.
     let unbounded = matches!(parser.peek_nth_token_ref(1).token, Token::SingleQuotedString(_))
         && parser.eat_any(&["char", "character"]);
     let ty = if unbounded { types::named("bpchar", vec![]) } else { types::element_name(parser)? };
     let literal = primary(parser)?;
-    match if is_interval { types::interval_fields(parser)? } else { None } {
-        None => Ok(cast(literal, ty)),
-        Some((first, last)) => {
-            let fields = [first].into_iter().chain(last).map(text);
-            Ok(call(KEYWORD_CALL, "interval", span, [literal].into_iter().chain(fields).collect()))
-        }
-    }
+    let fields = if is_interval { types::interval_with_fields(parser)? } else { None };
+    Ok(cast(literal, fields.map_or(ty, |name| types::named(&name, vec![]))))
 }
 
+/// An interval's fields say how to read a literal, so that cast is a call of its own.
 fn cast(expr: Expr, data_type: DataType) -> Expr {
+    if let (Expr::Value(literal), DataType::Custom(name, _)) = (&expr, &data_type)
+        && matches!(literal.value, Value::SingleQuotedString(_))
+        && let Some(fields) = name.to_string().strip_prefix("interval ")
+    {
+        return call(
+            KEYWORD_CALL,
+            "interval",
+            literal.span,
+            [expr.clone()].into_iter().chain(fields.split(" to ").map(text)).collect(),
+        );
+    }
     Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, format: None }
 }
 

@@ -179,7 +179,7 @@ pub struct Target {
     pub kind: Kind,
     pub name: Name,
     /// A function's input types, if they are given.
-    pub signature: Option<Vec<Type>>,
+    pub signature: Option<Vec<TypeReference>>,
 }
 
 pub enum Part {
@@ -415,6 +415,11 @@ pub enum TableAction {
         name: String,
         to: String,
     },
+    Retype {
+        name: String,
+        ty: Type,
+        using: Option<Expression>,
+    },
     AlterColumn {
         name: String,
         change: ColumnChange,
@@ -448,7 +453,6 @@ pub enum TableAction {
 }
 
 pub enum ColumnChange {
-    Type { ty: Type, using: Option<Expression> },
     Default(Option<DefaultSyntax>),
     NotNull(bool),
     DropIdentity { if_exists: bool },

@@ -70,6 +70,12 @@ pub fn scan(text: &str) -> Result<Vec<TokenWithSpan>> {
     let mut output = Output { text, tokens: Vec::with_capacity(tokens.len()), open: vec![] };
     for TokenWithSpan { token, span } in tokens {
         let span = Span::new(offsets.advance(span.start), offsets.advance(span.end));
+        if matches!(token, Token::Number(..))
+            && text[byte_range(span).end..].starts_with(|next: char| next.is_alphabetic() || next == '_')
+        {
+            return Err(Error::new(SqlState::SYNTAX_ERROR, "trailing junk after numeric literal")
+                .position(span.start.column as u32));
+        }
         if let Token::CustomBinaryOperator(symbol) = &token
             && let Some(parts) = split_signs(symbol)
         {
@@ -223,12 +229,22 @@ impl Output<'_> {
         listed
     }
 
+    /// Runs at the parenthesis of the first call, since `SELECT a, rows FROM (SELECT ...)` starts alike.
     fn respell_rows_from(&mut self) {
-        let preceding =
-            ["from", "join", "lateral"].iter().any(|word| self.ends_with(&[word, "rows", "from"]));
-        // After a comma, `rows` may as well be the last column of a select list.
-        if preceding {
-            self.replace_last(2, marker(ROWS_FROM.into()));
+        let Some(open) = self.open.last().copied().filter(|open| (3..self.tokens.len()).contains(open))
+        else {
+            return;
+        };
+        let word = |at: usize| self.tokens.get(at).and_then(|token| bare_word(&token.token));
+        let in_from = self.tokens[open - 3].token == Token::Comma
+            || matches!(word(open - 3), Some("from" | "join" | "lateral"));
+        let called = matches!(self.tokens.len() - open, 2 | 4)
+            && word(open + 1).is_some_and(|name| name != "values" && !damson_catalog::is_reserved(name));
+        if in_from && called && [word(open - 2), word(open - 1)] == [Some("rows"), Some("from")] {
+            self.tokens[open - 2].token = marker(ROWS_FROM.into());
+            self.tokens.remove(open - 1);
+            self.open.pop();
+            self.open.push(open - 1);
         }
     }
 

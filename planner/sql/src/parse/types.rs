@@ -41,7 +41,11 @@ pub fn resolve(name: &DataType) -> Result<Type> {
                 .iter()
                 .map(|text| text.to_string().parse().map_err(invalid))
                 .collect::<Result<_>>()?;
-            Type::named(name.0[0].as_ident().map_or("", |name| &name.value), &modifiers)
+            match name.0[0].as_ident().map_or("", |name| &name.value) {
+                name if name.starts_with("interval ") && name.ends_with("second") => Ok(Type::Interval),
+                name if name.starts_with("interval ") => Err(Error::unsupported(format!("type {name}"))),
+                name => Type::named(name, &modifiers),
+            }
         }
         DataType::Array(ArrayElemTypeDef::SquareBracket(element, _)) => resolve(element)
             .map(|element| if let Type::Array(_) = element { element } else { Type::array_of(element) }),
@@ -86,15 +90,18 @@ pub fn element_name(parser: &mut Parser) -> Result<DataType, ParserError> {
     match name.as_str() {
         "time" | "timestamp" if parser.eat("with time zone") => name.push_str("tz"),
         "time" | "timestamp" => _ = parser.eat("without time zone"),
-        "interval" => {
-            if let Some((first, last)) = interval_fields(parser)? {
-                name =
-                    format!("interval {first}{}", last.map(|last| format!(" to {last}")).unwrap_or_default());
-            }
-        }
+        "interval" => name = interval_with_fields(parser)?.unwrap_or(name),
         _ => {}
     }
     Ok(named(&name, modifiers))
+}
+
+/// The name of the interval type whose fields come next.
+pub fn interval_with_fields(parser: &mut Parser) -> Result<Option<String>, ParserError> {
+    let name = |(first, last): (&str, Option<&str>)| {
+        format!("interval {first}{}", last.map(|last| format!(" to {last}")).unwrap_or_default())
+    };
+    Ok(interval_fields(parser)?.map(name))
 }
 
 /// `DAY` or `DAY TO SECOND`.
