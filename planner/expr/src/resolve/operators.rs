@@ -45,6 +45,9 @@ pub fn operator(name: &str, args: Vec<Expr>) -> Result<Expr> {
     if let Some(comparison) = comparison_named(name) {
         return compare(name, comparison, left, right);
     }
+    if arithmetic_named(name).is_some() && left.ty == Type::Unknown && right.ty == Type::Unknown {
+        return Err(no_choice(name, &[&left.ty, &right.ty], &[], true));
+    }
     match arithmetic_named(name).zip(number_type(&left.ty, &right.ty)) {
         Some((Arithmetic::Remainder, Type::Float4 | Type::Float8)) | None => {
             super::function(name, vec![left, right])

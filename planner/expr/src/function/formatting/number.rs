@@ -129,7 +129,7 @@ impl NumberTemplate {
         }
         let whole_digits = format!("{:.0}", float.abs()).len();
         let fraction = self.fraction.min(reliable_digits.saturating_sub(whole_digits));
-        self.write_rounded(&Numeric::parse(&format!("{float:.fraction$}"))?, out);
+        self.write_rounded(&Numeric::parse(&format!("{float:.fraction$}"))?, float.is_sign_negative(), out);
         Ok(())
     }
 
@@ -143,7 +143,8 @@ impl NumberTemplate {
             }
             None => number.clone(),
         };
-        self.write_rounded(&shifted.rounded(self.fraction as i32, Rounding::Nearest), out);
+        let rounded = shifted.rounded(self.fraction as i32, Rounding::Nearest);
+        self.write_rounded(&rounded, rounded.signum() < 0, out);
         Ok(())
     }
 
@@ -191,8 +192,8 @@ impl NumberTemplate {
             .collect()
     }
 
-    fn write_rounded(&self, number: &Numeric, out: &mut String) {
-        let (negative, digits) = (number.signum() < 0, number.abs().to_string());
+    fn write_rounded(&self, number: &Numeric, negative: bool, out: &mut String) {
+        let digits = number.abs().to_string();
         let blank = if self.fill_mode { "" } else { " " };
         let (before, after) = match (self.sign, negative) {
             (Sign::Minus, _) => (if negative { "-" } else { blank }, ""),

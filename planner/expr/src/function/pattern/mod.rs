@@ -1,5 +1,6 @@
 //! `LIKE`, `SIMILAR TO` and regular expressions.
 
+mod matcher;
 mod translate;
 
 use std::cell::RefCell;
@@ -8,8 +9,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use damson_types::{ColumnBuilder, Error, Result, SqlState, Type, Value, list};
-use regex::{CaptureLocations, Regex};
 
+use self::matcher::Pattern;
 use self::translate::{Flags, like_escape, similar_to};
 use super::strings::{characters, from_start, put};
 use super::{Function, Row, functions};
@@ -28,16 +29,16 @@ pub const LIST: &[Function] = functions! {
     "like_escape(text, text) text" => Text(|r, out| like_escape(r.text(0), r.text(1), out)),
     "similar_to_escape(text) text; similar_to_escape similar_escape(text, text) text" => Text(|r, out| similar_to(r.text(0), r.text_or(1, "\\"), out)),
 
-    "~(text, text) bool" => Bool(|r| Ok(pattern(r, 1, NO_FLAGS)?.regex.is_match(r.text(0)))),
-    "~*(text, text) bool" => Bool(|r| Ok(r.prepared([1, 1], || compiled(r.text(1), "i"))?.regex.is_match(r.text(0)))),
+    "~(text, text) bool" => Bool(|r| pattern(r, 1, NO_FLAGS)?.is_match(r.text(0))),
+    "~*(text, text) bool" => Bool(|r| r.prepared([1, 1], || compiled(r.text(1), "i"))?.is_match(r.text(0))),
     "~(bpchar, text) bool" => Rewrite(|args| padded("~", args)),
     "~*(bpchar, text) bool" => Rewrite(|args| padded("~*", args)),
     "!~($, text) bool for text bpchar" => Rewrite(|args| resolve::operator("~", args).map(Expr::negated)),
     "!~*($, text) bool for text bpchar" => Rewrite(|args| resolve::operator("~*", args).map(Expr::negated)),
-    "regexp_like(text, text, text = '') bool" => Bool(|r| Ok(single(r, 2, "regexp_like")?.regex.is_match(r.text(0)))),
+    "regexp_like(text, text, text = '') bool" => Bool(|r| single(r, 2, "regexp_like")?.is_match(r.text(0))),
     "substring(text, text) text" => Part(|r| {
         let pattern = pattern(r, 1, NO_FLAGS)?;
-        let found = pattern.search(r.text(0), 0, true).and_then(|whole| if pattern.groups() == 0 { Some(whole) } else { pattern.group(1) });
+        let found = pattern.search(r.text(0), 0, true)?.and_then(|_| pattern.group(pattern.groups().min(1)));
         r.or_null(found.map(|range| &r.text(0)[range]))
     }),
     "substring(text, text, text) text" => Rewrite(|mut args| {
@@ -46,18 +47,18 @@ pub const LIST: &[Function] = functions! {
     }),
     "regexp_match(text, text, text = '') text[]" => Bytes(|r, out| {
         let pattern = single(r, 2, "regexp_match")?;
-        r.or_null(pattern.search(r.text(0), 0, true).map(|_| pattern.write_groups(r.text(0), out)))
+        r.or_null(pattern.search(r.text(0), 0, true)?.map(|_| write_groups(&pattern, r.text(0), out)))
     }),
     "regexp_replace(text, text, text, text = '') text" => Text(|r, out| {
         let pattern = pattern(r, 1, 3)?;
         replace(r, &pattern, 0, usize::from(!pattern.flags.global), out)
     }),
     "regexp_replace(text, text, text, int4, int4 = 1, text = '') text" => Text(|r, out| {
-        replace(r, &*pattern(r, 1, 5)?, start(r, 3)?.unwrap_or(usize::MAX), at_least(r, 4, 0, "n")?, out)
+        replace(r, &*pattern(r, 1, 5)?, start(r, 3)?, at_least(r, 4, 0, "n")?, out)
     }),
     "regexp_count(text, text, int4 = 1, text = '') int4" => Int(|r| {
         let pattern = single(r, 3, "regexp_count")?;
-        Ok(start(r, 2)?.map_or(0, |start| pattern.matches(r.text(0), start, false).count() as i64))
+        pattern.matches(r.text(0), start(r, 2)?, false).map(|found| found.map(|_| 1)).sum()
     }),
     "regexp_instr(text, text, int4 = 1, int4 = 1, int4 = 0, text = '', int4 = 0) int4" => Int(|r| {
         let at_end @ (0 | 1) = r.int(4) else { return invalid_parameter("endoption", r.int(4)) };
@@ -81,13 +82,6 @@ fn padded(operator: &str, mut args: Vec<Expr>) -> Result<Expr> {
     Ok(test)
 }
 
-struct Pattern {
-    regex: Regex,
-    flags: Flags,
-    /// The groups of the last match that asked for them.
-    captured: RefCell<CaptureLocations>,
-}
-
 fn compiled(source: &str, flags: &str) -> Result<Rc<Pattern>> {
     thread_local! {
         static CACHE: RefCell<HashMap<(String, String), Rc<Pattern>>> = RefCell::default();
@@ -97,13 +91,7 @@ fn compiled(source: &str, flags: &str) -> Result<Rc<Pattern>> {
         if let Some(known) = cache.get(&key) {
             return Ok(known.clone());
         }
-        let (translated, flags) = translate::regex(source, Flags::parse(flags)?)?;
-        let regex = Regex::new(&translated).map_err(|cause| {
-            translate::invalid(
-                cause.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "),
-            )
-        })?;
-        let pattern = Rc::new(Pattern { captured: RefCell::new(regex.capture_locations()), regex, flags });
+        let pattern = Rc::new(Pattern::new(translate::regex(source, Flags::parse(flags)?)?)?);
         if cache.len() == CACHED_PATTERNS {
             cache.clear();
         }
@@ -129,52 +117,12 @@ fn single(r: &Row, flags: usize, function: &str) -> Result<Rc<Pattern>> {
     }
 }
 
-impl Pattern {
-    fn groups(&self) -> usize {
-        self.regex.captures_len() - 1
-    }
-
-    fn search(&self, text: &str, start: usize, capture: bool) -> Option<Range<usize>> {
-        match capture {
-            _ if start > text.len() => None,
-            true => self
-                .regex
-                .captures_read_at(&mut self.captured.borrow_mut(), text, start)
-                .map(|found| found.range()),
-            false => self.regex.find_at(text, start).map(|found| found.range()),
-        }
-    }
-
-    fn group(&self, number: usize) -> Option<Range<usize>> {
-        self.captured.borrow().get(number).map(|(start, end)| start..end)
-    }
-
-    /// Unlike the library's iterator, it gives an empty match right after another match, as PostgreSQL does.
-    fn matches<'a>(
-        &'a self,
-        text: &'a str,
-        mut start: usize,
-        capture: bool,
-    ) -> impl Iterator<Item = Range<usize>> + 'a {
-        std::iter::from_fn(move || {
-            let found = self.search(text, start, capture)?;
-            start = found.end
-                + if found.is_empty() {
-                    text[found.end..].chars().next().map_or(1, char::len_utf8)
-                } else {
-                    0
-                };
-            Some(found)
-        })
-    }
-
-    /// The groups of the last match as an array, or the whole match if there are none.
-    fn write_groups(&self, text: &str, out: &mut Vec<u8>) {
-        for number in self.groups().min(1)..=self.groups() {
-            match self.group(number) {
-                Some(range) => list::push_text(&text[range], out),
-                None => list::push(&Value::Null, out),
-            }
+/// The groups of the last match as an array, or the whole match if there are none.
+fn write_groups(pattern: &Pattern, text: &str, out: &mut Vec<u8>) {
+    for number in pattern.groups().min(1)..=pattern.groups() {
+        match pattern.group(number) {
+            Some(range) => list::push_text(&text[range], out),
+            None => list::push(&Value::Null, out),
         }
     }
 }
@@ -187,16 +135,25 @@ fn at_least(r: &Row, arg: usize, least: i64, name: &str) -> Result<usize> {
     if r.int(arg) < least { invalid_parameter(name, r.int(arg)) } else { Ok(r.int(arg) as usize) }
 }
 
-/// The byte at which to start searching, unless that is past the end.
-fn start(r: &Row, arg: usize) -> Result<Option<usize>> {
+/// The byte at which to start searching, which may be past the end.
+fn start(r: &Row, arg: usize) -> Result<usize> {
     let skipped = at_least(r, arg, 1, "start")? - 1;
-    Ok((skipped == 0 || skipped <= characters(r.text(0))).then(|| from_start(r.text(0), skipped)))
+    Ok(if skipped == 0 || skipped <= characters(r.text(0)) {
+        from_start(r.text(0), skipped)
+    } else {
+        usize::MAX
+    })
 }
 
 fn nth_match(r: &Row, pattern: &Pattern, group_arg: usize) -> Result<Option<Range<usize>>> {
     let (start, number, group) =
         (start(r, 2)?, at_least(r, 3, 1, "n")?, at_least(r, group_arg, 0, "subexpr")?);
-    let found = start.and_then(|start| pattern.matches(r.text(0), start, group > 0).nth(number - 1));
+    let found = pattern
+        .matches(r.text(0), start, group > 0)
+        .take(number)
+        .collect::<Result<Vec<_>>>()?
+        .get(number - 1)
+        .cloned();
     Ok(if group == 0 || group == 1 && pattern.groups() == 0 {
         found
     } else {
@@ -209,7 +166,11 @@ fn replace(r: &Row, pattern: &Pattern, start: usize, which: usize, out: &mut Str
     let (text, template, mut done) = (r.text(0), r.text(2), 0);
     let has_escapes = template.bytes().any(|byte| byte == b'\\');
     let matches = pattern.matches(text, start, has_escapes);
-    for found in matches.skip(which.saturating_sub(1)).take(if which == 0 { usize::MAX } else { 1 }) {
+    for (number, found) in (1..=if which == 0 { usize::MAX } else { which }).zip(matches) {
+        let found = found?;
+        if number < which {
+            continue;
+        }
         out.push_str(&text[done..found.start]);
         let mut rest = template;
         while let Some((before, after)) = rest.split_once('\\').filter(|_| has_escapes) {
@@ -233,9 +194,9 @@ fn replace(r: &Row, pattern: &Pattern, start: usize, which: usize, out: &mut Str
 
 pub fn matches_as_rows(r: &Row, out: &mut [ColumnBuilder]) -> Result<()> {
     let pattern = pattern(r, 1, 2)?;
-    for _ in pattern.matches(r.text(0), 0, true).take(if pattern.flags.global { usize::MAX } else { 1 }) {
+    for found in pattern.matches(r.text(0), 0, true).take(if pattern.flags.global { usize::MAX } else { 1 }) {
         let mut groups = Vec::new();
-        pattern.write_groups(r.text(0), &mut groups);
+        found.map(|_| write_groups(&pattern, r.text(0), &mut groups))?;
         out[0].push(&Value::Bytes(groups));
     }
     Ok(())
@@ -245,6 +206,7 @@ pub fn matches_as_rows(r: &Row, out: &mut [ColumnBuilder]) -> Result<()> {
 pub fn split(r: &Row, each: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
     let (text, pattern, mut done) = (r.text(0), single(r, 2, "regexp_split")?, 0);
     for found in pattern.matches(text, 0, false) {
+        let found = found?;
         if found.start < text.len() && found.end > done {
             each(&text[done..found.start])?;
             done = found.end;

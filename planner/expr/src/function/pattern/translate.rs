@@ -1,7 +1,4 @@
 //! Turns PostgreSQL's patterns into those that the matchers take.
-//!
-//! The `regex` crate matches in linear time, so it has no back references and no lookaround. Among alternatives
-//! it takes the first that leads to a match, where PostgreSQL takes the longest.
 
 use std::str::Chars;
 
@@ -46,8 +43,40 @@ pub fn invalid(cause: &str) -> Error {
     Error::new(SqlState::INVALID_REGULAR_EXPRESSION, format!("invalid regular expression: {cause}"))
 }
 
-/// The expression in the `regex` crate's syntax, and its flags with those that it sets itself.
-pub fn regex(source: &str, mut flags: Flags) -> Result<(String, Flags)> {
+pub struct Translated {
+    /// In the syntax of `fancy_regex` if it `backtracks`, and otherwise of `regex`.
+    pub source: String,
+    /// With those that the expression sets itself.
+    pub flags: Flags,
+    pub backtracks: bool,
+    /// Whether trying greedy repeats and earlier alternatives first might end a match in the wrong place.
+    pub ambiguous: bool,
+    pub shortest: bool,
+}
+
+/// Whether a group prefers its shortest match: its first atom with a preference decides, unless it has branches.
+#[derive(Default)]
+struct Preference {
+    of_earlier_atoms: Option<bool>,
+    of_last_atom: Option<bool>,
+    branches: bool,
+}
+
+impl Preference {
+    fn shortest(&self) -> Option<bool> {
+        if self.branches { Some(false) } else { self.of_earlier_atoms.or(self.of_last_atom) }
+    }
+}
+
+/// Word boundaries as the linear matcher writes them, and as the backtracking one does.
+const BOUNDARIES: [(&str, &str); 4] = [
+    (r"(?-u:\b{start})", "(?<![[:word:]])(?=[[:word:]])"),
+    (r"(?-u:\b{end})", "(?<=[[:word:]])(?![[:word:]])"),
+    (r"(?-u:\b)", "(?:(?<![[:word:]])(?=[[:word:]])|(?<=[[:word:]])(?![[:word:]]))"),
+    (r"(?-u:\B)", "(?:(?<=[[:word:]])(?=[[:word:]])|(?<![[:word:]])(?![[:word:]]))"),
+];
+
+pub fn regex(source: &str, mut flags: Flags) -> Result<Translated> {
     let mut source = source;
     if !flags.literal {
         flags.literal = source.starts_with("***=");
@@ -66,17 +95,42 @@ pub fn regex(source: &str, mut flags: Flags) -> Result<(String, Flags)> {
         if flags.anchor_at_newline { "m" } else { "" },
         if flags.stop_at_newline { "-s" } else { "s" }
     );
-    let mut translator = Translator { rest: source.chars(), flags, out };
+    let mut translator = Translator {
+        rest: source.chars(),
+        flags,
+        out,
+        open: vec![],
+        current: Preference::default(),
+        choices: 0,
+        backtracks: false,
+    };
     while let Some(next) = translator.rest.next() {
         translator.atom(next)?;
     }
-    Ok((translator.out, flags))
+    let Translator { out, backtracks, choices, current, .. } = translator;
+    let source = BOUNDARIES
+        .iter()
+        .filter(|_| backtracks)
+        .fold(out, |out, (linear, backtracking)| out.replace(linear, backtracking));
+    Ok(Translated {
+        source,
+        flags,
+        backtracks,
+        ambiguous: choices > 1,
+        shortest: current.shortest() == Some(true),
+    })
 }
 
 struct Translator<'a> {
     rest: Chars<'a>,
     flags: Flags,
     out: String,
+    /// Of the groups around the current one.
+    open: Vec<Preference>,
+    current: Preference,
+    /// Counts repeats once, and branches twice.
+    choices: usize,
+    backtracks: bool,
 }
 
 enum Escape {
@@ -97,10 +151,20 @@ impl Translator<'_> {
     }
 
     fn atom(&mut self, next: char) -> Result<()> {
+        if !matches!(next, '*' | '+' | '?' | '{' | ' ') {
+            self.current.of_earlier_atoms =
+                self.current.of_earlier_atoms.or(self.current.of_last_atom.take());
+        }
         match next {
             _ if self.flags.literal => self.literal(next),
             '#' if self.flags.expanded => self.rest.by_ref().take_while(|next| *next != '\n').for_each(drop),
             _ if self.flags.expanded && next.is_ascii_whitespace() => {}
+            '\\' if self.rest.as_str().starts_with(|digit| matches!(digit, '1'..='9')) => {
+                let (case, digit) =
+                    (if self.flags.ignore_case { "i" } else { "" }, self.rest.next().unwrap_or('1'));
+                self.out.push_str(&format!("(?{case}:\\{digit})"));
+                self.backtracks = true;
+            }
             '\\' => match self.escape()? {
                 Escape::Character(character) => self.literal(character),
                 Escape::Class(text) | Escape::Constraint(text) => self.out.push_str(text),
@@ -109,11 +173,16 @@ impl Translator<'_> {
             '[' if self.eat("[:>:]]") => self.out.push_str(r"(?-u:\b{end})"),
             '[' => self.bracket()?,
             '(' if self.eat("?#") => drop(self.until(")")),
-            '(' if self.eat("?:") => self.out.push_str("(?:"),
-            '(' if self.eat("?=") || self.eat("?!") || self.eat("?<=") || self.eat("?<!") => {
-                return Err(Error::unsupported("lookahead or lookbehind in a regular expression"));
+            '(' => self.open_group()?,
+            ')' => {
+                let outer = self.open.pop().ok_or_else(|| invalid("parentheses () not balanced"))?;
+                self.current.of_last_atom = std::mem::replace(&mut self.current, outer).shortest();
+                self.out.push(')');
             }
-            '(' if self.eat("?") => return Err(invalid("quantifier operand invalid")),
+            '|' => {
+                (self.current.branches, self.choices) = (true, self.choices + 2);
+                self.out.push('|');
+            }
             '{' if self.rest.as_str().starts_with(|digit: char| digit.is_ascii_digit()) => {
                 let bounds = self.until("}").ok_or_else(|| invalid("braces {} not balanced"))?;
                 if !bounds.split(',').all(|bound| bound.is_empty() || bound.parse::<u8>().is_ok()) {
@@ -122,15 +191,27 @@ impl Translator<'_> {
                 self.quantifier(&format!("{{{bounds}}}"))?;
             }
             '*' | '+' | '?' => self.quantifier(next.encode_utf8(&mut [0; 4]))?,
-            '(' | ')' | '|' | '.' | '^' | '$' => self.out.push(next),
+            '.' | '^' | '$' => self.out.push(next),
             _ => self.literal(next),
         }
         Ok(())
     }
 
+    fn open_group(&mut self) -> Result<()> {
+        let kind =
+            ["?:", "?=", "?!", "?<=", "?<!", "?"].into_iter().find(|kind| self.eat(kind)).unwrap_or("");
+        self.backtracks |= kind.contains(['=', '!']);
+        self.open.push(std::mem::take(&mut self.current));
+        self.out.extend(["(", kind]);
+        if kind == "?" { Err(invalid("quantifier operand invalid")) } else { Ok(()) }
+    }
+
     fn quantifier(&mut self, text: &str) -> Result<()> {
-        let lazy = if self.eat("?") { "?" } else { "" };
-        self.out.extend([text, lazy]);
+        let lazy = self.eat("?");
+        if !text.starts_with('{') || text.contains(',') {
+            (self.current.of_last_atom, self.choices) = (Some(lazy), self.choices + 1);
+        }
+        self.out.extend([text, if lazy { "?" } else { "" }]);
         if self.rest.as_str().starts_with(['*', '+', '?']) {
             Err(invalid("quantifier operand invalid"))
         } else {
@@ -188,8 +269,7 @@ impl Translator<'_> {
             'U' => self.code(16, 8)?,
             '0' => self.code(8, 2)?,
             'c' => Escape::Character(char::from(self.rest.next().ok_or_else(bad)? as u8 & 0x1f)),
-            '1'..='9' => return Err(Error::unsupported("a back reference in a regular expression")),
-            letter if letter.is_ascii_alphabetic() => Escape::Character(
+            letter if letter.is_ascii_alphanumeric() => Escape::Character(
                 b"\x07\x08\\\x1b\x0c\n\r\t\x0b"["abBefnrtv".find(letter).ok_or_else(bad)?].into(),
             ),
             other => Escape::Character(other),
