@@ -54,9 +54,10 @@ impl Binder<'_> {
         refuse(!assignments.is_empty() || !after_columns.is_empty(), "this INSERT")?;
         let target =
             self.target_table(&name.into(), table_alias.as_ref().map(|alias| alias.alias.value.clone()))?;
+        let columns = column_names(columns);
         let inserted = Inserted {
             target: &target,
-            places: target.places(&column_names(columns))?,
+            places: target.places(&columns)?,
             listed: !columns.is_empty(),
             overriding: *overriding,
         };

@@ -14,6 +14,7 @@ use super::scope::{Clause, Item, Scope};
 use super::table::{Reading, Scanned};
 use super::through::Layer;
 use super::{Binder, Located, Relation, assign, fail, refuse};
+use crate::parse::MARKER;
 use crate::parse::syntax::Name;
 
 /// The table that a statement writes.
@@ -77,7 +78,7 @@ pub fn places(object: &Object, names: &[String]) -> Result<Vec<usize>> {
 }
 
 pub fn column_names(names: &[ast::ObjectName]) -> Vec<String> {
-    names.iter().map(|name| Name::from(name).to_string()).collect()
+    names.iter().map(|name| Name::from(name).to_string()).filter(|name| !name.contains(MARKER)).collect()
 }
 
 impl Binder<'_> {

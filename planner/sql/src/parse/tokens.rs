@@ -152,6 +152,9 @@ struct Output<'a> {
 
 impl Output<'_> {
     fn push(&mut self, token: Token, span: Span) {
+        if token == Token::LParen || matches!(bare_word(&token), Some("with" | "values" | "table")) {
+            self.respell_insert_source(span);
+        }
         match &token {
             Token::LParen => {
                 self.respell_rows_from();
@@ -214,6 +217,35 @@ impl Output<'_> {
         ];
         if let Some((words, operator)) = spellings.into_iter().find(|(words, _)| self.ends_with(words)) {
             self.replace_last(words.len(), operator);
+        }
+    }
+
+    /// sqlparser takes a parenthesis after `INSERT INTO name` for a list of columns unless `SELECT` follows. So
+    /// before any other query it gets a list that holds only the marker.
+    fn respell_insert_source(&mut self, span: Span) {
+        let [before @ .., TokenWithSpan { token: Token::LParen, .. }] = self.tokens.as_slice() else {
+            return;
+        };
+        let target = before
+            .iter()
+            .rev()
+            .take(8)
+            .take_while(|token| matches!(token.token, Token::Word(_) | Token::Period));
+        let words: Vec<Option<&str>> = target.map(|token| bare_word(&token.token)).collect();
+        let Some(length) = words.windows(2).position(|pair| pair == [Some("into"), Some("insert")]) else {
+            return;
+        };
+        if !words[..length]
+            .iter()
+            .flatten()
+            .any(|word| matches!(*word, "values" | "select" | "with" | "value" | "table"))
+        {
+            self.open.pop();
+            self.tokens.extend(
+                [marker(MARKER.into()), Token::RParen, Token::LParen]
+                    .map(|token| TokenWithSpan::new(token, span)),
+            );
+            self.open.push(self.tokens.len() - 1);
         }
     }
 
