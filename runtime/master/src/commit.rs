@@ -80,6 +80,11 @@ impl Master {
         self.commits.check(transaction)?;
         self.decide(transaction, edits, Some((catalog, changes.to_vec()))).await?;
         self.retire(unused);
+        for object in changes.iter().filter_map(|change| change.after.as_ref()) {
+            object
+                .resource_group()
+                .inspect(|group| self.admission.set_concurrency(object.oid, group.concurrency));
+        }
         for dropped in changes.iter().filter(|change| change.after.is_none()) {
             self.truncate_error_log(dropped.oid);
         }

@@ -3,6 +3,7 @@
 //! One thread runs every session and stream as a task, so state is shared through `Rc` and is consistent between
 //! any two awaits. Whatever may take long, as planning or writing the log does, goes to a helper thread.
 
+mod admission;
 mod cluster;
 mod commit;
 mod error_log;

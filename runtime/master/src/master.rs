@@ -15,6 +15,7 @@ use damson_interconnect::{Endpoint, Network, NodeId};
 use damson_reactor::{sleep, spawn_local};
 use damson_types::{Result, text};
 
+use crate::admission::Admission;
 use crate::cluster::Cluster;
 use crate::commit::Commits;
 use crate::error_log::ErrorLog;
@@ -56,6 +57,7 @@ pub struct Master {
     pub sequences: Sequences,
     pub statistics: Statistics,
     pub error_log: ErrorLog,
+    pub admission: Admission,
     pub metrics: Metrics,
     /// From `ALTER SYSTEM`: what new sessions start with.
     pub defaults: RefCell<BTreeMap<String, String>>,
@@ -94,6 +96,7 @@ impl Master {
             locks: Locks::default(),
             statistics: Statistics::default(),
             error_log: ErrorLog::load(&contents)?,
+            admission: Admission::default(),
             metrics: Metrics::default(),
             sessions: RefCell::default(),
             process,

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use damson_control::config::Address;
 use damson_control::{DirectoryLock, Process};
 use damson_reactor::{CORE_STACK_BYTES, sleep, spawn_local};
 use damson_types::{Error, Result, SqlState};
@@ -12,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Master, login, session};
+use crate::{Master, login, metrics, session};
 
 /// Connections that have not yet logged in. Further ones wait in the kernel's backlog.
 const MAX_LOGINS: usize = 1000;
@@ -39,15 +40,14 @@ pub fn serve(process: Process) -> Result<()> {
 
 async fn run(process: Process) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let address = &process.config.master.listen;
-    let listener = TcpListener::bind(address.pair()).await.map_err(|error| {
-        Error::new(SqlState::SYSTEM_ERROR, format!("cannot listen on {address}: {error}"))
-            .hint("Choose another port, or stop what is using this one.")
-    })?;
+    let listener = listen(&process.config.master.listen).await?;
+    let for_metrics = listen(process.config.master.metrics.as_ref().unwrap_or(&Address::loopback(0))).await?;
     socket2::SockRef::from(&listener).listen(MAX_LOGINS as i32)?;
     let tls = login::tls::acceptor(&process, listener.local_addr()?.ip().is_loopback())?;
     let master = Master::start(process).await?;
-    tracing::info!(address = %listener.local_addr()?, "the master is ready");
+    tracing::info!(address = %listener.local_addr()?, metrics = %for_metrics.local_addr()?, "the master is ready");
+    master.metrics.address.set(Some(for_metrics.local_addr()?));
+    spawn_local(metrics::http::serve(master.clone(), for_metrics)).detach();
     let accepting = spawn_local(accept(master.clone(), listener, tls));
     tokio::select! {
         _ = terminate.recv() => {}
@@ -55,6 +55,13 @@ async fn run(process: Process) -> Result<()> {
     }
     drop(accepting);
     stop(&master).await
+}
+
+async fn listen(address: &Address) -> Result<TcpListener> {
+    TcpListener::bind(address.pair()).await.map_err(|error| {
+        Error::new(SqlState::SYSTEM_ERROR, format!("cannot listen on {address}: {error}"))
+            .hint("Choose another port, or stop what is using this one.")
+    })
 }
 
 async fn accept(master: Rc<Master>, listener: TcpListener, tls: Option<TlsAcceptor>) {

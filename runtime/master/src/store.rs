@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, oneshot};
 
-use crate::failover::LogCopies;
+use crate::failover::{LogCopies, release_reserve};
 
 const FILE_NAME: &str = "state.redb";
 const TABLE: TableDefinition<&str, &[u8]> = TableDefinition::new("state");
@@ -94,7 +94,12 @@ impl Store {
     }
 
     pub fn open(directory: &Path) -> Result<(Rc<Store>, Contents)> {
-        let (file, contents) = File::open(directory.join(FILE_NAME))?;
+        let (file, contents) = match File::open(directory.join(FILE_NAME)) {
+            Err(error) if error.state == SqlState::DISK_FULL && release_reserve(directory) => {
+                File::open(directory.join(FILE_NAME))
+            }
+            opened => opened,
+        }?;
         let copies = Rc::new(LogCopies::new(LogImage { position: file.group, entries: contents.0.clone() }));
         let store = Rc::new(Store { copies, ..Store::default() });
         damson_reactor::spawn_local(store.clone().write_groups(file)).detach();
@@ -161,7 +166,7 @@ impl File {
             redb::Error::DatabaseAlreadyOpen => {
                 Error::new(SqlState::OBJECT_IN_USE, format!("another master is using {}", path.display()))
             }
-            error => convert(error).context(format!("opening {}", path.display())),
+            error => convert(error).detail(format!("The master could not open {}.", path.display())),
         };
         let (database, contents) = read(&path).map_err(describe)?;
         if let Some(version) = contents.get::<u32>(FORMAT_KEY)?.filter(|&version| version > FORMAT_VERSION) {
@@ -173,20 +178,24 @@ impl File {
         Ok((File { path, database, group }, contents))
     }
 
-    /// After a full disk, reopening shows what was written. After any other failure nothing that we read back
-    /// can be trusted, and no client may be told an outcome, so the process stops.
+    /// After a full disk, reopening shows what was written, and the reserve makes room for one more try. After any
+    /// other failure nothing that we read back can be trusted, and no client may be told an outcome, so the process
+    /// stops.
     fn write_or_recover(mut self, edits: &[Edit]) -> (File, Result<()>) {
         let Err(error) = self.write(edits).map_err(convert) else { return (self, Ok(())) };
         let File { path, database, group } = self;
         drop(database);
-        if error.state == SqlState::DISK_FULL
-            && let Ok((file, _)) = File::open(path)
-        {
-            let took_effect = file.group > group;
-            return (file, if took_effect { Ok(()) } else { Err(error) });
+        let error = error.detail(format!("The master could not write {}.", path.display()));
+        let has_room = error.state == SqlState::DISK_FULL && path.parent().is_some_and(release_reserve);
+        match (error.state == SqlState::DISK_FULL).then(|| File::open(path)) {
+            Some(Ok((file, _))) if file.group > group => (file, Ok(())),
+            Some(Ok((file, _))) if has_room => file.write_or_recover(edits),
+            Some(Ok((file, _))) => (file, Err(error)),
+            _ => {
+                tracing::error!("stopping, because the master's log cannot be written: {error}");
+                std::process::exit(1)
+            }
         }
-        tracing::error!("stopping, because the master's log cannot be written: {error}");
-        std::process::exit(1)
     }
 
     fn write(&mut self, edits: &[Edit]) -> Result<(), redb::Error> {

@@ -9,12 +9,14 @@ use std::time::{Duration, Instant};
 
 use damson_control::Gangs;
 use damson_control::message::{
-    COPY_WINDOW, Call, Dispatch, FromSegment, Outcome, ResourceGroup, ToSegment, Work,
+    COPY_WINDOW, Call, Dispatch, FromSegment, Motion, MotionStep, Outcome, ResourceGroup, ToSegment, Work,
 };
 use damson_control::motion::{Motions, Place};
 use damson_types::copy::CopyChunk;
 use damson_types::ids::{CommitNumber, QueryId, SegmentId, StatementNumber, TransactionId};
 use damson_types::{Error, Result, SqlState};
+
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Link, RowWait};
 use crate::Master;
@@ -59,6 +61,8 @@ struct State {
     /// A segment for each `COPY` chunk that there is room for.
     copy_credit: VecDeque<SegmentId>,
     row_waits: Vec<(SegmentId, TransactionId, Instant)>,
+    /// Given up once the segments have ended, or are waiting for the master or another transaction.
+    turn: Option<OwnedSemaphorePermit>,
     /// One task does all the waiting.
     waker: Option<Waker>,
 }
@@ -102,6 +106,10 @@ impl<'a> Flight<'a> {
             self.progress.state.borrow_mut().running.push(link.segment);
         }
         Ok(())
+    }
+
+    pub fn hold(&self, turn: Option<OwnedSemaphorePermit>) {
+        self.progress.state.borrow_mut().turn = turn;
     }
 
     pub fn motions(&self) -> &Motions {
@@ -197,6 +205,12 @@ impl Drop for Flight<'_> {
 impl Progress {
     pub fn on_message(&self, segment: SegmentId, message: FromSegment) {
         let mut state = self.state.borrow_mut();
+        if let FromSegment::Call(_)
+        | FromSegment::RowWait { .. }
+        | FromSegment::Motion(Motion { step: MotionStep::Overflow, .. }) = message
+        {
+            state.turn = None;
+        }
         match message {
             FromSegment::Motion(motion) => {
                 return self.motions.as_ref().map_or((), |motions| motions.deliver(segment, motion));
@@ -235,6 +249,7 @@ impl State {
     fn end(&mut self, segment: SegmentId, result: Result<Outcome>) {
         self.running.retain(|&other| other != segment);
         self.row_waits.retain(|wait| wait.0 != segment);
+        self.turn.take_if(|_| self.running.is_empty());
         match result {
             Ok(outcome) => self.outcomes.push((segment, outcome)),
             Err(error) if self.error.as_ref().is_none_or(is_echo) => self.error = Some(error),

@@ -142,6 +142,14 @@ impl Locks {
         })
     }
 
+    pub fn has_session_locks(&self, owner: Pid) -> bool {
+        self.queues
+            .borrow()
+            .values()
+            .flat_map(|queue| &queue.held)
+            .any(|lock| lock.for_session && lock.owner == owner)
+    }
+
     pub fn release_session_locks(&self, owner: Pid) {
         for (lock, _) in self.list().into_iter().filter(|(lock, _)| lock.owner == owner && lock.for_session) {
             self.release(lock);

@@ -153,11 +153,13 @@ impl Execution {
         let (master, planned) = (&self.session.master, &self.planned);
         let gangs =
             Gangs::resolve(&planned.optimized.plan, planned.segments, |placement| self.holder(placement))?;
+        let turn = if planned.needs_turn { Box::pin(master.memory_turn()).await } else { None };
         let links = master.links(&gangs.segments()).await?;
         let writers = self.enlist(&gangs)?;
         // With a second writer, a conflict there could call for a rerun after this one has prepared.
         let order = Order { prepare: self.commits_next && writers.len() == 1, ..self.order };
         let flight = Flight::new(master, &links, order, Some(gangs));
+        flight.hold(turn);
         flight.dispatch(&|link| self.work(link, flight.motions().gangs()))?;
         let shared = Shared {
             execution: self,

@@ -28,6 +28,7 @@ pub struct Planned {
     /// Set if segments should keep it.
     pub(super) id: Option<PlanId>,
     pub(super) writes: Writes,
+    pub(super) needs_turn: bool,
 }
 
 #[derive(Default)]
@@ -65,7 +66,8 @@ impl Planned {
         let (optimized, bytes) =
             if is_short && is_simple { plan() } else { damson_reactor::blocking(plan).await }?;
         let (writes, id) = (Writes::of(&optimized), parameters.is_none().then(|| master.ids.plan()));
-        Ok(Rc::new(Planned { master: master.clone(), optimized, segments, bytes, id, writes }))
+        let needs_turn = crate::admission::needs_turn(&optimized.plan);
+        Ok(Rc::new(Planned { needs_turn, master: master.clone(), optimized, segments, bytes, id, writes }))
     }
 }
 

@@ -201,6 +201,7 @@ impl Session {
     /// Binds the statement and takes its locks. The result was true of the catalog at a moment when it held them
     /// all, and the snapshot is of that moment.
     pub(super) async fn compile(&self, prepared: &Prepared) -> Result<(Rc<Compiled>, Snapshot)> {
+        self.enter_group().await;
         loop {
             let (catalog, snapshot) = (self.catalog()?, self.master.snapshot());
             let kept =

@@ -4,12 +4,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use damson_catalog::{Catalog, Change, Object};
-use damson_control::message::ToSegment;
+use damson_control::message::{ResourceGroup, ToSegment};
 use damson_types::ids::{StatementNumber, TransactionId};
 use damson_types::{Error, Result, SqlState};
 
 use super::Session;
 use super::variables::Layers;
+use crate::admission::Slot;
 use crate::cluster::Order;
 use crate::settings::Isolation;
 use crate::snapshots::{Snapshot, storage_of};
@@ -40,6 +41,8 @@ pub struct Transaction {
     /// Kept for other transactions to import.
     pub exported: Vec<Snapshot>,
     pub savepoints: Vec<(String, Mark)>,
+    /// Set once its first statement has been admitted.
+    group: Option<(ResourceGroup, Option<Slot>)>,
     id: TransactionId,
     started: i64,
     next_statement: u32,
@@ -110,6 +113,25 @@ impl Session {
         }
     }
 
+    /// Waits for a slot in the role's resource group, if the transaction has none yet.
+    pub(super) async fn enter_group(&self) {
+        if self.transaction.borrow().group.is_some() {
+            return;
+        }
+        let catalog = self.master.catalog();
+        let oid = catalog.role(self.settings().current_user()).and_then(|role| role.resource_group);
+        let mut entered = (ResourceGroup::default(), None);
+        if let Some((oid, group)) = oid.and_then(|oid| Some((oid, catalog.get(oid)?.resource_group()?))) {
+            let memory_percent = group.memory_percent.unwrap_or(100) as u8;
+            entered.0 = ResourceGroup { id: oid.0, cpu_shares: group.cpu_share, memory_percent };
+            // A session's advisory lock outlasts its slot, so its holder must not queue behind those who want it.
+            if !self.master.locks.has_session_locks(self.pid) {
+                entered.1 = Box::pin(self.master.admission.enter_group(oid, group.concurrency)).await;
+            }
+        }
+        self.transaction.borrow_mut().group = Some(entered);
+    }
+
     /// The newest catalog, with this transaction's changes.
     pub fn catalog(&self) -> Result<Arc<Catalog>> {
         let (committed, mut transaction) = (self.master.catalog(), self.transaction.borrow_mut());
@@ -166,7 +188,7 @@ impl Session {
             statement: self.inherited_view.borrow().as_ref().map_or(number, |(_, inherited)| *inherited),
             snapshot: snapshot.number,
             prepare: false,
-            group: Default::default(),
+            group: transaction.group.as_ref().map_or_else(ResourceGroup::default, |(group, _)| *group),
         })
     }
 
@@ -330,7 +352,8 @@ impl Session {
         self.master.coordinate(|coordinator| coordinator.abort(id));
         self.undo_here(&beginning);
         self.master.locks.release_from(self.pid, 0);
-        self.transaction.borrow_mut().snapshot = None;
+        let mut transaction = self.transaction.borrow_mut();
+        (transaction.snapshot, transaction.group) = (None, None);
     }
 
     fn end_transaction(&self) {

@@ -15,6 +15,7 @@ use crate::store::Edit;
 use crate::wire::backend::{self, Severity};
 
 const DOCTOR: &str = "damson.doctor";
+const METRICS: &str = "damson.metrics";
 const STATUS: &str = "damson.status";
 
 /// Only a superuser may set these.
@@ -89,6 +90,14 @@ impl Session {
             "transaction_isolation" => self.transaction.borrow().isolation.name(),
             "transaction_read_only" => switch(self.transaction.borrow().read_only),
             "gp_session_id" => return Ok(self.pid.to_string()),
+            METRICS => {
+                return Ok(self
+                    .master
+                    .metrics
+                    .address
+                    .get()
+                    .map_or(String::new(), |address| format!("http://{address}/metrics")));
+            }
             STATUS => {
                 self.require_superuser("see the cluster's status")?;
                 return Ok(self.master.monitor.status(&self.master.network.problems()));

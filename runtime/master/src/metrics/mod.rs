@@ -1,5 +1,7 @@
 //! Counts of what sessions do, and the slowest recent statements.
 
+pub mod http;
+
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -16,6 +18,9 @@ const KEPT_SLOW_STATEMENTS: usize = 1000;
 pub struct Metrics {
     /// In microseconds.
     pub latencies: RefCell<Histogram<u64>>,
+    pub total_micros: Cell<u64>,
+    /// Where they are served.
+    pub address: Cell<Option<std::net::SocketAddr>>,
     pub commits: Cell<u64>,
     pub aborts: Cell<u64>,
     /// Oldest first.
@@ -34,7 +39,14 @@ pub struct SlowStatement {
 impl Default for Metrics {
     fn default() -> Metrics {
         let latencies = Histogram::new(2).expect("two digits is a valid precision").into();
-        Metrics { latencies, commits: Cell::new(0), aborts: Cell::new(0), slow: RefCell::default() }
+        Metrics {
+            latencies,
+            total_micros: Cell::new(0),
+            address: Cell::new(None),
+            commits: Cell::new(0),
+            aborts: Cell::new(0),
+            slow: RefCell::default(),
+        }
     }
 }
 
@@ -45,6 +57,7 @@ impl Metrics {
 
     pub fn on_statement(&self, session: &Session, micros: u64) {
         let _ = self.latencies.borrow_mut().record(micros);
+        self.total_micros.update(|total| total + micros);
         let log_from = session.settings().log_from.map(|from| from.as_micros() as u64);
         if micros < log_from.unwrap_or(SLOW_MICROS) {
             return;
