@@ -1,6 +1,6 @@
 //! Where each segment is. The master decides it, records it, and only then tells the hosts.
 
-use damson_types::hash::BUCKETS;
+use damson_types::hash::bucket_map;
 use damson_types::ids::SegmentId;
 use damson_types::{Error, Result};
 
@@ -298,45 +298,9 @@ impl Topology {
     }
 }
 
-/// Deals the buckets evenly, such that a map for more segments differs only in the buckets of the new ones.
-/// Stored rows are placed by it, so it must never change.
-pub fn bucket_map(segments: u16) -> Vec<SegmentId> {
-    let mut owned: Vec<Vec<u16>> = vec![(0..BUCKETS as u16).collect()];
-    for count in 2..=usize::from(segments) {
-        let share = |segment: usize| BUCKETS / count + usize::from(segment < BUCKETS % count);
-        let spare =
-            owned.iter_mut().enumerate().flat_map(|(at, held)| held.split_off(share(at).min(held.len())));
-        let taken = spare.collect();
-        owned.push(taken);
-    }
-    let mut map = vec![SegmentId(0); BUCKETS];
-    for (segment, buckets) in owned.iter().enumerate() {
-        buckets.iter().for_each(|&bucket| map[usize::from(bucket)] = SegmentId(segment as u16));
-    }
-    map
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn growth_is_even_and_moves_buckets_only_to_new_segments() {
-        for count in (1..40).chain([100, 1023]) {
-            let (before, after) = (bucket_map(count), bucket_map(count + 1));
-            assert!(before.iter().zip(&after).all(|(old, new)| old == new || new.0 == count));
-            let mut shares = vec![0; usize::from(count) + 1];
-            after.iter().for_each(|segment| shares[usize::from(segment.0)] += 1);
-            assert!(shares.iter().max().unwrap() - shares.iter().min().unwrap() <= 1, "{count}");
-        }
-    }
-
-    #[test]
-    fn the_map_is_pinned() {
-        let map = bucket_map(3);
-        let runs: Vec<_> = map.chunk_by(|a, b| a == b).map(|run| (run[0].0, run.len())).collect();
-        assert_eq!(runs, [(0, 1366), (2, 682), (1, 1365), (2, 683)]);
-    }
 
     #[test]
     fn mirrors_are_spread() {
