@@ -6,11 +6,12 @@ mod suite_command;
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use damson_bench::chart;
-use damson_bench::suites::{star, tpch, weblog};
+use damson_bench::suites::{functions, star, tpch, weblog};
 use suite_command::SuiteOptions;
 
 /// Times Damson beside its peers, and checks its answers.
@@ -29,6 +30,8 @@ enum Command {
     Weblog(SuiteOptions),
     /// Joins, windows, rollups and set operations on a star schema (scale 1 is 7 million facts)
     Star(SuiteOptions),
+    /// Each kind of scalar and aggregate function (scale 1 is 10 million rows)
+    Functions(SuiteOptions),
     /// The interconnect beside Arrow IPC over TCP, or in its simulator
     Interconnect(interconnect::Options),
     /// Load TPC-H's lineitem from CSV with `damson load`, psql and DuckDB
@@ -40,14 +43,20 @@ enum Command {
     },
 }
 
-fn main() -> Result<()> {
-    match Command::parse() {
+fn main() -> ExitCode {
+    let outcome = run(Command::parse()).inspect_err(|error| eprintln!("damson-bench: {error:#}"));
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
         Command::Tpch { options, seed } => {
             let stream =
                 |number| tpch::queries(options.scale, Some(seed.unwrap_or(0).wrapping_add(number + 1)));
             options.run(tpch::suite(options.scale, seed), Some(&stream))
         }
         Command::Weblog(options) => options.run(weblog::suite(options.scale), None),
+        Command::Functions(options) => options.run(functions::suite(options.scale), None),
         Command::Star(options) => options.run(star::suite(options.scale), None),
         Command::Interconnect(options) => options.run(),
         Command::Load(options) => options.run(),

@@ -67,10 +67,22 @@ class Peer(ABC):
 
 
 class DuckDb(Peer):
+    # PostgreSQL's names for DuckDB's own functions. It folds the templates into constants when it plans.
+    MACROS = (
+        "template(f) AS replace(replace(replace(replace(replace(replace("
+        "f, 'YYYY', '%Y'), 'MM', '%m'), 'DD', '%d'), 'HH24', '%H'), 'MI', '%M'), 'SS', '%S')",
+        "to_char(t, f) AS strftime(t, template(f))",
+        "to_date(s, f) AS strptime(s, template(f))::date",
+        "regexp_like(s, p) AS regexp_matches(s, p)",
+        "regexp_substr(s, p) AS regexp_extract(s, p)",
+    )
+
     def __init__(self, cores: str, directory: str) -> None:
         duckdb = importlib.import_module("duckdb")
         self.connection = duckdb.connect(f"{directory}/bench.duckdb", config={"threads": cores})
         self.connection.execute("SET enable_progress_bar = false")
+        for macro in self.MACROS:
+            self.connection.execute(f"CREATE OR REPLACE MACRO {macro}")
 
     def connect(self) -> Any:
         return self.connection.cursor()

@@ -1,5 +1,6 @@
 //! A suite is tables that generate their own rows, and queries over them.
 
+pub mod functions;
 mod sampling;
 pub mod star;
 pub mod tpch;
@@ -133,7 +134,7 @@ mod tests {
 
     #[test]
     fn generated_rows_fit_their_schemas_and_repeat() {
-        for suite in [weblog::suite(0.005), star::suite(0.005)] {
+        for suite in [functions::suite(0.001), weblog::suite(0.005), star::suite(0.005)] {
             for table in &suite.tables {
                 let text = String::from_utf8(table.data().flatten().collect()).unwrap();
                 assert_eq!(text.lines().count() as u64, table.rows, "{}", table.schema.name);

@@ -101,7 +101,7 @@ impl Boundaries {
 
     /// The position of the row that is just `\.`, which ends the data.
     pub fn end_marker(self, newline: u8, data: &[u8]) -> Option<usize> {
-        let is_marker = |at: &usize| matches!(data[*at..], [b'\\', b'.'] | [b'\\', b'.', b'\n' | b'\r', ..]);
+        let is_marker = |at: &usize| matches!(data[*at..], [b'\\', b'.', b'\n' | b'\r', ..]);
         memmem::find_iter(data, b"\\.").find(is_marker)?;
         self.row_ends(newline, data).find(is_marker)
     }

@@ -114,6 +114,7 @@ impl Splitter {
         }
         if self.awaits_header && length > 0 {
             let header = boundaries.first_row(newline, &self.pending[..length]).unwrap_or(length);
+            text::utf8(&self.pending[..header])?;
             if self.options.header == Header::Match {
                 self.match_header(&self.pending[..header], line_end)?;
             }

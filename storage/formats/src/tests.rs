@@ -104,6 +104,8 @@ fn streams_read_as_in_postgresql() {
         ("format=csv", b"1,x\n2,\"y\nz\"\n?,w\n", "22P02 COPY t, line 4, column a: \"?\""),
         ("format=csv", b"1,\"open", "22P04 COPY t, line 1: \"1,\"open\""),
         ("format=csv escape=\\", b"1,\"a\\\"\n\\\\\"\n2,\\\n", "1|a\"\n\\;2|\\"),
+        ("format=csv", b"1,x\n\\.", "22P02 COPY t, line 2, column a: \"\\.\""),
+        ("format=csv header", b"\xff\n1,x\n", "22021 COPY t, line 1"),
         ("format=csv force_not_null=b", b",\n", "NULL|"),
         ("format=csv force_null=b", b"1,\"\"\n", "1|NULL"),
         ("format=csv header=match", b"a,b\r\n1,x\r\n", "1|x"),

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 use tpchgen::distribution::{Distribution, Distributions};
 use tpchgen::q_and_a::{answers_sf1, queries as templates};
 
-use crate::answer::Answer;
+use crate::answer::{Answer, Row};
 use crate::suites::{Query, Random};
 
 /// Separated by bars. Query 11's fraction depends on the scale, and is added later.
@@ -90,10 +90,21 @@ fn ties_on(number: i32) -> Option<&'static [usize]> {
     }
 }
 
+/// The TPC's answer to query 11, as DuckDB's `tpch` extension has it. In `tpchgen`'s copy, each key lacks its last
+/// two digits.
+const ANSWER_11: &str = include_str!("answer_11.txt");
+
+fn rows(answer: &str) -> Vec<Row> {
+    let lines = answer.lines().filter(|line| !line.trim().is_empty()).skip(1);
+    lines.map(|line| line.split('|').map(|cell| Some(cell.trim().to_owned())).collect()).collect()
+}
+
 fn published(number: i32) -> Answer {
-    let lines = answers_sf1::answer(number).expect("there are 22 answers").lines();
-    let lines = lines.filter(|line| !line.trim().is_empty()).skip(1);
-    let rows = lines.map(|line| line.split('|').map(|cell| Some(cell.to_owned())).collect()).collect();
+    let rows = rows(if number == 11 {
+        ANSWER_11
+    } else {
+        answers_sf1::answer(number).expect("there are 22 answers")
+    });
     // The answers are rounded to cents. That of query 17 is also 3.4 cents from the exact one.
     Answer { rows, slack: if number == 17 { 0.04 } else { 0.005_000_1 } }
 }
@@ -186,6 +197,13 @@ impl Draw {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_two_copies_of_answer_11_differ_only_in_the_lost_digits() {
+        let mut cut = rows(ANSWER_11);
+        cut.iter_mut().filter_map(|row| row[0].as_mut()).for_each(|key| key.truncate(key.len() - 2));
+        assert_eq!(cut, rows(answers_sf1::Q11_ANSWER));
+    }
 
     #[test]
     fn every_parameter_is_filled() {
