@@ -72,7 +72,7 @@ class DuckDb(Peer):
         "template(f) AS replace(replace(replace(replace(replace(replace("
         "f, 'YYYY', '%Y'), 'MM', '%m'), 'DD', '%d'), 'HH24', '%H'), 'MI', '%M'), 'SS', '%S')",
         "to_char(t, f) AS strftime(t, template(f))",
-        "to_date(s, f) AS strptime(s, template(f))::date",
+        "to_date(s, f) AS strptime(s, '%Y-%m-%d %H:%M:%S')::date",
         "regexp_like(s, p) AS regexp_matches(s, p)",
         "regexp_substr(s, p) AS regexp_extract(s, p)",
     )
