@@ -15,8 +15,11 @@ pub fn check_version(version: u64, file: &str) -> Result<()> {
     if version <= FORMAT_VERSION.into() {
         return Ok(());
     }
-    let message = format!("file \"{file}\" has format version {version}, but this release reads up to {FORMAT_VERSION}");
-    Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).hint("Run the release of Damson that wrote it, or a newer one."))
+    let message = format!(
+        "file \"{file}\" has format version {version}, but this release reads up to {FORMAT_VERSION}"
+    );
+    Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+        .hint("Run the release of Damson that wrote it, or a newer one."))
 }
 
 pub trait Put {
@@ -103,16 +106,4 @@ impl<'a> Input<'a> {
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         (0..self.count(self.0.len())?).map(|_| item(self)).collect()
     }
-}
-
-pub fn put_lz4(bytes: &[u8], output: &mut Vec<u8>) {
-    output.count(bytes.len());
-    output.string(&lz4_flex::block::compress(bytes));
-}
-
-pub fn read_lz4(input: &mut Input) -> Result<Vec<u8>> {
-    const GREATEST_RATIO: usize = 256;
-    let length = input.count(input.0.len() * GREATEST_RATIO)?;
-    let bytes = lz4_flex::block::decompress(input.string()?, length).ok();
-    bytes.filter(|bytes| bytes.len() == length).ok_or_else(malformed)
 }

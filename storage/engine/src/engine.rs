@@ -41,7 +41,7 @@ impl Default for Tuning {
             file_rows: 8192,
             tail_bytes: 24 << 20,
             gathered_bytes: 96 << 20,
-            log_bytes: 8 << 20,
+            log_bytes: 2 << 20,
             recent_index_entries: 16_384,
         }
     }

@@ -1,6 +1,7 @@
 //! Columns in memory, and their encodings on disk. Nothing here knows of files or transactions.
 
 mod blocks;
+mod compression;
 mod dictionary;
 pub mod encoding;
 mod integers;

@@ -1,11 +1,14 @@
 //! A row group's statistics, gathered as it is written and kept in its file.
 
 use damson_types::scan::Attribute;
-use damson_types::statistics::{ColumnStatistics, DistinctCounter, SAMPLE_ROWS, SAMPLE_VALUE_BYTES, TableStatistics};
+use damson_types::statistics::{
+    ColumnStatistics, DistinctCounter, SAMPLE_ROWS, SAMPLE_VALUE_BYTES, TableStatistics,
+};
 use damson_types::{Layout, Result, Type, Value, rows};
 
+use super::compression::{compress, decompress};
 use super::{Form, Rows, Strings, Values, mix};
-use crate::codec::{Input, Put, malformed, put_lz4, read_lz4};
+use crate::codec::{Input, Put, malformed};
 
 /// Keeps a table's sample useful after its oldest groups are deleted.
 const LEAST_SAMPLE_ROWS: usize = 32;
@@ -27,13 +30,18 @@ pub fn count_distinct(values: &Values) -> DistinctCounter {
     let mut distinct = DistinctCounter::default();
     match values.range() {
         _ if values.form.is_string() => {
-            (0..values.len()).filter(|&row| values.is_valid(row)).for_each(|row| distinct.add(values.strings.hash(row)));
+            (0..values.len())
+                .filter(|&row| values.is_valid(row))
+                .for_each(|row| distinct.add(values.strings.hash(row)));
         }
         // Marking a small range costs less than hashing each row.
         Some((low, high)) if high.abs_diff(low) < values.len() as u64 / 4 => {
             let mut seen = vec![false; (high - low) as usize + 1];
             values.words.iter().for_each(|word| seen[(word - low) as usize] = true);
-            (low..=high).zip(seen).filter(|(_, seen)| *seen).for_each(|(word, _)| distinct.add(mix(word as u64)));
+            (low..=high)
+                .zip(seen)
+                .filter(|(_, seen)| *seen)
+                .for_each(|(word, _)| distinct.add(mix(word as u64)));
         }
         _ if values.bounds.is_some() => values.words.iter().for_each(|&word| distinct.add(mix(word as u64))),
         _ => {}
@@ -89,11 +97,11 @@ impl Summary {
             put_range(column.range, &mut plain);
             plain.string(&column.distinct.0);
         }
-        put_lz4(&plain, output);
+        compress(&plain, output);
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Summary> {
-        let plain = read_lz4(&mut Input(bytes))?;
+        let plain = decompress(&mut Input(bytes))?;
         let input = &mut Input(&plain);
         let (rows, sample) = (input.small()?, Rows::read(input)?);
         let column = |_| {
@@ -123,7 +131,11 @@ impl Summary {
         let (column, sample) = (&self.columns[place], self.sample.columns[place].clone().into_array());
         let value = |row| match rows::get(&sample, &attribute.ty, row) {
             // A document that was cut short would not parse.
-            Value::Text(text) if text.len() > SAMPLE_VALUE_BYTES && matches!(attribute.ty, Type::Json | Type::Jsonb) => Value::Null,
+            Value::Text(text)
+                if text.len() > SAMPLE_VALUE_BYTES && matches!(attribute.ty, Type::Json | Type::Jsonb) =>
+            {
+                Value::Null
+            }
             value => value,
         };
         let rows = self.rows.max(1) as f64;
@@ -148,9 +160,10 @@ fn sample(values: &Values, picks: &[usize]) -> Values {
         let string = values.strings.get(row);
         let kept = match string.get(SAMPLE_VALUE_BYTES + 1..) {
             None => Some(string),
-            Some(rest) if values.form == Form::Text => {
-                Some(&string[..SAMPLE_VALUE_BYTES + 1 + rest.iter().position(starts_character).unwrap_or(rest.len())])
-            }
+            Some(rest) if values.form == Form::Text => Some(
+                &string
+                    [..SAMPLE_VALUE_BYTES + 1 + rest.iter().position(starts_character).unwrap_or(rest.len())],
+            ),
             Some(_) => None,
         };
         strings.push(kept.unwrap_or_default());

@@ -30,7 +30,17 @@ pub enum Form {
 
 impl Form {
     /// Each one's place is its tag on disk. A decimal's tag is the next, and its scale follows.
-    const PLAIN: [Form; 9] = [Form::Bool, Form::Int16, Form::Int32, Form::Int64, Form::Float32, Form::Float64, Form::Interval, Form::Text, Form::Bytes];
+    const PLAIN: [Form; 9] = [
+        Form::Bool,
+        Form::Int16,
+        Form::Int32,
+        Form::Int64,
+        Form::Float32,
+        Form::Float64,
+        Form::Interval,
+        Form::Text,
+        Form::Bytes,
+    ];
 
     fn of(column: &dyn Array) -> Form {
         match column.data_type() {
@@ -101,6 +111,15 @@ impl Values {
         self.words.len() + self.strings.len()
     }
 
+    /// Keeps the buffers.
+    pub fn clear(&mut self) {
+        self.words.clear();
+        self.strings.bytes.clear();
+        self.strings.ends.clear();
+        self.valid.clear();
+        self.bounds = None;
+    }
+
     pub fn memory_bytes(&self) -> usize {
         8 * self.words.len() + self.strings.memory_bytes() + self.valid.len()
     }
@@ -141,14 +160,20 @@ impl Values {
         let words = &mut self.words;
         match self.form {
             Form::Bool => words.extend(column.as_boolean().values().iter().map(i64::from)),
-            Form::Float32 => words.extend(column.as_primitive::<Float32Type>().values().iter().map(|value| i64::from(value.to_bits()))),
-            Form::Float64 => words.extend_from_slice(bytemuck::cast_slice(column.as_primitive::<Float64Type>().values())),
+            Form::Float32 => words.extend(
+                column.as_primitive::<Float32Type>().values().iter().map(|value| i64::from(value.to_bits())),
+            ),
+            Form::Float64 => {
+                words.extend_from_slice(bytemuck::cast_slice(column.as_primitive::<Float64Type>().values()))
+            }
             Form::Text => push_views(&mut self.strings, column.as_string_view()),
             Form::Bytes => push_views(&mut self.strings, column.as_binary_view()),
             Form::Interval => {
                 for interval in column.as_primitive::<IntervalMonthDayNanoType>() {
                     if let Some(interval) = interval {
-                        self.strings.bytes.extend_from_slice(bytemuck::cast_slice(&[interval.months, interval.days]));
+                        self.strings
+                            .bytes
+                            .extend_from_slice(bytemuck::cast_slice(&[interval.months, interval.days]));
                         self.strings.bytes.extend_from_slice(&interval.nanoseconds.to_le_bytes());
                     }
                     self.strings.close();
@@ -191,7 +216,12 @@ impl Values {
 
     fn all_null(form: Form, rows: usize) -> Values {
         let (words, strings) = if form.is_string() { (0, rows) } else { (rows, 0) };
-        Values::new(form, vec![0; words], Strings { bytes: Vec::new(), ends: vec![0; strings] }, vec![false; rows])
+        Values::new(
+            form,
+            vec![0; words],
+            Strings { bytes: Vec::new(), ends: vec![0; strings] },
+            vec![false; rows],
+        )
     }
 
     /// Restores the invariants after rows were added from `start` on.
@@ -219,7 +249,11 @@ impl Values {
     }
 
     pub fn take(&self, rows: impl Iterator<Item = usize> + Clone) -> Values {
-        let valid = if self.valid.is_empty() { Vec::new() } else { rows.clone().map(|row| self.valid[row]).collect() };
+        let valid = if self.valid.is_empty() {
+            Vec::new()
+        } else {
+            rows.clone().map(|row| self.valid[row]).collect()
+        };
         if self.form.is_string() {
             Values::new(self.form, Vec::new(), self.strings.take(rows), valid)
         } else {

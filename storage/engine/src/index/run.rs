@@ -11,7 +11,7 @@ use crate::codec::{Input, Put};
 use crate::columns::Strings;
 use crate::files::{File, FileWriter, Files, Kind, Section};
 
-const PAGE_BYTES: usize = 32 << 10;
+const PAGE_BYTES: usize = 16 << 10;
 
 pub struct Run {
     pub file: File,
@@ -63,7 +63,12 @@ impl Run {
     }
 
     /// Adds the place in `ranges` and the row id of each entry within one of them.
-    pub async fn find(&self, ranges: &[Bounds<'_>], cache: &Cache, found: &mut Vec<(usize, i64)>) -> Result<()> {
+    pub async fn find(
+        &self,
+        ranges: &[Bounds<'_>],
+        cache: &Cache,
+        found: &mut Vec<(usize, i64)>,
+    ) -> Result<()> {
         let directory = self.directory().await?;
         let last_entry = directory.last_entries.get(directory.pages.len() - 1);
         for (place, range) in ranges.iter().enumerate() {
@@ -80,8 +85,11 @@ impl Run {
                         cache.fill(slot, page, bytes)
                     }
                 };
-                let entries = (page.partition_point(0, |entry| entry < range.low)..page.len()).map(|row| page.get(row));
-                found.extend(entries.take_while(|entry| range.reaches(entry)).map(|entry| (place, row_id(entry))));
+                let entries =
+                    (page.partition_point(0, |entry| entry < range.low)..page.len()).map(|row| page.get(row));
+                found.extend(
+                    entries.take_while(|entry| range.reaches(entry)).map(|entry| (place, row_id(entry))),
+                );
                 if !range.reaches(directory.last_entries.get(number)) {
                     break;
                 }
@@ -100,7 +108,12 @@ pub struct RunWriter {
 
 impl RunWriter {
     pub fn new(files: &Rc<Files>) -> RunWriter {
-        RunWriter { file: files.create(Kind::Index), page: Strings::default(), entries: 0, directory: Directory::default() }
+        RunWriter {
+            file: files.create(Kind::Index),
+            page: Strings::default(),
+            entries: 0,
+            directory: Directory::default(),
+        }
     }
 
     /// Entries ascend. Returns whether to call `end_page`.

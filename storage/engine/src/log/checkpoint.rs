@@ -30,8 +30,7 @@ fn put_group(output: &mut Vec<u8>, storage: StorageId, group: &Group) {
     record::group(output, storage, group, None);
     stamps.inserts().iter().for_each(|(rows, inserter)| record::inserted(output, storage, rows, inserter));
     if stamps.dead_rows() > 0 {
-        let dead = (0..group.rows()).filter(|&row| stamps.is_dead(row));
-        record::deleted(output, storage, dead.map(|row| group.ids.get(row)), None);
+        record::deleted(output, storage, stamps.dead().map(|row| group.ids.get(row)), None);
     }
     let mut deletes: Vec<_> = stamps.deletes().filter(|(_, deleter)| !deleter.is_undone()).collect();
     deletes.sort_unstable_by_key(|(row, _)| *row);

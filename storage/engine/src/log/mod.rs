@@ -19,15 +19,13 @@ use crate::files::{Kind, Removal, write_error};
 use crate::sync::Signal;
 
 /// Zeros are written ahead of the records. A sync that changes no size is faster, and a full disk leaves room to abort.
-const PADDING_BYTES: (u64, u64) = (32 << 10, 1 << 20);
+const PADDING_BYTES: (u64, u64) = (32 << 10, 256 << 10);
 /// Writers wait for the log while more than this is unwritten.
 const BUFFER_BYTES: usize = 4 << 20;
 
 /// The number of records since the engine was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position(u64);
-
-
 
 #[derive(Default)]
 pub struct Log {
@@ -107,14 +105,19 @@ impl Log {
         if self.durable() < goal {
             self.request_flush();
         }
-        let has_failed = || self.is_stopped.get() || (self.failures.get() > failures && self.failure.borrow().is_some());
+        let has_failed =
+            || self.is_stopped.get() || (self.failures.get() > failures && self.failure.borrow().is_some());
         self.flushed.until(|| self.durable() >= goal || has_failed()).await;
         if self.durable() >= goal && !self.is_stopped.get() { Ok(()) } else { self.last_failure() }
     }
 
     /// Called before adding much, so that the buffer stays small even while the disk is full.
     pub async fn make_room(&self) -> Result<()> {
-        if self.buffer.borrow().len() > BUFFER_BYTES || self.is_stopped.get() { self.sync().await } else { Ok(()) }
+        if self.buffer.borrow().len() > BUFFER_BYTES || self.is_stopped.get() {
+            self.sync().await
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -124,7 +127,9 @@ pub async fn run(core: &Core) -> Error {
     loop {
         log.requested.until(|| log.wants_flush.get()).await;
         log.wants_flush.set(false);
-        if let Err(error) = flush(core).await && log.is_stopped.get() {
+        if let Err(error) = flush(core).await
+            && log.is_stopped.get()
+        {
             return error;
         }
     }
@@ -150,7 +155,10 @@ async fn flush(core: &Core) -> Result<()> {
         }
         Err(Fault::Sync(error)) => {
             log.is_stopped.set(true);
-            Some(Error::new(SqlState::IO_ERROR, format!("could not sync to disk, so the segment has stopped: {error}")))
+            Some(Error::new(
+                SqlState::IO_ERROR,
+                format!("could not sync to disk, so the segment has stopped: {error}"),
+            ))
         }
     };
     log.failures.set(log.failures.get() + u64::from(failure.is_some()));
@@ -161,7 +169,8 @@ async fn flush(core: &Core) -> Result<()> {
 
 async fn write(core: &Core, records: &[u8]) -> Result<(), Fault> {
     let current = core.log.file.borrow().clone();
-    let is_long = |file: &LogFile| file.end - file.checkpoint_bytes > file.checkpoint_bytes.max(core.tuning.log_bytes);
+    let is_long =
+        |file: &LogFile| file.end - file.checkpoint_bytes > file.checkpoint_bytes.max(core.tuning.log_bytes);
     let is_due = core.log.wants_checkpoint.replace(false) || current.as_ref().is_none_or(is_long);
     let checkpoint = is_due.then(|| (checkpoint::records(core), core.tails.bytes()));
     core.files.sync_published().await.map_err(Fault::Sync)?;
@@ -217,5 +226,9 @@ async fn write_frame(core: &Core, file: &mut LogFile, records: &[u8]) -> Result<
 }
 
 async fn write_at(core: &Core, name: &str, offset: u64, bytes: Vec<u8>) -> Result<(), Fault> {
-    core.files.disk.write(name, offset, Bytes::from(bytes)).await.map_err(|error| Fault::Write(write_error(name, error)))
+    core.files
+        .disk
+        .write(name, offset, Bytes::from(bytes))
+        .await
+        .map_err(|error| Fault::Write(write_error(name, error)))
 }

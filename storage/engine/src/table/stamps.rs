@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use arrow_buffer::bit_iterator::BitIndexIterator;
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use damson_types::ids::CommitNumber;
 use hashbrown::HashMap;
@@ -58,6 +59,10 @@ impl Stamps {
         self.dead.get(row / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
     }
 
+    pub fn dead(&self) -> impl Iterator<Item = usize> {
+        BitIndexIterator::new(bytemuck::cast_slice(&self.dead), 0, 64 * self.dead.len())
+    }
+
     pub fn dead_rows(&self) -> usize {
         self.dead_rows
     }
@@ -91,7 +96,9 @@ impl Stamps {
     /// The rows follow all others that were inserted.
     pub fn insert(&mut self, rows: Range<usize>, version: &Rc<Version>) {
         match self.inserts.last_mut() {
-            Some((last, inserter)) if last.end == rows.start && Rc::ptr_eq(inserter, version) => last.end = rows.end,
+            Some((last, inserter)) if last.end == rows.start && Rc::ptr_eq(inserter, version) => {
+                last.end = rows.end
+            }
             _ => self.inserts.push((rows, version.clone())),
         }
     }
@@ -153,7 +160,8 @@ impl Stamps {
         if self.dead_rows == 0 && !has_deletes && hidden.peek().is_none() {
             return None;
         }
-        let live: Vec<u64> = (0..rows.div_ceil(64)).map(|word| self.dead.get(word).map_or(u64::MAX, |dead| !dead)).collect();
+        let live: Vec<u64> =
+            (0..rows.div_ceil(64)).map(|word| self.dead.get(word).map_or(u64::MAX, |dead| !dead)).collect();
         let mut mask = BooleanBufferBuilder::new_from_buffer(live.into(), rows);
         for (hidden, _) in hidden {
             if hidden.len() == rows {
@@ -162,7 +170,9 @@ impl Stamps {
             hidden.clone().for_each(|row| mask.set_bit(row, false));
         }
         if has_deletes {
-            self.deletes().filter(|(_, version)| version.is_visible(view)).for_each(|(row, _)| mask.set_bit(row, false));
+            self.deletes()
+                .filter(|(_, version)| version.is_visible(view))
+                .for_each(|(row, _)| mask.set_bit(row, false));
         }
         Some(mask.finish())
     }

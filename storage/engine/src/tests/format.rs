@@ -8,7 +8,7 @@ use super::columns::{every_type, value};
 use super::*;
 use crate::codec::FORMAT_VERSION;
 
-/// Enough text for FSST, and a last chunk too short to pack.
+/// Enough text for Zstandard, and a last chunk too short to pack.
 const FILE_ROWS: i64 = 1100;
 
 fn directory(version: u32) -> PathBuf {
@@ -70,7 +70,10 @@ fn write_the_golden_directory_of_a_new_format() {
     let (aborted, prepared) = (fixture.begin(), fixture.begin());
     fixture.tasks.run(fixture.writer(aborted).build_index(StorageId(8), &fixture.indexes[0])).unwrap();
     fixture.engine.drop_storage(StorageId(8));
-    fixture.tasks.run(fixture.writer(aborted).build_index(STORAGE, &index(9, &fixture.attributes[..1], false))).unwrap();
+    fixture
+        .tasks
+        .run(fixture.writer(aborted).build_index(STORAGE, &index(9, &fixture.attributes[..1], false)))
+        .unwrap();
     fixture.engine.drop_index(IndexId(9));
     fixture.delete(aborted, 0..5).unwrap();
     fixture.engine.abort(aborted.transaction);

@@ -8,8 +8,8 @@ use damson_types::scan::{Attribute, Block, Index, MAX_GROUP_ROWS, Rows as Chosen
 use damson_types::{ArrayRef, Batch, Result};
 
 use super::Statement;
-use super::unique::{Checker, Keys};
-use crate::columns::{Rows, missing_block};
+use super::unique::{Checker, Keys, Verdict};
+use crate::columns::{Rows, Values, missing_block};
 use crate::files::ColumnFile;
 use crate::index::key::Entries;
 use crate::log::record;
@@ -57,7 +57,7 @@ impl<'a> Inserter<'a> {
         while start < batch.rows {
             let piece = self.next_piece(&batch, start);
             self.gathered.append_batch(&piece);
-            self.charge.set(self.gathered.memory_bytes());
+            self.charge.set(self.gathered.memory_bytes().max(self.charge.bytes()));
             if self.is_full() || !self.destination.skip_conflicts.is_empty() {
                 skipped.extend(self.store().await?.into_iter().map(|row| start + row));
             }
@@ -99,18 +99,18 @@ impl<'a> Inserter<'a> {
     fn is_full(&self) -> bool {
         let (all, own) = (&self.statement.core.gathered, self.charge.bytes());
         self.gathered.count == MAX_GROUP_ROWS
-            || own >= GROUP_BYTES
+            || self.gathered.memory_bytes() >= GROUP_BYTES
             || (all.bytes() > self.statement.core.tuning.gathered_bytes && own >= all.bytes() / all.charges())
     }
 
     /// Returns the places, in ascending order, of the gathered rows that were skipped.
     async fn store(&mut self) -> Result<Vec<usize>> {
         let empty = Rows::new(self.gathered.attributes.clone());
-        let rows = std::mem::replace(&mut self.gathered, empty);
+        let mut rows = std::mem::replace(&mut self.gathered, empty);
         let (statement, destination) = (&*self.statement, self.destination);
         let (core, table) = (&*statement.core, statement.core.table(destination.storage));
         core.log.make_room().await?;
-        let first = if core.tuning.is_worth_a_file(rows.count, self.charge.bytes()) {
+        let first = if core.tuning.is_worth_a_file(rows.count, rows.memory_bytes()) {
             Box::pin(store_in_file(statement, &table, &rows)).await?
         } else {
             if core.tails.bytes() > 2 * core.tuning.tail_bytes {
@@ -118,24 +118,32 @@ impl<'a> Inserter<'a> {
             }
             store_in_tail(statement, &table, &rows)?
         };
-        self.charge.set(0);
+        let verdict = self.index(&table, &rows, first).await?;
+        // A load that filled one group is likely to fill another, and fresh pages cost as much as encoding.
+        if rows.count == MAX_GROUP_ROWS && core.gathered.bytes() <= core.tuning.gathered_bytes / 2 {
+            rows.columns.iter_mut().for_each(Values::clear);
+            self.gathered.columns = rows.columns;
+        } else {
+            self.charge.set(0);
+        }
 
+        self.doubtful.extend(verdict.doubtful);
+        Ok(verdict.skipped.into_iter().map(|id| (id - first) as usize).collect())
+    }
+
+    async fn index(&self, table: &Table, rows: &Rows, first: i64) -> Result<Verdict<'a>> {
+        let (statement, destination, core) = (&*self.statement, self.destination, &self.statement.core);
         let (ids, mut keys) = (first..first + rows.count as i64, Vec::new());
         for definition in destination.indexes {
             let columns: Vec<ArrayRef> =
-                definition.key.iter().map(|attribute| key_column(&rows, attribute)).collect();
+                definition.key.iter().map(|attribute| key_column(rows, attribute)).collect();
             let entries = Entries::new(definition, &columns, ids.clone(), ids.clone());
-            table.index(definition.id).catch_up(core, &table, definition, Some(&entries)).await?;
+            table.index(definition.id).catch_up(core, table, definition, Some(&entries)).await?;
             if definition.unique {
                 keys.push(Keys::new(definition, entries));
             }
         }
-        if keys.is_empty() {
-            return Ok(Vec::new());
-        }
-        let verdict = Checker { statement, table: &table, destination, is_final: false }.check(keys).await?;
-        self.doubtful.extend(verdict.doubtful);
-        Ok(verdict.skipped.into_iter().map(|id| (id - first) as usize).collect())
+        Checker { statement, table, destination, is_final: false }.check(keys).await
     }
 }
 
