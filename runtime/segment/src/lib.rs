@@ -11,6 +11,7 @@ mod mirror;
 mod primary;
 mod query;
 mod replica;
+mod resident;
 mod session;
 mod socket;
 

@@ -8,14 +8,21 @@ use damson_control::message::ResourceGroup;
 use damson_engine::{Engine, Tuning};
 use damson_executor::MemoryBudget;
 
-/// The cache keeps at least this part of the budget.
-const CACHE_FLOOR_DIVISOR: usize = 4;
+use crate::resident::Allowance;
+
+/// Queries leave this part of the budget.
+const CACHE_SHARE_DIVISOR: usize = 4;
+
+/// The cache keeps at least this part, whatever else the process holds.
+const CACHE_FLOOR_DIVISOR: usize = 16;
 
 /// The cache's limit moves in steps of this part of the budget, so that most reservations do not touch it.
 const CACHE_STEP_DIVISOR: usize = 64;
 
 pub struct Memory {
     queries: Rc<MemoryBudget>,
+    cache: Rc<CacheLimit>,
+    allowance: Allowance,
     /// For each resource group that is limited, and its percentage.
     groups: RefCell<HashMap<u32, (u8, Rc<MemoryBudget>)>>,
 }
@@ -39,16 +46,31 @@ impl Memory {
     }
 
     pub fn new(bytes: usize, engine: Engine) -> Memory {
-        let (floor, step) = (bytes / CACHE_FLOOR_DIVISOR, (bytes / CACHE_STEP_DIVISOR).max(1));
-        let queries = MemoryBudget::new(bytes - floor);
-        let steps_taken = Cell::new(0);
-        engine.set_cache_limit(bytes - step);
-        queries.on_change(move |used| {
-            if steps_taken.replace(used / step) != used / step {
-                engine.set_cache_limit(bytes.saturating_sub((used / step + 1) * step).max(floor));
-            }
+        let queries = MemoryBudget::new(bytes - bytes / CACHE_SHARE_DIVISOR);
+        let cache = Rc::new(CacheLimit {
+            engine,
+            budget: bytes,
+            queries: 0.into(),
+            overhead: 0.into(),
+            set: 0.into(),
         });
-        Memory { queries, groups: RefCell::default() }
+        cache.update();
+        let limited = cache.clone();
+        queries.on_change(move |used| {
+            limited.queries.set(used);
+            limited.update();
+        });
+        Memory { queries, cache, allowance: Allowance::new(bytes), groups: RefCell::default() }
+    }
+
+    /// Takes what the process holds unaccounted out of the cache, and gives it back slowly. Call it often.
+    pub fn correct(&self) {
+        let CacheLimit { budget, overhead, .. } = &*self.cache;
+        overhead.set(match self.allowance.excess() {
+            0 => overhead.get().saturating_sub(budget / CACHE_STEP_DIVISOR / 4),
+            excess => (overhead.get() + excess / 4).min(budget / 2),
+        });
+        self.cache.update();
     }
 
     pub fn query_bytes(&self) -> usize {
@@ -70,5 +92,24 @@ impl Memory {
         budget.on_change(move |used| share.borrow_mut().resize(used));
         groups.insert(group.id, (percent, budget.clone()));
         budget
+    }
+}
+
+struct CacheLimit {
+    engine: Engine,
+    budget: usize,
+    queries: Cell<usize>,
+    overhead: Cell<usize>,
+    set: Cell<usize>,
+}
+
+impl CacheLimit {
+    fn update(&self) {
+        let step = (self.budget / CACHE_STEP_DIVISOR).max(1);
+        let taken = (self.queries.get() + self.overhead.get() + 1).next_multiple_of(step);
+        let limit = self.budget.saturating_sub(taken).max(self.budget / CACHE_FLOOR_DIVISOR);
+        if self.set.replace(limit) != limit {
+            self.engine.set_cache_limit(limit);
+        }
     }
 }

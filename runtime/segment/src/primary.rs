@@ -20,6 +20,9 @@ use crate::session::Session;
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(100);
 
+/// How often resident memory is checked while queries run.
+const BUSY_MEMORY_INTERVAL: Duration = Duration::from_millis(20);
+
 /// After maintenance has failed, as it does on a full disk.
 const MAINTENANCE_RETRY: Duration = Duration::from_secs(2);
 
@@ -67,6 +70,7 @@ impl Primary {
             stopped = spawn_local(caught(shipping)) => stopped,
             stopped = spawn_local(caught(async move { Err(engine.run().await) })) => stopped,
             stopped = spawn_local(caught(async move { this.maintain().await })) => stopped,
+            never = self.watch_memory() => match never {},
         }
     }
 
@@ -78,6 +82,17 @@ impl Primary {
                 sleep(MAINTENANCE_RETRY).await;
             }
         }
+    }
+
+    async fn watch_memory(&self) -> Infallible {
+        loop {
+            sleep(if self.query_count() > 0 { BUSY_MEMORY_INTERVAL } else { MAINTENANCE_INTERVAL }).await;
+            self.memory.correct();
+        }
+    }
+
+    fn query_count(&self) -> usize {
+        self.session.borrow().as_ref().map_or(0, |(session, _)| session.query_count())
     }
 
     pub fn adopt(&self, session: Rc<Session>, task: Task<()>) {
@@ -103,7 +118,7 @@ impl Primary {
     }
 
     pub fn measure(&self, usage: &mut Usage) {
-        usage.queries = self.session.borrow().as_ref().map_or(0, |(session, _)| session.query_count() as u32);
+        usage.queries = self.query_count() as u32;
         usage.memory_limit_bytes = self.replica.core.memory_bytes as u64;
         usage.query_memory_bytes = self.memory.query_bytes() as u64;
         usage.cache_bytes = self.engine.memory_bytes() as u64;
