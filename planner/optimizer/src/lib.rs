@@ -13,7 +13,7 @@ mod verify;
 
 use damson_catalog::Catalog;
 use damson_expr::Settings;
-use damson_plan::explain::ColumnNames;
+use damson_plan::explain::{ColumnNames, Explain};
 use damson_plan::logical::Query;
 use damson_plan::sliced::Plan;
 use damson_types::{Result, Value};
@@ -51,7 +51,16 @@ pub fn optimize(query: Query, context: &Context) -> Result<Optimized> {
     let chosen = physical::choose(forest, context)?;
     let plan = slice::slice(&chosen, context.segments)?;
     if context.segments > 1 {
-        verify::verify(&plan, &chosen.policies, chosen.column_count)?;
+        let explain = Explain {
+            plan: &plan,
+            names: &chosen.names,
+            segments: context.segments,
+            costs: false,
+            verbose: false,
+            runs: None,
+        };
+        verify::verify(&plan, &chosen.policies, chosen.column_count)
+            .map_err(|error| error.detail(explain.lines().join("\n")))?;
     }
     Ok(Optimized { plan, names: chosen.names, reusable: chosen.reusable })
 }

@@ -193,18 +193,29 @@ impl<'a> Verifier<'a> {
             let rows = self.slice(spool)?;
             self.spools.insert(id, rows);
         }
-        let rows = &self.spools[&id];
+        let rows = self.spools[&id].clone();
         let is_on_each_segment =
             spool.gang == Gang::All && matches!(rows, Rows::Whole | Rows::Unchecked) && *gang != Gang::Master;
         require(spool.gang == *gang || is_on_each_segment, "a spool is read where it is not")?;
         let sources = positions.iter().map(|&position| spool.root.columns[position as usize].id);
-        Ok(self.renamed(rows, sources.zip(node.columns.iter().map(|column| column.id))))
+        Ok(self.renamed(
+            &rows,
+            &sources.zip(node.columns.iter().map(|column| column.id)).collect::<Vec<_>>(),
+            true,
+        ))
     }
 
-    fn renamed(&self, rows: &Rows, pairs: impl Iterator<Item = (ColumnId, ColumnId)> + Clone) -> Rows {
+    /// With `is_only_source`, new columns are equal if their old ones are.
+    fn renamed(&mut self, rows: &Rows, pairs: &[(ColumnId, ColumnId)], is_only_source: bool) -> Rows {
+        let mut first_new = HashMap::default();
+        for &(old, new) in pairs.iter().filter(|_| is_only_source) {
+            let first = *first_new.entry(self.equal.find(old)).or_insert(new);
+            self.equal.join(new, first);
+        }
+
         let Rows::Divided(Some(key)) = rows else { return rows.clone() };
         let rename = |column: &ColumnId| {
-            pairs.clone().find(|(old, _)| self.equal.same(*old, *column)).map(|(_, new)| new)
+            pairs.iter().find(|(old, _)| self.equal.same(*old, *column)).map(|(_, new)| *new)
         };
         Rows::Divided(
             key.columns.iter().map(rename).collect::<Option<_>>().map(|columns| Key { columns, ..*key }),
@@ -220,10 +231,9 @@ impl<'a> Verifier<'a> {
             "a union repeats one input on each segment",
         )?;
         let ids = |node: &Node| node.columns.iter().map(|column| column.id).collect::<Vec<_>>();
-        let mut each = inputs
-            .iter()
-            .zip(&node.inputs)
-            .map(|(rows, input)| self.renamed(rows, ids(input).into_iter().zip(ids(node))));
+        let mut each = inputs.iter().zip(&node.inputs).map(|(rows, input)| {
+            self.renamed(rows, &ids(input).into_iter().zip(ids(node)).collect::<Vec<_>>(), false)
+        });
         let first = each.next().unwrap_or(Rows::Whole);
         Ok(if each.all(|rows| rows == first) { first } else { Rows::Divided(None) })
     }

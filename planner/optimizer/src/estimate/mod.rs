@@ -6,16 +6,20 @@ mod sample;
 mod selectivity;
 mod skew;
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use damson_expr::{Expr, ExprKind};
 use damson_types::ids::ColumnId;
 use damson_types::statistics::{ColumnStatistics, TableStatistics};
-use damson_types::{Layout, Type};
+use damson_types::{ArrayRef, Layout, Type};
 
 /// The distinct values assumed of a column of which nothing is known, if there are as many rows.
 const UNKNOWN_DISTINCT: f64 = 200.0;
+
+/// Below this, the number of groups changes no plan.
+const MANY_GROUPS: f64 = 1_000.0;
 
 #[derive(Default)]
 pub struct Estimator {
@@ -35,6 +39,12 @@ pub struct Profile {
     limit: Option<f64>,
     /// The part of its stored values that conditions on it have let through.
     kept: Option<f64>,
+    /// Whether its values are 1, 2 and so on, as ranks are.
+    is_rank: bool,
+    /// What computes it. Its domain is worked out only if asked for.
+    definition: Option<Rc<Expr>>,
+    /// The stored sample, as a column.
+    sampled: OnceCell<ArrayRef>,
 }
 
 /// A column of a table with statistics.
@@ -64,13 +74,18 @@ impl Profile {
         Profile { stored, origin: Some((origin, rows)), ..Profile::default() }
     }
 
+    pub fn rank(highest: f64) -> Profile {
+        Profile { is_rank: true, ..Profile::default().with_domain(highest) }
+    }
+
     pub fn with_domain(self, domain: f64) -> Profile {
         Profile { domain: Cell::new(Some(domain)), ..self }
     }
 
-    fn domain(&self) -> Option<f64> {
+    fn domain(&self, estimator: &Estimator) -> Option<f64> {
         if self.domain.get().is_none() {
-            self.domain.set(self.stored.as_ref().map(Stored::distinct));
+            let computed = || crate::tree::deep(|| estimator.known_domain(self.definition.as_ref()?));
+            self.domain.set(self.stored.as_ref().map(Stored::distinct).or_else(computed));
         }
         self.domain.get().map(|domain| (domain * self.kept.unwrap_or(1.0)).max(1.0))
     }
@@ -107,7 +122,7 @@ impl Estimator {
     pub fn define(&mut self, id: ColumnId, expr: &Expr) {
         let profile = match expr.as_column() {
             Some(source) => self.profile(source).cloned().unwrap_or_default(),
-            None => Profile { domain: Cell::new(self.known_domain(expr)), ..Profile::default() },
+            None => Profile { definition: Some(Rc::new(expr.clone())), ..Profile::default() },
         };
         self.set(id, profile);
     }
@@ -115,7 +130,7 @@ impl Estimator {
     fn known_domain(&self, expr: &Expr) -> Option<f64> {
         let of_args = |args: &[Expr]| args.iter().map(|arg| self.known_domain(arg)).product::<Option<f64>>();
         match &expr.kind {
-            ExprKind::Column(id) => self.profile(*id)?.domain(),
+            ExprKind::Column(id) => self.profile(*id)?.domain(self),
             _ if expr.own_volatility() == damson_expr::Volatility::Volatile => None,
             _ if expr.ty == Type::Bool && !expr.args.is_empty() => Some(2.0),
             ExprKind::Case => {
@@ -128,20 +143,17 @@ impl Estimator {
                 }
                 _ => of_args(&expr.args),
             },
-            // Most functions that are grouped by, such as `extract` and `date_trunc`, merge many values.
-            ExprKind::Call(_) => of_args(&expr.args).map(|domain| domain.powf(0.75)),
+
+            ExprKind::Call(_) => {
+                self.sampled_distinct(&[expr]).or_else(|| Some(of_args(&expr.args)?.powf(0.9)))
+            }
             _ => of_args(&expr.args),
         }
     }
 
     /// How many values a join key is drawn from. With nothing known, it is taken to be a key of its `rows`.
     pub fn domain(&self, expr: &Expr, rows: f64) -> f64 {
-        match expr.kind {
-            ExprKind::Call(_) => self.known_domain(expr).map(|domain| domain.powf(4.0 / 3.0)),
-            _ => self.known_domain(expr),
-        }
-        .unwrap_or(rows)
-        .max(1.0)
+        self.known_domain(expr).unwrap_or(rows).max(1.0)
     }
 
     /// Like `domain`, but before any condition on the column.
@@ -159,22 +171,26 @@ impl Estimator {
 
     /// How many groups these keys make.
     pub fn groups<'a>(&self, keys: impl IntoIterator<Item = &'a Expr>, rows: f64) -> f64 {
-        // Keys with one origin have no more combinations than it has rows.
-        let (mut product, mut origins) = (1.0, Vec::<(ColumnId, f64, f64)>::new());
+        let mut origins = Vec::<(Option<(ColumnId, f64)>, Vec<&Expr>)>::new();
         for key in keys {
-            let values = self.values(key, rows);
-            match key.as_column().and_then(|id| self.profile(id)?.origin) {
-                None => product *= values,
-                Some((origin, most)) => match origins.iter_mut().find(|(other, ..)| *other == origin) {
-                    Some((_, combinations, _)) => *combinations *= values,
-                    None => origins.push((origin, values, most)),
-                },
+            let origin = key.as_column().and_then(|id| self.profile(id)?.origin);
+            match origins
+                .iter_mut()
+                .find(|(other, _)| origin.is_some() && other.map(|(id, _)| id) == origin.map(|(id, _)| id))
+            {
+                Some((_, together)) => together.push(key),
+                None => origins.push((origin, vec![key])),
             }
         }
-        origins
-            .iter()
-            .fold(product, |product, (_, combinations, most)| product * combinations.min(*most))
-            .clamp(1.0, rows.max(1.0))
+        // Keys with one origin have no more combinations than it has rows, and fewer if they are correlated.
+        let combinations = |(origin, keys): &(Option<(ColumnId, f64)>, Vec<&Expr>)| {
+            let each = || keys.iter().map(|key| self.values(key, rows));
+            let most = each().product::<f64>().min(origin.map_or(rows, |(_, rows)| rows));
+            let may_be_seen =
+                keys.len() > 1 && most > MANY_GROUPS && each().all(|values| values < MANY_GROUPS);
+            may_be_seen.then(|| self.sampled_distinct(keys)).flatten().map_or(most, |seen| seen.min(most))
+        };
+        origins.iter().map(combinations).product::<f64>().clamp(1.0, rows.max(1.0))
     }
 
     pub fn limit_values(&mut self, id: ColumnId, most: f64) {
@@ -203,6 +219,13 @@ impl Estimator {
     /// The rows of the table that a column comes from.
     pub fn table_rows(&self, expr: &Expr) -> Option<f64> {
         Some(self.stored(expr)?.rows)
+    }
+
+    /// The rows of the one scanned table that all these columns come from.
+    pub fn common_table_rows<'a>(&self, mut exprs: impl Iterator<Item = &'a Expr>) -> Option<f64> {
+        let origin = |expr| Some(self.profile(crate::scalar::without_widening(expr).as_column()?)?.origin?.0);
+        let first = exprs.next()?;
+        exprs.all(|other| origin(other) == origin(first)).then(|| self.table_rows(first))?
     }
 
     fn stored(&self, expr: &Expr) -> Option<&Stored> {

@@ -1,45 +1,46 @@
-//! Evaluates plain conditions on a table's sample.
+//! Evaluates expressions on a table's sample.
 
-use std::cmp::Ordering;
-
-use damson_expr::{Comparison, Expr, ExprKind};
+use arrow_buffer::BooleanBuffer;
+use damson_expr::eval::{Detached, Program};
+use damson_expr::{Expr, Settings, Volatility};
 use damson_types::ids::ColumnId;
-use damson_types::{Type, Value, key};
+use damson_types::{ArrayRef, Batch, Type, column, hash, rows};
+use futures::FutureExt;
 
 use super::Estimator;
 
-/// A longer `IN` list is estimated from its length.
-const MAX_LIST: usize = 32;
+/// A larger expression is estimated from its form.
+const MAX_NODES: usize = 200;
 
 /// Which sampled rows of one scan meet some conditions.
 pub struct Sample {
     pub origin: ColumnId,
-    hits: Vec<bool>,
+    hits: BooleanBuffer,
     /// Whether the sample is the whole table.
     complete: bool,
 }
 
+/// The values of some expressions in each sampled row.
+struct Evaluated {
+    origin: ColumnId,
+    columns: Vec<ArrayRef>,
+    complete: bool,
+}
+
 impl Sample {
-    /// `None` unless all the terms are plain, and read one table.
     pub fn of(estimator: &Estimator, terms: &[&Expr]) -> Option<Sample> {
-        let profile = estimator.profile(terms[0].columns().next()?)?;
-        let (stored, (origin, _)) = (profile.stored.as_ref()?, profile.origin?);
-        let rows = stored.table.sample_rows();
-        let mut sample = Sample { origin, hits: vec![true; rows], complete: rows as f64 >= stored.rows };
-        let evaluator = Evaluator { estimator, origin, rows };
-        for term in terms {
-            sample.hits.iter_mut().zip(evaluator.hits(term, true)?).for_each(|(hit, also)| *hit &= also);
-        }
-        (rows > 0).then_some(sample)
+        let Evaluated { origin, columns, complete } = estimator.evaluate(terms)?;
+        let hits = columns.iter().map(|values| column::true_rows(values)).reduce(|a, b| &a & &b)?;
+        Some(Sample { origin, hits, complete })
     }
 
     pub fn intersect(&mut self, other: &Sample) {
-        self.hits.iter_mut().zip(&other.hits).for_each(|(hit, also)| *hit &= also);
+        self.hits = &self.hits & &other.hits;
     }
 
     /// With fewer than `trusted` hits, it is `guess`, as far as the sample allows that.
     pub fn share(&self, trusted: usize, guess: impl FnOnce() -> f64) -> f64 {
-        let (hits, rows) = (self.hits.iter().filter(|hit| **hit).count(), self.hits.len() as f64);
+        let (hits, rows) = (self.hits.count_set_bits(), self.hits.len() as f64);
         let seen = hits as f64;
         if self.complete || hits >= trusted {
             return seen.max(0.5) / rows;
@@ -49,78 +50,53 @@ impl Sample {
     }
 }
 
-struct Evaluator<'a> {
-    estimator: &'a Estimator,
-    origin: ColumnId,
-    rows: usize,
-}
-
-impl Evaluator<'_> {
-    fn values(&self, expr: &Expr) -> Option<&[Value]> {
-        let profile = self.estimator.profile(expr.as_column()?)?;
-        let values = &profile.stored.as_ref()?.column().sample;
-        (profile.origin?.0 == self.origin && values.len() == self.rows).then_some(values)
-    }
-
-    /// The rows in which the condition is `wanted`, and so not NULL.
-    fn hits(&self, condition: &Expr, wanted: bool) -> Option<Vec<bool>> {
-        let args = &condition.args;
-        let each = |column: &Expr, test: &dyn Fn(usize, &Value) -> bool| -> Option<Vec<bool>> {
-            let values = self.values(column)?.iter().enumerate();
-            Some(values.map(|(row, value)| !value.is_null() && test(row, value) == wanted).collect())
-        };
-        match condition.kind {
-            ExprKind::Column(_) => each(condition, &|_, value| *value == Value::Bool(true)),
-            ExprKind::Not => self.hits(&args[0], !wanted),
-            ExprKind::IsNull => {
-                Some(self.values(&args[0])?.iter().map(|value| value.is_null() == wanted).collect())
-            }
-            ExprKind::And | ExprKind::Or if args.len() <= MAX_LIST => {
-                let needs_all = (condition.kind == ExprKind::And) == wanted;
-                args.iter().try_fold(vec![needs_all; self.rows], |so_far, term| {
-                    let pairs = so_far.into_iter().zip(self.hits(term, wanted)?);
-                    Some(pairs.map(|(a, b)| if needs_all { a && b } else { a || b }).collect())
-                })
-            }
-            ExprKind::Compare(comparison) => {
-                let holds = |left: &Value, right: &Value| compares(left, comparison, right, &args[0].ty);
-                match args[1].as_constant() {
-                    Some(constant) => each(&args[0], &|_, value| holds(value, constant)),
-                    None => self
-                        .values(&args[1])
-                        .and_then(|others| each(&args[0], &|row, value| holds(value, &others[row]))),
-                }
-            }
-            ExprKind::InList if args.len() <= MAX_LIST => {
-                let list: Vec<&Value> = args[1..].iter().map(Expr::as_constant).collect::<Option<_>>()?;
-                each(&args[0], &|_, value| {
-                    list.iter().any(|item| compares(value, Comparison::Equal, item, &args[0].ty))
-                })
-            }
-            ExprKind::Like { ignore_case: false } => {
-                let Value::Text(pattern) = args[1].as_constant()? else { return None };
-                let parts: Vec<&str> =
-                    (!pattern.contains(['_', '\\'])).then(|| pattern.split('%').collect())?;
-                each(&args[0], &|_, value| matches!(value, Value::Text(text) if is_like(text, &parts)))
-            }
-            _ => None,
+impl Estimator {
+    /// `None` unless the expressions read one table, depend on nothing else, and raise no error.
+    fn evaluate(&self, exprs: &[&Expr]) -> Option<Evaluated> {
+        let parts = || exprs.iter().flat_map(|expr| expr.walk());
+        if parts().nth(MAX_NODES).is_some()
+            || parts().any(|part| part.own_volatility() != Volatility::Immutable)
+        {
+            return None;
         }
+        let (mut ids, mut columns, mut source) = (vec![], vec![], None);
+        for (id, ty) in parts().filter_map(|part| Some((part.as_column()?, &part.ty))) {
+            let profile = self.profile(id)?;
+            let (stored, (origin, _)) = (profile.stored.as_ref()?, profile.origin?);
+            let count = stored.column().sample.len();
+            // Long values are sampled cut short, which leaves no valid JSON.
+            let is_usable = count > 0 && !matches!(ty, Type::Json | Type::Jsonb);
+            let this = (origin, std::sync::Arc::as_ptr(&stored.table), count, count as f64 >= stored.rows);
+            if !is_usable || *source.get_or_insert(this) != this {
+                return None;
+            }
+            if !ids.contains(&id) {
+                ids.push(id);
+                columns
+                    .push(profile.sampled.get_or_init(|| rows::column(ty, &stored.column().sample)).clone());
+            }
+        }
+        let (origin, _, count, complete) = source?;
+        let session = Detached { settings: &Settings::default(), parameters: &[] };
+        let program = Program::new(exprs.iter().copied(), &ids, &session).ok()?;
+        let columns = program.columns(&Batch::new(columns, count)).now_or_never()?.ok()?;
+        Some(Evaluated { origin, columns, complete })
     }
-}
 
-fn compares(left: &Value, comparison: Comparison, right: &Value, ty: &Type) -> bool {
-    let order: Ordering = match (left, right) {
-        (_, Value::Null) => return false,
-        (Value::Int(left), Value::Int(right)) => left.cmp(right),
-        (Value::Text(left), Value::Text(right)) => left.cmp(right),
-        _ => key::compare(left, right, ty),
-    };
-    comparison.holds(order)
-}
-
-/// Whether the text is these parts with anything between them.
-fn is_like(text: &str, parts: &[&str]) -> bool {
-    let [first, middle @ .., last] = parts else { return parts == [text] };
-    let rest = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    rest.and_then(|rest| middle.iter().try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+    /// How many combinations of values the expressions have, if the sample has seen most of them.
+    /// The unseen are estimated as in Chao, "Nonparametric Estimation of the Number of Classes" (1984).
+    pub(super) fn sampled_distinct(&self, exprs: &[&Expr]) -> Option<f64> {
+        let Evaluated { columns, complete, .. } = self.evaluate(exprs)?;
+        let each =
+            columns.iter().zip(exprs).map(|(values, expr)| hash::column(&column::flatten(values), &expr.ty));
+        let mut hashes = each
+            .reduce(|a, b| a.iter().zip(b).map(|(a, b)| a.rotate_left(21).wrapping_mul(31) ^ b).collect())?;
+        hashes.sort_unstable();
+        let seen = |times: Option<usize>| {
+            hashes.chunk_by(u64::eq).filter(|run| times.is_none_or(|times| run.len() == times)).count() as f64
+        };
+        let (once, twice) = (seen(Some(1)), seen(Some(2)));
+        let unseen = if complete { 0.0 } else { once * once / (2.0 * (twice + 1.0)) };
+        (complete || once <= 0.2 * hashes.len() as f64).then(|| seen(None) + unseen)
+    }
 }

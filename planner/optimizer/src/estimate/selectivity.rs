@@ -127,6 +127,14 @@ impl Estimator {
             ExprKind::Compare(Comparison::Equal | Comparison::Same) => equal(),
             ExprKind::Compare(Comparison::NotEqual) => (1.0 - equal()).max(0.5),
             ExprKind::InList => (one_value(&args[0]) * (args.len() - 1) as f64).min(1.0),
+            ExprKind::Compare(Comparison::Less | Comparison::LessOrEqual)
+                if args[0]
+                    .as_column()
+                    .and_then(|id| self.profile(id))
+                    .is_some_and(|profile| profile.is_rank) =>
+            {
+                (as_integer(&args[1]).unwrap_or(10).max(1) as f64 * one_value(&args[0])).min(1.0)
+            }
             ExprKind::Compare(_) | ExprKind::Like { .. } => {
                 self.guessed.set(self.guessed.get() || has_parameter());
                 let is_computed =

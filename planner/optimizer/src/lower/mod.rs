@@ -215,20 +215,26 @@ impl Lowering<'_> {
         }
         let (mut right, mut left) = (inputs.remove(1), inputs.remove(0));
         let (right_values, left_values) = (mapping.inputs.remove(1), mapping.inputs.remove(0));
-        let pairs = columns.iter().zip(&right_values);
+        let pairs = left_values.iter().zip(&right_values);
         let mut condition: Vec<Expr> =
-            pairs.map(|(column, value)| column.expr().compare(Comparison::Same, value.clone())).collect();
+            pairs.map(|(left, right)| left.clone().compare(Comparison::Same, right.clone())).collect();
         if all {
             // Numbering the copies of each row makes a bag into a set.
             let numbers = [self.ids.column(Type::Int8), self.ids.column(Type::Int8)];
-            left = left.project(define(&columns, left_values));
-            left = numbering(left, numbers[0].id, columns.iter().map(Column::expr).collect(), vec![], false);
+            left = numbering(left, numbers[0].id, left_values.clone(), vec![], false);
             right = numbering(right, numbers[1].id, right_values, vec![], false);
             condition.push(numbers[0].expr().compare(Comparison::Equal, numbers[1].expr()));
-        } else {
-            left = self.distinct(left, define(&columns, left_values));
         }
-        left.join(if kind == SetKind::Intersect { JoinKind::Semi } else { JoinKind::Anti }, right, condition)
+        let kept = left.join(
+            if kind == SetKind::Intersect { JoinKind::Semi } else { JoinKind::Anti },
+            right,
+            condition,
+        );
+        if all {
+            kept.project(define(&columns, left_values))
+        } else {
+            self.distinct(kept, define(&columns, left_values))
+        }
     }
 
     fn distinct(&mut self, input: Node, mut keys: Vec<(ColumnId, Expr)>) -> Node {

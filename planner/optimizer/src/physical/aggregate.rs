@@ -28,7 +28,8 @@ impl Aggregate {
 
 impl Planner<'_> {
     pub(super) fn aggregate(&mut self, input: Node, mut aggregate: Aggregate) -> Result<Candidates> {
-        let inputs = self.aggregate_input(input, &mut aggregate)?;
+        let keys = aggregate.key_exprs().filter_map(Expr::as_column).collect();
+        let inputs = self.wanting(keys, |planner| planner.aggregate_input(input, &mut aggregate))?;
         Ok(self.aggregate_all(inputs, aggregate))
     }
 
@@ -41,7 +42,8 @@ impl Planner<'_> {
         }
         let inputs: Candidates =
             inputs.into_iter().map(|input| self.project(input.unordered(), computed.clone())).collect();
-        let groups = self.estimator.groups(aggregate.key_exprs(), inputs[0].rows);
+        let rows = inputs[0].rows;
+        let groups = self.estimator.groups(aggregate.key_exprs(), rows);
         let mut plans = vec![];
         for input in inputs {
             self.group(input, &aggregate, groups, &mut plans);
@@ -49,7 +51,14 @@ impl Planner<'_> {
         aggregate.keys.iter().for_each(|(id, _)| self.estimator.limit_values(*id, groups));
         for (id, call) in &aggregate.calls {
             if call.function != AggregateFunction::First || call.args[0].as_column() != Some(*id) {
-                self.estimator.set(*id, Profile::default());
+                let is_count =
+                    matches!(call.function, AggregateFunction::Count | AggregateFunction::SumOfCounts);
+                // So many different counts would already add up to all the rows.
+                let most_counts = (2.0 * rows).sqrt();
+                self.estimator.set(
+                    *id,
+                    if is_count { Profile::default().with_domain(most_counts) } else { Profile::default() },
+                );
             }
         }
         best_of_each(plans)

@@ -14,7 +14,7 @@ pub const MASTER_PENALTY: f64 = 4.0;
 pub const LIGHT_ROWS: f64 = 5_000.0;
 
 pub fn motion(rows: f64, width: f64) -> f64 {
-    SLICE + rows * (5.0 + width)
+    SLICE + rows * (4.0 + width)
 }
 
 /// From 0 for a table that fits the cache to 1 for one that is far larger.
@@ -23,11 +23,11 @@ fn cache_misses(entries: f64) -> f64 {
 }
 
 pub fn build(rows: f64, width: f64) -> f64 {
-    rows * (8.0 + 6.0 * cache_misses(rows) + width * COPY)
+    rows * (8.0 + 20.0 * cache_misses(rows) + width * COPY)
 }
 
 pub fn probe(rows: f64, build_rows: f64) -> f64 {
-    rows * (2.0 + 4.0 * cache_misses(build_rows))
+    rows * (2.0 + 6.0 * cache_misses(build_rows))
 }
 
 pub fn aggregate(rows: f64, groups: f64, keys: usize, calls: usize) -> f64 {

@@ -137,6 +137,8 @@ struct Planner<'a> {
     names: ColumnNames,
     /// How many recursions enclose the node being planned.
     loops: usize,
+    /// The keys of the nearest aggregate or window above the node being planned.
+    wanted_keys: Vec<ColumnId>,
     policies: Policies,
     client_parameters: u32,
     reusable: bool,
@@ -154,6 +156,7 @@ pub fn choose(mut forest: Forest, context: &Context) -> Result<Chosen> {
         holders: vec![],
         names: ColumnNames::new(),
         loops: 0,
+        wanted_keys: vec![],
         policies: Policies::default(),
         client_parameters: forest.client_parameters,
         reusable: true,

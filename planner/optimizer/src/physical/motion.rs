@@ -5,13 +5,14 @@ use std::rc::Rc;
 use damson_expr::Expr;
 use damson_plan::sliced::{Output, Placement};
 use damson_types::Type;
+use damson_types::ids::ColumnId;
 
 use super::distribution::{Distribution, HashKey, MAX_KEY_COLUMNS, Site};
 use super::{Candidate, Physical, Planner, Step, cost};
 use crate::scalar::{hashed_part, is_integer};
 
 /// A key with this many values for each segment spreads rows evenly by itself.
-pub const EVEN_VALUES_PER_SEGMENT: f64 = 100.0;
+pub const EVEN_VALUES_PER_SEGMENT: f64 = 50.0;
 
 impl Planner<'_> {
     /// The cost of a motion that leaves `received` rows with the busiest receiver.
@@ -84,19 +85,34 @@ impl Planner<'_> {
         }
     }
 
-    /// Redistributes by the key with the most values if they are enough, and else by several.
+    /// Plans an input whose rows will be grouped by these keys.
+    pub(super) fn wanting<T>(&mut self, keys: Vec<ColumnId>, plan: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.wanted_keys, keys);
+        let planned = plan(self);
+        self.wanted_keys = outer;
+        planned
+    }
+
+    /// Redistributes by one key if it spreads rows evenly, and else by several. It prefers a key that will be
+    /// wanted again, and then the one with the most values.
     pub(super) fn regroup(&mut self, input: Candidate, keys: &[Expr]) -> Candidate {
         let mut ranked: Vec<(f64, &Expr)> =
             keys.iter().map(|key| (self.estimator.values(key, input.rows), key)).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let is_even = ranked[0].0 >= EVEN_VALUES_PER_SEGMENT * f64::from(self.context.segments)
-            && self.estimator.hot_share(ranked[0].1) == 0.0;
-        let chosen = ranked
+        let is_even = |(values, key): &&(f64, &Expr)| {
+            keys.len() > 1
+                && *values >= EVEN_VALUES_PER_SEGMENT * f64::from(self.context.segments)
+                && self.estimator.hot_share(key) == 0.0
+        };
+        let is_wanted =
+            |(_, key): &&(f64, &Expr)| key.as_column().is_some_and(|id| self.wanted_keys.contains(&id));
+        let one = ranked.iter().filter(is_wanted).chain(ranked.first()).find(is_even);
+        let chosen = one
+            .map_or(&ranked[..], std::slice::from_ref)
             .iter()
-            .take(if is_even { 1 } else { MAX_KEY_COLUMNS })
-            .map(|(_, key)| (*key).clone())
-            .collect();
-        self.redistribute(input, chosen, self.context.map_version)
+            .take(MAX_KEY_COLUMNS)
+            .map(|(_, key)| (*key).clone());
+        self.redistribute(input, chosen.collect(), self.context.map_version)
     }
 
     /// The segment that holds a key whose expressions are fixed.

@@ -2,11 +2,12 @@
 
 use damson_expr::{Expr, SortKey};
 use damson_plan::sliced;
-use damson_plan::window::Window;
+use damson_plan::window::{Window, WindowFunction};
 use damson_types::Result;
 
 use super::distribution::Site;
 use super::{Candidate, Candidates, Planner, best_of_each, cheapest, cost};
+use crate::estimate::Profile;
 use crate::scalar::{as_integer, is_fixed};
 use crate::tree::{Limit, Node, Operator};
 
@@ -71,7 +72,19 @@ impl Planner<'_> {
     }
 
     pub(super) fn window(&mut self, input: Node, mut window: Window) -> Result<Candidates> {
-        let inputs = self.plan(input)?;
+        let inputs = self
+            .wanting(window.partition.iter().filter_map(Expr::as_column).collect(), |planner| {
+                planner.plan(input)
+            })?;
+        let partition_rows = inputs[0].rows / self.estimator.groups(&window.partition, inputs[0].rows);
+        for (id, call) in &window.calls {
+            if matches!(
+                call.function,
+                WindowFunction::RowNumber | WindowFunction::Rank | WindowFunction::DenseRank
+            ) {
+                self.estimator.set(*id, Profile::rank(partition_rows));
+            }
+        }
         let computed = self
             .name_all(window.partition.iter_mut().chain(window.order.iter_mut().map(|key| &mut key.expr)));
         let mut plans = vec![];

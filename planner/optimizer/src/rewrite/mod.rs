@@ -2,8 +2,10 @@
 
 mod fold;
 mod normalize;
+mod postpone;
 mod prune;
 mod push_down;
+mod quantified;
 mod repeated;
 mod scalars;
 mod unique;
@@ -34,6 +36,10 @@ pub fn rewrite(forest: &mut Forest, catalog: &Catalog, execution: Option<Executi
         unnest::unnest(forest)?;
     }
     simplify(forest, true);
+    if quantified::simplify_tests(forest) {
+        simplify(forest, true);
+    }
+    forest.subplans().for_each(|plan| plan.root.rewrite(&mut postpone::postpone_projections));
     prune::prune(forest, catalog);
     repeated::share_repeated(forest);
     Ok(())

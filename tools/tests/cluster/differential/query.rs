@@ -324,7 +324,7 @@ impl Generator<'_> {
             4 | 5 => {
                 let update = format!(
                     " ON CONFLICT (id) DO UPDATE SET {column} = excluded.{column} WHERE {}",
-                    self.condition(&scope)
+                    self.condition(&Scope { takes_subqueries: false, ..scope.clone() })
                 );
                 let conflict = if self.schema.has_primary_key[table] {
                     self.choices.pick(&[" ON CONFLICT DO NOTHING", &update])

@@ -13,6 +13,8 @@ use crate::scalar::{as_equality, equal, hashed_part, is_volatile, without_wideni
 pub struct Inputs {
     pub leaves: Vec<(Candidates, Option<(JoinKind, Vec<Expr>)>)>,
     pub terms: Vec<Expr>,
+    /// For the leaves that others have reduced.
+    pub corrections: Vec<Correction>,
 }
 
 pub struct Graph {
@@ -22,7 +24,8 @@ pub struct Graph {
     pub predicates: Vec<Predicate>,
     /// Terms that run after all the joins.
     pub last_terms: Vec<Expr>,
-    composites: Vec<Composite>,
+    composites: Vec<Correction>,
+    reductions: Vec<Correction>,
     /// The leaves of mark joins, with their marks.
     marks: Vec<(usize, ColumnId)>,
 }
@@ -89,11 +92,12 @@ pub struct Predicate {
     pub equality: Option<Equality>,
 }
 
-/// Two leaves that are joined on several columns, which are taken to be one key and not independent.
-struct Composite {
-    earlier: Leaves,
-    later: Leaves,
-    correction: f64,
+/// Two leaves that match more often than independence would have it: they are joined on several columns that
+/// make one key, or the later has been cut down to what the earlier matches.
+pub struct Correction {
+    pub earlier: Leaves,
+    pub later: Leaves,
+    pub factor: f64,
 }
 
 /// An equality between two sets of leaves.
@@ -167,6 +171,7 @@ impl Graph {
             predicates: vec![],
             last_terms: vec![],
             composites: vec![],
+            reductions: inputs.corrections,
             marks,
         };
         let others = graph.add_classes(planner, inputs.terms);
@@ -409,8 +414,8 @@ impl Graph {
                 let pairs = classes.map(|class| [earlier, later].map(|leaf| class.member(leaf)));
                 if pairs.clone().count() > 1 {
                     let independent: f64 = pairs.clone().map(|[a, b]| a.domain.max(b.domain)).product();
-                    let correction = independent / combined_domain(planner, pairs);
-                    self.composites.push(Composite { earlier, later, correction });
+                    let factor = independent / combined_domain(planner, pairs);
+                    self.composites.push(Correction { earlier, later, factor });
                 }
             }
         }
@@ -431,11 +436,17 @@ impl Graph {
         }
         let applied = self.predicates.iter().filter(|predicate| within(predicate.leaves, set));
         rows += applied.map(|predicate| predicate.selectivity.ln()).sum::<f64>();
+        let reductions =
+            self.reductions.iter().filter(|reduction| within(reduction.earlier | reduction.later, set));
+        rows += reductions
+            .filter(|reduction| within(reduction.later, self.core))
+            .map(|reduction| reduction.factor.ln())
+            .sum::<f64>();
         let mut corrected = 0;
         for composite in
             self.composites.iter().filter(|composite| within(composite.earlier | composite.later, set))
         {
-            rows += if corrected & composite.later == 0 { composite.correction.ln() } else { 0.0 };
+            rows += if corrected & composite.later == 0 { composite.factor.ln() } else { 0.0 };
             corrected |= composite.later;
         }
         let full = members(set & !self.core)
@@ -480,6 +491,16 @@ impl Graph {
     /// Tells the planner what holds once all leaves are joined.
     pub fn record(&self, planner: &mut Planner) {
         let rows = self.rows(self.all());
+        for (place, leaf) in self.leaves.iter().enumerate() {
+            let semi_joins = leaf.attachment.iter().filter(|join| join.kind == JoinKind::Semi);
+            for [outer, inner] in semi_joins.flat_map(|join| &join.keys).map(|key| &key.sides) {
+                let values = planner.estimator.values(&inner.expr, self.leaf_rows(place));
+                without_widening(&outer.expr)
+                    .as_column()
+                    .into_iter()
+                    .for_each(|id| planner.estimator.limit_values(id, values));
+            }
+        }
         for class in &self.classes {
             let values = class
                 .members
@@ -507,13 +528,17 @@ impl Class {
     }
 }
 
-/// How many values a key of several columns is drawn from: no more than the smaller table has rows.
-fn combined_domain<'a>(planner: &Planner, keys: impl Iterator<Item = [&'a Side; 2]>) -> f64 {
-    let (mut product, mut largest, mut rows) = (1.0, 1.0, f64::MAX);
-    for sides in keys {
-        let domain = sides[0].domain.max(sides[1].domain);
-        (product, largest) = (product * domain, domain.max(largest));
-        rows = sides.iter().filter_map(|side| planner.estimator.table_rows(&side.expr)).fold(rows, f64::min);
+/// How many values a key of several columns is drawn from. If they could have far more combinations than the
+/// tables have rows, they are taken to be the key of the smaller table.
+fn combined_domain<'a>(planner: &Planner, keys: impl Iterator<Item = [&'a Side; 2]> + Clone) -> f64 {
+    let domains = keys.clone().map(|[a, b]| a.domain.max(b.domain));
+    let (product, largest) = (domains.clone().product::<f64>(), domains.fold(1.0, f64::max));
+    let tables =
+        [0, 1].map(|side| planner.estimator.common_table_rows(keys.clone().map(|sides| &sides[side].expr)));
+    let rows = || tables.into_iter().flatten();
+    if rows().any(|rows| product <= 4.0 * rows) {
+        product
+    } else {
+        rows().fold(product, f64::min).max(largest)
     }
-    f64::min(product, rows.max(largest))
 }

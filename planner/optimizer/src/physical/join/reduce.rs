@@ -7,7 +7,7 @@ use damson_plan::sliced::Stage;
 use damson_types::Result;
 use damson_types::ids::ColumnId;
 
-use super::graph::{Graph, Inputs, members};
+use super::graph::{Correction, Graph, Inputs, members};
 use super::{Part, Parts};
 use crate::physical::{Candidates, Planner, cost};
 use crate::scalar::{self, equal, equality_sides, is_volatile};
@@ -24,7 +24,7 @@ impl Planner<'_> {
         let Parts { mut leaves, terms } = parts;
         let is_aggregate: Vec<bool> =
             leaves.iter_mut().map(|part| grouping(&mut part.node).is_some()).collect();
-        let mut planned: Vec<Candidates> = vec![vec![]; leaves.len()];
+        let (mut planned, mut corrections): (Vec<Candidates>, _) = (vec![vec![]; leaves.len()], vec![]);
         for (place, part) in leaves.iter_mut().enumerate().filter(|(place, _)| !is_aggregate[*place]) {
             planned[place] =
                 self.plan(if is_aggregate.contains(&true) { part.node.clone() } else { part.node.take() })?;
@@ -33,27 +33,34 @@ impl Planner<'_> {
             let keys = equated(&leaves, &terms, place);
             let mut node = leaves[place].node.clone();
             if let Some(aggregate) = grouping(&mut node) {
-                self.reduce(aggregate, &keys, &leaves, &planned);
+                let reduced = self.reduce(aggregate, &keys, &leaves, &planned);
+                corrections.extend(reduced.map(|(by, share)| Correction {
+                    earlier: 1 << by,
+                    later: 1 << place,
+                    factor: 1.0 / share,
+                }));
             }
             planned[place] = self.plan(node)?;
         }
         Ok(Inputs {
             leaves: planned.into_iter().zip(leaves.into_iter().map(|part| part.attachment)).collect(),
             terms,
+            corrections,
         })
     }
 
-    /// Keeps from an aggregate's input only the groups that a small leaf can match.
+    /// Keeps from an aggregate's input only the groups that a small leaf can match. Returns that leaf, and the
+    /// share that is kept.
     fn reduce(
         &mut self,
         aggregate: &mut Node,
         equalities: &[(Expr, Expr)],
         leaves: &[Part],
         planned: &[Candidates],
-    ) {
-        let Operator::Aggregate(Aggregate { keys, .. }) = &aggregate.operator else { return };
+    ) -> Option<(usize, f64)> {
+        let Operator::Aggregate(Aggregate { keys, .. }) = &aggregate.operator else { return None };
         let input_rows = self.scanned_rows(aggregate);
-        let mut best: Option<(f64, &Expr, Expr, &Node)> = None;
+        let mut best: Option<(f64, &Expr, Expr, usize)> = None;
         for (id, key) in keys.iter().filter(|(_, key)| !is_volatile(key)) {
             for other in equal_to(Expr::column(*id, key.ty.clone()), equalities) {
                 let has_it = |plans: &Candidates| {
@@ -72,17 +79,16 @@ impl Planner<'_> {
                     && node.is_repeatable()
                     && node.is_closed()
                 {
-                    best = Some((share, key, other, node));
+                    best = Some((share, key, other, place));
                 }
             }
         }
-        if let Some((_, key, mut other, node)) = best {
-            let (copy, renamed) = node.renumbered(&mut self.ids);
-            rename(&mut other, &renamed);
-            let condition = vec![equal(key.clone(), other)];
-            let semi_join = aggregate.inputs[0].take().join(JoinKind::Semi, copy, condition);
-            aggregate.inputs[0] = semi_join;
-        }
+        let (share, key, mut other, place) = best?;
+        let (copy, renamed) = leaves[place].node.renumbered(&mut self.ids);
+        rename(&mut other, &renamed);
+        let condition = vec![equal(key.clone(), other)];
+        aggregate.inputs[0] = aggregate.inputs[0].take().join(JoinKind::Semi, copy, condition);
+        Some((place, share))
     }
 
     fn scanned_rows(&self, node: &Node) -> f64 {

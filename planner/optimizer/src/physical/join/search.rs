@@ -4,6 +4,7 @@
 use damson_plan::logical::JoinKind;
 use damson_plan::sliced;
 use damson_types::ids::ColumnId;
+use damson_types::{Layout, Type};
 use foldhash::HashMap;
 
 use super::Leaves;
@@ -108,6 +109,11 @@ fn connected_pairs(graph: &Graph) -> Option<Vec<(Leaves, Leaves)>> {
     connected[graph.all() as usize].then_some(pairs)
 }
 
+/// The executor makes filters of integer keys only.
+fn can_filter(ty: &Type) -> bool {
+    matches!(ty.layout(), Layout::Int16 | Layout::Int32 | Layout::Int64 | Layout::Decimal(_))
+}
+
 fn bit(key: ColumnId) -> u64 {
     1 << (key.0 % 64)
 }
@@ -160,7 +166,7 @@ impl<'a> Search<'a> {
             .flat_map(|class| &class.members)
             .chain(equalities.flat_map(|equality| &equality.sides));
         let keys: Vec<_> = sides
-            .filter(|side| side.leaves == set)
+            .filter(|side| side.leaves == set && can_filter(&side.expr.ty))
             .filter_map(|side| Some((side.key, without_widening(&side.expr).as_column()?)))
             .collect();
         let (candidates, first) = (&graph.leaves[place].candidates, self.entries.len());
