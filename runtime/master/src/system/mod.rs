@@ -1,47 +1,112 @@
 //! The relations and functions that show the catalog and the cluster's state.
+//!
+//! Each module lists its relations and its routines. Rows are made at each scan from the session's own view of
+//! the catalog, and then the ordinary executor runs the query.
+
+mod activity;
+mod cell;
+mod cluster;
+mod definitions;
+mod names;
+mod registry;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use damson_catalog::{Column, Definition, Function, Object, Privileges, Volatility, oids};
+use damson_catalog::{Catalog, Column, SearchPath};
 use damson_executor::{Pending, Reader};
 use damson_expr::eval::SessionCall;
 use damson_plan::sliced;
-use damson_types::ids::{AttributeId, Oid};
-use damson_types::{ArrayRef, Batch, Error, ObjectKind, Result, SqlState, Type, Value, rows};
+use damson_types::column::BATCH_ROWS;
+use damson_types::ids::Oid;
+use damson_types::{ArrayRef, Batch, Error, Layout, Result, Type, Value, rows};
+pub use names::{find_object, name_objects};
+pub use registry::objects;
 
-use crate::query::rows::batch_of;
+use crate::query::rows::row_of;
 use crate::session::Session;
 
-const VERSION: Oid = Oid(89);
-const SEGMENT_CONFIGURATION: Oid = Oid(5036);
+/// Relations with lower oids are PostgreSQL's tables. The others are views there.
+const FIRST_VIEW: u32 = 12_000;
 
-/// What the catalog holds at each start, besides the stored objects.
-pub fn objects() -> impl Iterator<Item = Object> {
-    let object =
-        |oid, name, definition| Object::new(oid, name, oids::PG_CATALOG, oids::ADMINISTRATOR, definition);
-    let columns = [
-        ("dbid", Type::Int2),
-        ("content", Type::Int2),
-        ("role", Type::InternalChar),
-        ("preferred_role", Type::InternalChar),
-        ("mode", Type::InternalChar),
-        ("status", Type::InternalChar),
-        ("port", Type::Int4),
-        ("hostname", Type::Text),
-        ("address", Type::Text),
-        ("datadir", Type::Text),
-    ];
-    let columns = (1..).zip(columns).map(|(id, (name, ty))| Column::new(AttributeId(id), name, ty)).collect();
-    [
-        object(
-            VERSION,
-            "version",
-            Definition::Function(Function::internal(&[], Type::Text, Volatility::Stable)),
-        ),
-        object(SEGMENT_CONFIGURATION, "gp_segment_configuration", Definition::SystemTable(columns))
-            .granted_to_public(Privileges::SELECT),
-    ]
-    .into_iter()
+#[derive(Clone, Copy)]
+pub struct Relation {
+    pub oid: u32,
+    /// With its schema, unless that is `pg_catalog`.
+    pub name: &'static str,
+    /// Like `pid int4, roles _oid`, with the names that `pg_type` gives to types.
+    pub columns: &'static str,
+    pub rows: Rows,
+}
+
+#[derive(Clone, Copy)]
+pub enum Rows {
+    /// Makes only the columns that are wanted.
+    Columns(fn(&Scope, &Wanted) -> Batch),
+    /// Makes every column of every row, and may wait.
+    Whole(for<'a> fn(&'a Scope) -> Pending<'a, Vec<Vec<Value>>>),
+}
+
+pub struct Routine {
+    /// Overloads of one name, like `pg_get_viewdef(oid, bool) text`, as `Signature::parse` reads them. A result
+    /// may be a `setof`, which is returned as a list. NULL in gives NULL out, unless the first starts with `lax`.
+    pub signatures: &'static [&'static str],
+    pub call: Call,
+}
+
+pub enum Call {
+    Now(fn(&Scope, &[Value]) -> Result<Value>),
+    Later(for<'a> fn(&'a Scope, &'a [Value]) -> Pending<'a, Value>),
+}
+
+/// Who is looking, and at what.
+pub struct Scope {
+    pub session: Rc<Session>,
+    pub catalog: Arc<Catalog>,
+    pub path: SearchPath,
+    pub role: Oid,
+}
+
+impl Scope {
+    fn of(session: &Rc<Session>) -> Result<Scope> {
+        let (catalog, path) = (session.catalog()?, SearchPath::clone(&session.search_path()));
+        Ok(Scope { session: session.clone(), catalog, path, role: session.settings().current_user() })
+    }
+}
+
+/// The columns that a scan reads.
+pub struct Wanted<'a> {
+    columns: Vec<&'a Column>,
+    is_view: bool,
+}
+
+impl Wanted<'_> {
+    /// A row for each item. A column without a value is NULL in a view, and else false or zero if it can be.
+    pub fn fill<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        value: impl Fn(&T, &str) -> Option<Value>,
+    ) -> Batch {
+        let items: Vec<T> = items.into_iter().collect();
+        self.assemble(items.len(), &|row, column| value(&items[row], column))
+    }
+
+    fn assemble(&self, count: usize, value: &dyn Fn(usize, &str) -> Option<Value>) -> Batch {
+        let column = |column: &&Column| {
+            let default = match (&column.ty, column.ty.layout()) {
+                (Type::TimestampTz(_), _) => Value::Null,
+                _ if self.is_view => Value::Null,
+                (Type::InternalChar, _) => Value::Text(String::new()),
+                (_, Layout::Bool) => Value::Bool(false),
+                (_, Layout::Int16 | Layout::Int32 | Layout::Int64) => Value::Int(0),
+                (_, Layout::Float32) => Value::Float(0.0),
+                _ => Value::Null,
+            };
+            let values = (0..count).map(|row| value(row, &column.name).unwrap_or_else(|| default.clone()));
+            rows::column(&column.ty, &values.collect::<Vec<_>>())
+        };
+        Batch::new(self.columns.iter().map(column).collect(), count)
+    }
 }
 
 /// The rows of a system relation, at these positions of its columns.
@@ -49,95 +114,71 @@ pub fn open<'a>(
     session: &'a Rc<Session>,
     relation: Oid,
     positions: &'a [u32],
-    columns: &'a [sliced::Column],
+    _: &'a [sliced::Column],
 ) -> Result<Box<dyn Reader + 'a>> {
-    let rows = match relation {
-        SEGMENT_CONFIGURATION => segment_configuration(session),
-        _ => return Err(Error::internal(format!("no system relation has OID {relation}"))),
-    };
-    let narrow =
-        |row: &Vec<Value>| positions.iter().map(|&position| row[position as usize].clone()).collect();
-    let batch =
-        batch_of(columns.iter().map(|column| &column.ty), &rows.iter().map(narrow).collect::<Vec<_>>());
-    Ok(Box::new(OneBatch(Some(batch))))
+    Ok(Box::new(Scan {
+        unread: Some((Scope::of(session)?, relation, positions)),
+        batches: Vec::new().into_iter(),
+    }))
+}
+
+struct Scan<'a> {
+    unread: Option<(Scope, Oid, &'a [u32])>,
+    batches: std::vec::IntoIter<Batch>,
+}
+
+impl Reader for Scan<'_> {
+    fn next(&mut self) -> Pending<'_, Option<Batch>> {
+        Box::pin(async {
+            if let Some((scope, relation, positions)) = self.unread.take() {
+                self.batches = read(&scope, relation, positions)
+                    .await?
+                    .chunks(BATCH_ROWS)
+                    .collect::<Vec<_>>()
+                    .into_iter();
+            }
+            Ok(self.batches.next())
+        })
+    }
+}
+
+async fn read(scope: &Scope, oid: Oid, positions: &[u32]) -> Result<Batch> {
+    let found = registry::relation(oid).zip(scope.catalog.get(oid));
+    let (relation, object) =
+        found.ok_or_else(|| Error::internal(format!("no system relation has OID {oid}")))?;
+    let columns = positions.iter().map(|position| &object.columns()[*position as usize]);
+    match relation.rows {
+        Rows::Columns(make) => {
+            Ok(make(scope, &Wanted { columns: columns.collect(), is_view: oid.0 >= FIRST_VIEW }))
+        }
+        Rows::Whole(make) => {
+            let whole = make(scope).await?;
+            let column = |(column, position): (&Column, &u32)| {
+                rows::column(
+                    &column.ty,
+                    &whole.iter().map(|row| row[*position as usize].clone()).collect::<Vec<_>>(),
+                )
+            };
+            Ok(Batch::new(columns.zip(positions).map(column).collect(), whole.len()))
+        }
+    }
 }
 
 /// Runs a built-in function that is not one of the session's own.
 pub async fn call(session: &Rc<Session>, call: SessionCall<'_>) -> Result<ArrayRef> {
-    let _ = session;
-    let value = match call.function.name.as_str() {
-        "version" => Value::Text(format!(
-            "PostgreSQL 15.0 (Damson {}, compatible with Greenplum Database 7.0.0) on {}-{}",
-            env!("CARGO_PKG_VERSION"),
-            std::env::consts::ARCH,
-            std::env::consts::OS,
-        )),
-        name => return Err(Error::unsupported(format!("the function {name}"))),
-    };
-    Ok(rows::column(call.result, &vec![value; call.args.rows]))
-}
-
-/// Reads the text form of `regclass` or one of its kin.
-pub fn find_object(session: &Session, kind: ObjectKind, text: &str) -> Result<Value> {
-    if let Ok(oid) = text.parse::<u32>() {
-        return Ok(Value::Int(oid.into()));
+    let (scope, name) = (Scope::of(session)?, call.function.name.as_str());
+    let Some(routine) = registry::routine(name) else { return names::convert(session, call) };
+    let (mut results, mut previous): (Vec<Value>, _) = (Vec::with_capacity(call.args.rows), None);
+    for row in 0..call.args.rows {
+        let arguments = row_of(&call.args, call.arg_types, row);
+        let result = match &routine.call {
+            _ if previous.as_ref() == Some(&arguments) => results[row - 1].clone(),
+            _ if routine.is_strict() && arguments.iter().any(Value::is_null) => Value::Null,
+            Call::Now(call) => call(&scope, &arguments)?,
+            Call::Later(call) => call(&scope, &arguments).await?,
+        };
+        results.push(result);
+        previous = Some(arguments);
     }
-    let (catalog, path) = (session.catalog()?, session.search_path());
-    let found = match (kind, &damson_sql::parse_name(text)?[..]) {
-        (ObjectKind::Class, [name]) => catalog.visible_relation(&path, name),
-        (ObjectKind::Class, [schema, name]) => {
-            catalog.schema(path.database, schema).and_then(|schema| catalog.relation(schema.oid, name))
-        }
-        _ => return Err(Error::unsupported(format!("reading a name as {}", Type::Reg(kind)))),
-    };
-    let missing = || Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{text}\" does not exist"));
-    Ok(Value::Int(found.ok_or_else(missing)?.oid.0.into()))
-}
-
-/// Turns a column of `regclass` or its kin, or of arrays of them, into text or arrays of text.
-pub fn name_objects(session: &Session, column: &ArrayRef, ty: &Type) -> Result<(ArrayRef, Type)> {
-    let (catalog, path) = (session.catalog()?, session.search_path());
-    let name = |value: Value| match value {
-        Value::Int(oid) => Value::Text(
-            catalog
-                .get(Oid(oid as u32))
-                .map_or(oid.to_string(), |object| catalog.visible_name(object, &path)),
-        ),
-        other => other,
-    };
-    let names = (0..column.len()).map(|row| match rows::get(column, ty, row) {
-        Value::List(elements) => Value::List(elements.into_iter().map(name).collect()),
-        value => name(value),
-    });
-    let named = if ty.element().is_some() { Type::array_of(Type::Text) } else { Type::Text };
-    Ok((rows::column(&named, &names.collect::<Vec<_>>()), named))
-}
-
-fn segment_configuration(session: &Session) -> Vec<Vec<Value>> {
-    let (master, text) = (&session.master, |text: &dyn ToString| Value::Text(text.to_string()));
-    let row = |numbers: [i16; 2], letters: [char; 4], port: u16, names: [&dyn ToString; 3]| {
-        let (numbers, letters) =
-            (numbers.map(|number| Value::Int(number.into())), letters.map(|letter| text(&letter)));
-        [&numbers[..], &letters, &[Value::Int(port.into())], &names.map(text)].concat()
-    };
-    let listen = &master.process.config.master.listen;
-    let own = row(
-        [1, -1],
-        ['p', 'p', 'n', 'u'],
-        listen.port,
-        [&master.process.name(), &listen.machine, &master.process.directory.display()],
-    );
-    let copies = master.monitor.copies().into_iter().map(|copy| {
-        let letters = [copy.role, copy.preferred_role, copy.mode, copy.status];
-        row([copy.dbid, copy.content], letters, copy.port, [&copy.host, &copy.address, &copy.directory])
-    });
-    std::iter::once(own).chain(copies).collect()
-}
-
-struct OneBatch(Option<Batch>);
-
-impl Reader for OneBatch {
-    fn next(&mut self) -> Pending<'_, Option<Batch>> {
-        Box::pin(std::future::ready(Ok(self.0.take().filter(|batch| batch.rows > 0))))
-    }
+    Ok(rows::column(call.result, &results))
 }
