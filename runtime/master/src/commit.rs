@@ -119,7 +119,7 @@ impl Master {
                     self.cluster.send(segment, &ToSegment::Abort(transaction))
                 }
                 Action::Commit { segment, transaction, number } => {
-                    self.cluster.send(segment, &ToSegment::Commit { transaction, number });
+                    self.cluster.send_commit(segment, transaction, number);
                 }
                 Action::Log(record) => self.log(record),
                 Action::Forget(number) => self.store.defer(Edit::Delete(key(number))),

@@ -142,7 +142,7 @@ impl Master {
             locks::break_deadlocks(&self);
             locks::expire_waits(&self);
             self.collect_garbage();
-            self.cluster.announce_horizon(self.horizon());
+            self.cluster.catch_up(self.horizon());
             if round % 100 == 0 && self.store.has_deferred() {
                 self.store.write_then(vec![], drop);
             }

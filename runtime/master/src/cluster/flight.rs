@@ -84,7 +84,7 @@ impl<'a> Flight<'a> {
             let links = links.to_vec();
             let enough = move |segment, slice| {
                 let link = links.iter().find(|link| link.segment == segment);
-                link.inspect(|link| link.outbox.send(&ToSegment::Enough { query: id, slice }));
+                link.inspect(|link| link.send(&ToSegment::Enough { query: id, slice }));
             };
             let place = Place::Master { enough: Box::new(enough) };
             Motions::new(id, gangs, master.monitor.topology(), master.endpoint.clone(), place)
@@ -102,7 +102,7 @@ impl<'a> Flight<'a> {
             let (query, work) = (self.id, work(link));
             let dispatch =
                 Dispatch { query, work, topology, snapshot, transaction, statement, prepare, group };
-            link.outbox.try_send(&ToSegment::Dispatch(Box::new(dispatch)))?;
+            link.try_send(&ToSegment::Dispatch(Box::new(dispatch)))?;
             self.progress.state.borrow_mut().running.push(link.segment);
         }
         Ok(())
@@ -143,7 +143,7 @@ impl<'a> Flight<'a> {
 
     /// Whether a stream that it used has since been lost.
     pub fn lost_a_link(&self) -> bool {
-        self.links.iter().any(|link| link.outbox.is_closed())
+        self.links.iter().any(|link| link.is_closed())
     }
 
     /// The next function call that a segment wants, or `None` once all have ended.
@@ -176,7 +176,7 @@ impl<'a> Flight<'a> {
 
     fn send(&self, segment: SegmentId, message: &ToSegment) -> Result<()> {
         let link = self.links.iter().find(|link| link.segment == segment);
-        link.map_or(Ok(()), |link| link.outbox.try_send(message))
+        link.map_or(Ok(()), |link| link.try_send(message))
     }
 
     fn wait<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> impl Future<Output = T> {
@@ -196,7 +196,7 @@ impl Drop for Flight<'_> {
         self.master.cluster.flights.borrow_mut().remove(&self.id);
         if !self.succeeded.get() {
             // Those that are done may still be sending.
-            self.links.iter().for_each(|link| link.outbox.send(&ToSegment::Cancel(self.id)));
+            self.links.iter().for_each(|link| link.send(&ToSegment::Cancel(self.id)));
             self.progress.motions.iter().for_each(Motions::abandon);
         }
     }
@@ -237,6 +237,10 @@ impl Progress {
             state.end(segment, Err(Error::new(SqlState::INTERCONNECTION_ERROR, message).detail(cause)));
             state.waker.iter().for_each(Waker::wake_by_ref);
         }
+    }
+
+    pub fn waits_for(&self, segment: SegmentId, holder: TransactionId) -> bool {
+        self.state.borrow().row_waits.iter().any(|wait| (wait.0, wait.1) == (segment, holder))
     }
 
     pub fn row_waits(&self) -> Vec<RowWait> {

@@ -23,12 +23,38 @@ const MAX_KEPT_PLANS: usize = 4096;
 
 pub struct Link {
     pub segment: SegmentId,
-    pub outbox: Outbox<ToSegment>,
+    outbox: Outbox<ToSegment>,
+    /// They go ahead of the next message.
+    postponed: RefCell<Vec<ToSegment>>,
     plans: RefCell<HashSet<PlanId, foldhash::fast::RandomState>>,
     horizon: Cell<CommitNumber>,
 }
 
 impl Link {
+    pub fn send(&self, message: &ToSegment) {
+        self.flush();
+        self.outbox.send(message);
+    }
+
+    /// For a message that may be too large.
+    pub fn try_send(&self, message: &ToSegment) -> Result<()> {
+        self.flush();
+        self.outbox.try_send(message)
+    }
+
+    /// Keeps a message's place in the order, without waking the segment for it.
+    pub fn postpone(&self, message: ToSegment) {
+        self.postponed.borrow_mut().push(message);
+    }
+
+    pub fn flush(&self) {
+        self.postponed.borrow_mut().drain(..).for_each(|message| self.outbox.send(&message));
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.outbox.is_closed()
+    }
+
     /// Sends the bytes of a plan that has an id only once.
     pub fn refer_to_plan(&self, id: Option<PlanId>, bytes: &[u8]) -> PlanRef {
         let mut plans = self.plans.borrow_mut();
@@ -44,7 +70,7 @@ impl Link {
 
     pub fn announce_horizon(&self, horizon: CommitNumber) {
         if self.horizon.replace(horizon) != horizon {
-            self.outbox.send(&ToSegment::Horizon(horizon));
+            self.send(&ToSegment::Horizon(horizon));
         }
     }
 }
@@ -52,7 +78,7 @@ impl Link {
 impl super::Cluster {
     pub fn forget_plan(&self, id: PlanId) {
         for link in self.links.borrow().iter().flatten().filter(|link| link.plans.borrow_mut().remove(&id)) {
-            link.outbox.send(&ToSegment::ForgetPlan(id));
+            link.send(&ToSegment::ForgetPlan(id));
         }
     }
 }
@@ -115,13 +141,24 @@ impl Master {
             FromSegment::Refused(error) => return Err(error),
             _ => return Err(Error::internal("a segment spoke before it was opened")),
         };
-        let link = Rc::new(Link { segment, outbox, plans: RefCell::default(), horizon: Cell::default() });
+        let link = Rc::new(Link {
+            segment,
+            outbox,
+            postponed: RefCell::default(),
+            plans: RefCell::default(),
+            horizon: Cell::default(),
+        });
         self.cluster.links.borrow_mut()[usize::from(segment.0)] = Some(link.clone());
         self.coordinate(|coordinator| coordinator.on_connected(segment, &prepared));
-        link.outbox.send(&self.garbage_among(storages, indexes));
+        link.send(&self.garbage_among(storages, indexes));
         self.cluster.linked.notify_waiters();
         loop {
-            self.receive(segment, stream.recv().await?)?;
+            let message = stream.recv().await?;
+            // The holder may have committed already.
+            if matches!(message, FromSegment::RowWait { waiting: true, .. }) {
+                link.flush();
+            }
+            self.receive(segment, message)?;
         }
     }
 

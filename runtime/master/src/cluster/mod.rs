@@ -59,15 +59,28 @@ impl Cluster {
 
     /// Without a link the message is dropped: a new stream starts by catching up.
     pub fn send(&self, segment: SegmentId, message: &ToSegment) {
-        self.link(segment).inspect(|link| link.outbox.send(message));
+        self.link(segment).inspect(|link| link.send(message));
     }
 
     pub fn send_to_all(&self, message: &ToSegment) {
-        self.links.borrow().iter().flatten().for_each(|link| link.outbox.send(message));
+        self.links.borrow().iter().flatten().for_each(|link| link.send(message));
     }
 
-    pub fn announce_horizon(&self, horizon: CommitNumber) {
-        self.links.borrow().iter().flatten().for_each(|link| link.announce_horizon(horizon));
+    /// Only a statement that waits for the transaction needs this before the segment's next message.
+    pub fn send_commit(&self, segment: SegmentId, transaction: TransactionId, number: CommitNumber) {
+        let Some(link) = self.link(segment) else { return };
+        link.postpone(ToSegment::Commit { transaction, number });
+        if self.flights.borrow().values().any(|flight| flight.waits_for(segment, transaction)) {
+            link.flush();
+        }
+    }
+
+    /// Tells idle segments what they would otherwise learn with their next statement.
+    pub fn catch_up(&self, horizon: CommitNumber) {
+        for link in self.links.borrow().iter().flatten() {
+            link.flush();
+            link.announce_horizon(horizon);
+        }
     }
 
     pub fn row_waits(&self) -> Vec<RowWait> {
