@@ -197,45 +197,48 @@ impl<'a> Verifier<'a> {
         let is_on_each_segment =
             spool.gang == Gang::All && matches!(rows, Rows::Whole | Rows::Unchecked) && *gang != Gang::Master;
         require(spool.gang == *gang || is_on_each_segment, "a spool is read where it is not")?;
-        let sources = positions.iter().map(|&position| spool.root.columns[position as usize].id);
-        Ok(self.renamed(
-            &rows,
-            &sources.zip(node.columns.iter().map(|column| column.id)).collect::<Vec<_>>(),
-            true,
-        ))
-    }
-
-    /// With `is_only_source`, new columns are equal if their old ones are.
-    fn renamed(&mut self, rows: &Rows, pairs: &[(ColumnId, ColumnId)], is_only_source: bool) -> Rows {
-        let mut first_new = HashMap::default();
-        for &(old, new) in pairs.iter().filter(|_| is_only_source) {
-            let first = *first_new.entry(self.equal.find(old)).or_insert(new);
-            self.equal.join(new, first);
-        }
-
-        let Rows::Divided(Some(key)) = rows else { return rows.clone() };
-        let rename = |column: &ColumnId| {
-            pairs.iter().find(|(old, _)| self.equal.same(*old, *column)).map(|(_, new)| *new)
-        };
-        Rows::Divided(
-            key.columns.iter().map(rename).collect::<Option<_>>().map(|columns| Key { columns, ..*key }),
-        )
+        let sources = positions.iter().map(|&position| spool.root.columns[position as usize].id).collect();
+        Ok(self.merged(&[rows], &[sources], node))
     }
 
     fn append(&mut self, node: &Node, inputs: &[Rows]) -> Result<Rows> {
         if inputs.contains(&Rows::Unchecked) {
             return Ok(Rows::Unchecked);
         }
-        require(
-            inputs.iter().all(|rows| (*rows == Rows::Whole) == (inputs[0] == Rows::Whole)),
-            "a union repeats one input on each segment",
-        )?;
-        let ids = |node: &Node| node.columns.iter().map(|column| column.id).collect::<Vec<_>>();
-        let mut each = inputs.iter().zip(&node.inputs).map(|(rows, input)| {
-            self.renamed(rows, &ids(input).into_iter().zip(ids(node)).collect::<Vec<_>>(), false)
+        let agrees = |rows: &Rows| (*rows == Rows::Whole) == (inputs[0] == Rows::Whole);
+        require(inputs.iter().all(agrees), "a union repeats one input on each segment")?;
+        let ids = |input: &Node| input.columns.iter().map(|column| column.id).collect();
+        Ok(self.merged(inputs, &node.inputs.iter().map(ids).collect::<Vec<_>>(), node))
+    }
+
+    /// Where the rows are of a node whose columns come, by position, from one list of `sources` for each input.
+    fn merged(&mut self, inputs: &[Rows], sources: &[Vec<ColumnId>], node: &Node) -> Rows {
+        // Columns are known by what they equal in every input.
+        let signature =
+            |place: usize| sources.iter().map(|ids| self.equal.find(ids[place])).collect::<Vec<_>>();
+        let signatures: Vec<Vec<ColumnId>> = (0..node.columns.len()).map(signature).collect();
+        let keys: Option<Vec<&Key>> = inputs
+            .iter()
+            .map(|rows| if let Rows::Divided(key) = rows { key.as_ref() } else { None })
+            .collect();
+        let shape = |key: &Key| (key.map_version, key.columns.len());
+        let key = keys.filter(|keys| keys.iter().all(|key| shape(key) == shape(keys[0]))).and_then(|keys| {
+            let columns = (0..keys[0].columns.len()).map(|part| {
+                let wanted: Vec<ColumnId> =
+                    keys.iter().map(|key| self.equal.find(key.columns[part])).collect();
+                Some(node.columns[signatures.iter().position(|signature| *signature == wanted)?].id)
+            });
+            Some(Key { map_version: keys[0].map_version, columns: columns.collect::<Option<_>>()? })
         });
-        let first = each.next().unwrap_or(Rows::Whole);
-        Ok(if each.all(|rows| rows == first) { first } else { Rows::Divided(None) })
+        let mut first_with = HashMap::default();
+        for (column, signature) in node.columns.iter().zip(signatures) {
+            self.equal.join(column.id, *first_with.entry(signature).or_insert(column.id));
+        }
+        if matches!(inputs[0], Rows::Whole | Rows::Unchecked) {
+            inputs[0].clone()
+        } else {
+            Rows::Divided(key)
+        }
     }
 
     fn join(&mut self, join: &'a Join, probe: &Rows, build: &Rows) -> Result<Rows> {
