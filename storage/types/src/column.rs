@@ -11,9 +11,10 @@ use arrow_array::types::{
 use arrow_array::{
     Array, ArrayRef, BooleanArray, DictionaryArray, GenericByteViewArray, PrimitiveArray, new_null_array,
 };
-use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow_buffer::{BooleanBuffer, NullBuffer, NullBufferBuilder, ScalarBuffer};
 use arrow_schema::{DataType, IntervalUnit};
 
+use crate::views::Views;
 use crate::{Layout, Type, numeric, simd};
 
 /// The rows that operators aim for in a batch: a few columns of it stay in the L1 and L2 caches.
@@ -148,9 +149,7 @@ pub fn decode(codes: &PrimitiveArray<UInt16Type>, values: &ArrayRef) -> ArrayRef
 
 /// The positions of the set bits.
 pub fn set_rows(mask: &BooleanBuffer) -> Vec<u32> {
-    let mut rows = Vec::with_capacity(mask.count_set_bits());
-    rows.extend(mask.set_indices_u32());
-    rows
+    simd::set_bits(mask.bit_chunks().iter_padded(), mask.count_set_bits())
 }
 
 /// The rows that are true, not false or NULL.
@@ -256,11 +255,15 @@ pub fn unify(pieces: &[ArrayRef]) -> Vec<ArrayRef> {
     flat.iter().map(convert).collect()
 }
 
+/// Text may keep a dictionary.
 pub fn concat(ty: &Type, pieces: &[ArrayRef]) -> ArrayRef {
     match pieces {
         [] => nulls(ty, 0),
         [only] => only.clone(),
         _ => {
+            if let Some(coded) = concat_coded(ty, pieces) {
+                return coded;
+            }
             let pieces = unify(pieces);
             let pieces: Vec<&dyn Array> = pieces.iter().map(AsRef::as_ref).collect();
             arrow_select::concat::concat(&pieces).expect("unified pieces have one type")
@@ -268,12 +271,41 @@ pub fn concat(ty: &Type, pieces: &[ArrayRef]) -> ArrayRef {
     }
 }
 
+/// Keeps the codes if every piece has a dictionary, and together those are small. Entries may repeat.
+fn concat_coded(ty: &Type, pieces: &[ArrayRef]) -> Option<ArrayRef> {
+    let rows: usize = pieces.iter().map(|piece| piece.len()).sum();
+    let (mut dictionaries, mut entry_count) = (Vec::<(&ArrayRef, u16)>::new(), 0);
+    let (mut codes, mut nulls) = (vec![], NullBufferBuilder::new(rows));
+    for piece in pieces {
+        let coded = piece.as_dictionary_opt::<UInt16Type>().filter(|coded| !coded.values().is_empty())?;
+        // Pieces arrive from a few sources in turn, so a dictionary that repeats was seen lately.
+        let known =
+            dictionaries.iter().rev().take(16).find(|(entries, _)| Arc::ptr_eq(entries, coded.values()));
+        let first = known.map_or(entry_count as u16, |(_, first)| *first);
+        if known.is_none() {
+            dictionaries.push((coded.values(), first));
+            entry_count += coded.values().len();
+        }
+        if entry_count > usize::from(u16::MAX).min(rows / 2) {
+            return None;
+        }
+        codes.extend(coded.keys().values().iter().map(|code| code + first));
+        match coded.nulls() {
+            Some(own) => nulls.append_buffer(own),
+            None => nulls.append_n_non_nulls(coded.len()),
+        }
+    }
+    let entries: Vec<ArrayRef> = dictionaries.into_iter().map(|(entries, _)| entries.clone()).collect();
+    // SAFETY: each code was valid in its own dictionary, and has moved with it.
+    Some(unsafe { dictionary(codes, nulls.finish(), concat(ty, &entries)) })
+}
+
 /// The same rows in buffers that hold nothing else, for keeping or sending.
 pub fn compact(column: &ArrayRef) -> ArrayRef {
     fn views<T: ByteViewType>(column: &ArrayRef) -> ArrayRef {
         let views = column.as_byte_view::<T>();
         let held: usize = views.data_buffers().iter().map(|buffer| buffer.len()).sum();
-        if held > views.total_buffer_bytes_used() { Arc::new(views.gc()) } else { column.clone() }
+        if held > Views::of(views).long_bytes() { Arc::new(views.gc()) } else { column.clone() }
     }
     match column.data_type() {
         DataType::Utf8View => views::<StringViewType>(column),
@@ -288,8 +320,7 @@ pub fn compact(column: &ArrayRef) -> ArrayRef {
 /// The bytes of a column's own rows.
 pub fn bytes(column: &dyn Array) -> usize {
     match column.data_type() {
-        DataType::Utf8View => 16 * column.len() + column.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => 16 * column.len() + column.as_binary_view().total_buffer_bytes_used(),
+        DataType::Utf8View | DataType::BinaryView => 16 * column.len() + Views::of(column).long_bytes(),
         DataType::Dictionary(..) => 16 * column.len(),
         other => other.primitive_width().unwrap_or(1) * column.len(),
     }

@@ -1,5 +1,6 @@
 //! What a scan reads: row groups, and their columns in the form in which the cache keeps them.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use arrow_array::types::{Int16Type, Int32Type, Int64Type};
@@ -139,9 +140,7 @@ impl Block {
             }
             Block::Plain(column) => match rows {
                 Rows::Range(start, end) => column.slice(start, end - start),
-                Rows::Listed(rows) => {
-                    column::take(column, &rows.iter().map(|&row| row.into()).collect::<Vec<u32>>())
-                }
+                _ => column::take(column, &rows.list()),
             },
         }
     }
@@ -180,6 +179,8 @@ pub enum Rows<'a> {
     Range(usize, usize),
     /// In ascending order.
     Listed(&'a [u16]),
+    /// This many rows, in these ascending runs.
+    Runs(usize, &'a [Range<usize>]),
 }
 
 impl Rows<'_> {
@@ -187,15 +188,22 @@ impl Rows<'_> {
         match self {
             Rows::Range(start, end) => end - start,
             Rows::Listed(rows) => rows.len(),
+            Rows::Runs(count, _) => count,
+        }
+    }
+
+    fn list(self) -> Vec<u32> {
+        match self {
+            Rows::Range(start, end) => (start as u32..end as u32).collect(),
+            Rows::Listed(rows) => simd::map(rows, u32::from),
+            Rows::Runs(_, runs) => runs.iter().flat_map(|run| run.start as u32..run.end as u32).collect(),
         }
     }
 
     fn nulls(self, nulls: &NullBuffer) -> Option<NullBuffer> {
         let chosen = match self {
             Rows::Range(start, end) => nulls.slice(start, end - start),
-            Rows::Listed(rows) => {
-                BooleanBuffer::collect_bool(rows.len(), |i| nulls.is_valid(rows[i].into())).into()
-            }
+            _ => simd::test(&self.list(), |row| nulls.is_valid(row as usize)).into(),
         };
         (chosen.null_count() > 0).then_some(chosen)
     }
@@ -205,6 +213,16 @@ impl Rows<'_> {
         match self {
             Rows::Range(start, end) => simd::map(&codes[start..end], decode),
             Rows::Listed(rows) => simd::gather(codes, rows, decode),
+            Rows::Runs(count, runs) => simd::run(
+                #[inline(always)]
+                move || {
+                    let mut values = Vec::with_capacity(count);
+                    for run in runs {
+                        simd::extend(&mut values, &codes[run.clone()], &decode);
+                    }
+                    values
+                },
+            ),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Loops that are compiled for several instruction sets, of which the best is chosen at run time.
 
-use arrow_buffer::{BooleanBuffer, Buffer};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer};
 
 /// Runs `work` with the processor's widest vectors. Only code that is inlined into it benefits.
 #[inline(always)]
@@ -36,6 +36,17 @@ pub fn generate<T>(count: usize, mut value: impl FnMut(usize) -> T) -> Vec<T> {
     // SAFETY: the loop wrote the first `count` elements.
     unsafe { output.set_len(count) };
     output
+}
+
+/// Appends converted values, in one loop that is sure to be inlined.
+#[inline(always)]
+pub fn extend<A: Copy, T>(output: &mut Vec<T>, input: &[A], convert: impl Fn(A) -> T) {
+    output.reserve(input.len());
+    for (slot, &value) in output.spare_capacity_mut().iter_mut().zip(input) {
+        slot.write(convert(value));
+    }
+    // SAFETY: there was room for all of `input`, and the loop wrote it.
+    unsafe { output.set_len(output.len() + input.len()) };
 }
 
 #[inline]
@@ -160,4 +171,53 @@ pub fn bounds(values: &[i64]) -> Option<(i64, i64)> {
         },
     );
     (!values.is_empty()).then_some(bounds)
+}
+
+/// For each byte, the positions of its set bits.
+static BIT_POSITIONS: [[u8; 8]; 256] = {
+    let mut table = [[0; 8]; 256];
+    let mut step = 0;
+    while step < 256 * 8 {
+        let (byte, bit) = (step / 8, step % 8);
+        if byte >> bit & 1 == 1 {
+            table[byte][(byte as u32 & ((1 << bit) - 1)).count_ones() as usize] = bit as u8;
+        }
+        step += 1;
+    }
+    table
+};
+
+/// The positions of the `count` set bits. Each must fit a `T`.
+#[inline]
+pub fn set_bits<T: ArrowNativeType>(words: impl Iterator<Item = u64>, count: usize) -> Vec<T> {
+    let mut rows = vec![T::default(); count + 8];
+    let slots = rows.as_mut_slice();
+    run(
+        #[inline(always)]
+        move || {
+            let mut filled = 0;
+            for (position, word) in words.enumerate() {
+                if word.count_ones() <= 4 {
+                    // Four unconditional stores cost less than a branch that is hard to predict.
+                    let (slots, mut rest) = (&mut slots[filled..filled + 4], word);
+                    for slot in slots {
+                        *slot = T::usize_as(position * 64 + rest.trailing_zeros() as usize);
+                        rest &= rest.wrapping_sub(1);
+                    }
+                    filled += word.count_ones() as usize;
+                    continue;
+                }
+                for (part, byte) in word.to_le_bytes().into_iter().enumerate() {
+                    let (first, bits) =
+                        ((position * 64 + part * 8) as u32, &BIT_POSITIONS[usize::from(byte)]);
+                    let rows: [T; 8] =
+                        std::array::from_fn(|i| T::usize_as((first + u32::from(bits[i])) as usize));
+                    slots[filled..filled + 8].copy_from_slice(&rows);
+                    filled += byte.count_ones() as usize;
+                }
+            }
+        },
+    );
+    rows.truncate(count);
+    rows
 }

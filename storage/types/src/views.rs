@@ -22,7 +22,10 @@ impl<'a> Views<'a> {
     pub fn of(column: &'a dyn Array) -> Views<'a> {
         match column.as_string_view_opt() {
             Some(text) => Views { views: text.views(), buffers: text.data_buffers() },
-            None => Views { views: column.as_binary_view().views(), buffers: column.as_binary_view().data_buffers() },
+            None => Views {
+                views: column.as_binary_view().views(),
+                buffers: column.as_binary_view().data_buffers(),
+            },
         }
     }
 
@@ -75,12 +78,38 @@ impl<'a> Views<'a> {
     #[inline(always)]
     pub fn compare(&self, row: usize, other: &Views, other_row: usize) -> Ordering {
         let prefix = |view: u128| ((view >> 32) as u32).swap_bytes();
-        prefix(self.views[row]).cmp(&prefix(other.views[other_row])).then_with(|| self.bytes(row).cmp(other.bytes(other_row)))
+        prefix(self.views[row])
+            .cmp(&prefix(other.views[other_row]))
+            .then_with(|| self.bytes(row).cmp(other.bytes(other_row)))
     }
 
-    /// The one buffer that holds the long strings, cut after the last, if they are in row order and fill
-    /// at least half of the bytes that they span.
+    /// Asks for a string that will soon be read. Any row is allowed.
+    #[inline(always)]
+    pub fn prefetch(&self, row: usize) {
+        if let Some(&view) = self.views.get(row)
+            && let Some(buffer) = self.buffers.get(Views::buffer(view))
+        {
+            crate::simd::prefetch(buffer.as_slice(), Views::offset(view));
+        }
+    }
+
+    /// The bytes of the strings that are not inline.
+    pub fn long_bytes(&self) -> usize {
+        let long = |view: &u128| if Views::is_inline(*view) { 0 } else { Views::length(*view) };
+        if self.buffers.is_empty() {
+            0
+        } else {
+            self.views.iter().map(|view| long(view) as u64).sum::<u64>() as usize
+        }
+    }
+
     pub fn dense_buffer(&self) -> Option<&'a [u8]> {
+        self.dense_span().map(|(bytes, _)| bytes)
+    }
+
+    /// The stretch of one buffer that holds the long strings, and its offset, if they are in row order and
+    /// fill at least half of it.
+    pub fn dense_span(&self) -> Option<(&'a [u8], usize)> {
         let mut long = self.views.iter().copied().filter(|view| !Views::is_inline(*view)).peekable();
         let first = *long.peek()?;
         let (mut end, mut used, mut in_order) = (0, 0, true);
@@ -89,6 +118,7 @@ impl<'a> Views<'a> {
             end = Views::offset(view) + Views::length(view);
             used += Views::length(view);
         }
-        (in_order && end - Views::offset(first) <= 2 * used).then(|| &self.buffers[Views::buffer(first)][..end])
+        (in_order && end - Views::offset(first) <= 2 * used)
+            .then(|| (&self.buffers[Views::buffer(first)][Views::offset(first)..end], Views::offset(first)))
     }
 }

@@ -129,6 +129,9 @@ impl First {
 impl Accumulator for First {
     fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
         self.seen.grow(group_count);
+        if self.seen.has_all() {
+            return Ok(());
+        }
         let firsts: Vec<u32> =
             (0..groups.rows() as u32).filter(|&row| self.seen.insert(groups.of(row as usize))).collect();
         self.picks.pick(&args[0], &firsts, groups, group_count);

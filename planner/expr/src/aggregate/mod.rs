@@ -134,11 +134,15 @@ impl Seen {
         !std::mem::replace(&mut self.seen[group], true)
     }
 
+    fn has_all(&mut self) -> bool {
+        self.first_unseen += self.seen[self.first_unseen..].iter().take_while(|seen| **seen).count();
+        self.first_unseen == self.seen.len()
+    }
+
     fn mark(&mut self, groups: Groups, nulls: Option<&NullBuffer>) {
-        if self.first_unseen < self.seen.len() {
+        if !self.has_all() {
             let seen = self.seen.as_mut_slice();
             for_each_valid(groups, nulls, |_, group| seen[group] = true);
-            self.first_unseen += seen[self.first_unseen..].iter().take_while(|seen| **seen).count();
         }
     }
 

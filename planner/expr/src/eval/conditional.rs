@@ -144,7 +144,7 @@ impl Frame<'_> {
             offset += piece.values.values.len() as u32;
         }
         let values: Vec<ArrayRef> = pieces.iter().map(|piece| piece.values.values.clone()).collect();
-        let values = column::concat(&step.ty, &values);
+        let values = column::concat(&step.ty, &values.iter().map(column::flatten).collect::<Vec<_>>());
         let are_labels =
             step.ty.layout() == Layout::Text && values.len() == pieces.len() && pieces.len() <= 256;
         Ok(Operand::column(match are_labels {

@@ -61,24 +61,28 @@ impl Pattern {
 
     /// When strings lie end to end, one long search for a part rules out most rows without a call for each.
     fn search_whole_buffer(&self, strings: &Views) -> Option<BooleanBuffer> {
-        let usable = !self.ignore_case && !self.has_underscore && self.first.is_empty();
+        let usable = !self.has_underscore && self.first.is_empty();
         let needle = self.middle.iter().max_by_key(|part| part.needle().len()).filter(|_| usable)?;
-        let buffer = strings.dense_buffer()?;
+        let (buffer, first) = strings.dense_span()?;
+        let (lowered, mut scratch) = (self.ignore_case.then(|| buffer.to_ascii_lowercase()), vec![]);
+        let buffer = lowered.as_deref().unwrap_or(buffer);
         let find_from = |start: usize| {
             needle.find(&buffer[start..]).map_or(usize::MAX, |found| start + found + needle.needle().len())
         };
+        let is_enough = self.middle.len() == 1 && self.last.as_ref().is_some_and(Vec::is_empty);
         // Where the first occurrence at or after the current string ends.
         let mut found_end = 0;
         Some(BooleanBuffer::collect_bool(strings.len(), |row| {
             let view = strings.views[row];
             if Views::is_inline(view) {
-                return self.matches(strings.bytes(row));
+                return self.matches_any_case(strings.bytes(row), &mut scratch);
             }
-            let start = Views::offset(view);
+            let start = Views::offset(view) - first;
             if found_end < start + needle.needle().len() {
                 found_end = find_from(start);
             }
-            found_end <= start + Views::length(view) && self.matches(strings.bytes(row))
+            let end = start + Views::length(view);
+            found_end <= end && (is_enough || self.matches(&buffer[start..end]))
         }))
     }
 

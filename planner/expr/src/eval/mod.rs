@@ -14,7 +14,7 @@ mod run;
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use damson_types::ids::ColumnId;
-use damson_types::{ArrayRef, Batch, Error, Result, Type, Value, column, rows};
+use damson_types::{ArrayRef, Batch, Error, Layout, Result, Type, Value, column, rows};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
@@ -134,7 +134,13 @@ impl Evaluation<'_> {
         if self.frame.rows == 0 {
             return Ok(column::nulls(&step.ty, 0));
         }
-        Ok(self.frame.evaluate(step).await?.to_column(self.frame.rows))
+        let (result, rows) = (self.frame.evaluate(step).await?, self.frame.rows);
+        let is_label = result.constant && rows > 1 && step.ty.layout() == Layout::Text;
+        Ok(if is_label {
+            run::spread(&column::flatten(&result.values), vec![0; rows], Layout::Text)
+        } else {
+            result.to_column(rows)
+        })
     }
 
     /// A value for each of `rows`, of which there is at least one. Other rows raise no error.

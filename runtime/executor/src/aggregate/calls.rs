@@ -8,8 +8,10 @@ use damson_expr::aggregate::{Accumulator, AggregateCall, AggregateFunction, Grou
 use damson_expr::eval::{Evaluation, Session};
 use damson_expr::{Expr, ExprKind};
 use damson_types::column::BATCH_ROWS;
+use damson_types::ids::ColumnId;
 use damson_types::{ArrayRef, Batch, Result, Type, column, simd};
 
+use super::counts;
 use crate::context::Context;
 use crate::keys::KeyTable;
 use crate::sort::{SortColumn, order};
@@ -19,7 +21,63 @@ pub fn inputs(call: &AggregateCall) -> impl Iterator<Item = &Expr> {
     call.args.iter().chain(call.order.iter().map(|key| &key.expr)).chain(&call.filter)
 }
 
-pub struct CallState<'a> {
+/// The states of all an aggregate's calls.
+pub struct Calls<'a> {
+    states: Vec<CallState<'a>>,
+    /// Each group's rows, if a plain count needs them.
+    row_counts: Option<Box<dyn Accumulator>>,
+}
+
+impl<'a> Calls<'a> {
+    /// The program that feeds them must have each call's `inputs`, in order.
+    pub fn new(context: &Context, calls: &'a [(ColumnId, AggregateCall)]) -> Result<Calls<'a>> {
+        let (mut states, mut next_output) = (vec![], 0);
+        for (_, call) in calls {
+            states.push(CallState::new(context, call, next_output)?);
+            next_output += inputs(call).count();
+        }
+        let counts_rows = calls.iter().any(|(_, call)| counts::is_plain_count(call));
+        let row_counts =
+            counts_rows.then(|| counts::count_rows().accumulator(context.settings())).transpose()?;
+        Ok(Calls { states, row_counts })
+    }
+
+    pub async fn update(
+        &mut self,
+        evaluation: Evaluation<'_>,
+        groups: Groups<'_>,
+        group_count: usize,
+    ) -> Result<()> {
+        if let Some(rows) = &mut self.row_counts {
+            rows.update(&[], groups, group_count)?;
+        }
+        for state in &mut self.states {
+            state.update(&evaluation, groups, group_count).await?;
+        }
+        Ok(())
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let row_counts = self.row_counts.as_ref().map_or(0, |rows| rows.memory_bytes());
+        row_counts + self.states.iter().map(CallState::memory_bytes).sum::<usize>()
+    }
+
+    /// The keys, and then a column for each call.
+    pub async fn finish(
+        self,
+        context: &Context<'_>,
+        mut keys: Vec<ArrayRef>,
+        group_count: usize,
+    ) -> Result<Batch> {
+        let row_counts = self.row_counts.map(|mut rows| rows.finish(group_count)).transpose()?;
+        for state in self.states {
+            keys.push(state.finish(context, group_count, row_counts.as_ref()).await?);
+        }
+        Ok(Batch::new(keys, group_count))
+    }
+}
+
+struct CallState<'a> {
     call: &'a AggregateCall,
     /// Where the program has the arguments and the order. The filter follows.
     outputs: Range<usize>,
@@ -47,7 +105,7 @@ fn groups_in<'g>(groups: Groups<'g>, rows: &[u32], buffer: &'g mut Vec<u32>) -> 
 }
 
 impl<'a> CallState<'a> {
-    pub fn new(context: &Context, call: &'a AggregateCall, first_output: usize) -> Result<CallState<'a>> {
+    fn new(context: &Context, call: &'a AggregateCall, first_output: usize) -> Result<CallState<'a>> {
         let distinct_types = || call.args.iter().map(|arg| arg.ty.clone()).chain([Type::Int4]).collect();
         Ok(CallState {
             call,
@@ -59,18 +117,21 @@ impl<'a> CallState<'a> {
         })
     }
 
-    pub fn memory_bytes(&self) -> usize {
+    fn memory_bytes(&self) -> usize {
         self.accumulator.memory_bytes()
             + self.distinct.as_ref().map_or(0, KeyTable::memory_bytes)
             + 3 * self.unsorted_bytes
     }
 
-    pub async fn update(
+    async fn update(
         &mut self,
         evaluation: &Evaluation<'_>,
         groups: Groups<'_>,
         group_count: usize,
     ) -> Result<()> {
+        if counts::is_plain_count(self.call) {
+            return self.count_nulls(evaluation, groups, group_count).await;
+        }
         let chosen = match self.call.filter {
             Some(_) => Some(column::true_rows(&evaluation.column(self.outputs.end).await?)),
             None => None,
@@ -97,6 +158,25 @@ impl<'a> CallState<'a> {
         let groups =
             chosen.map_or(groups, |chosen| groups_in(groups, &column::set_rows(&chosen), &mut buffer));
         self.update_distinct(Batch::new(columns, groups.rows()), groups, group_count)
+    }
+
+    async fn count_nulls(
+        &mut self,
+        evaluation: &Evaluation<'_>,
+        groups: Groups<'_>,
+        group_count: usize,
+    ) -> Result<()> {
+        if !self.call.args.is_empty()
+            && let Some(nulls) =
+                evaluation.column(self.outputs.start).await?.nulls().filter(|nulls| nulls.null_count() > 0)
+        {
+            self.accumulator.update(
+                &[],
+                groups_in(groups, &column::set_rows(&!nulls.inner()), &mut vec![]),
+                group_count,
+            )?;
+        }
+        Ok(())
     }
 
     fn sums_branches(&self) -> bool {
@@ -130,7 +210,20 @@ impl<'a> CallState<'a> {
         Ok(())
     }
 
-    pub async fn finish(mut self, context: &Context<'_>, group_count: usize) -> Result<ArrayRef> {
+    async fn finish(
+        mut self,
+        context: &Context<'_>,
+        group_count: usize,
+        row_counts: Option<&ArrayRef>,
+    ) -> Result<ArrayRef> {
+        if let Some(rows) = row_counts.filter(|_| counts::is_plain_count(self.call)) {
+            let had_nulls = self.accumulator.memory_bytes() > 0;
+            return Ok(if had_nulls {
+                counts::without_nulls(rows, &self.accumulator.finish(group_count)?)
+            } else {
+                rows.clone()
+            });
+        }
         if !self.unsorted.is_empty() {
             let types = inputs(self.call).take(self.outputs.len()).map(|expr| &expr.ty).chain([&Type::Int4]);
             let all = Batch::concat(types, &std::mem::take(&mut self.unsorted));

@@ -4,6 +4,7 @@
 //! groups that it has, writes the rows of new ones to disk by key, and aggregates each part afterwards.
 
 mod calls;
+mod counts;
 
 use damson_expr::aggregate::{Accumulator, AggregateCall, AggregateFunction, Groups};
 use damson_expr::eval::{Program, Session};
@@ -12,9 +13,9 @@ use damson_types::column::NO_ROW;
 use damson_types::ids::ColumnId;
 use damson_types::{ArrayRef, Batch, Result, Type, column, key, simd};
 
-use self::calls::CallState;
+use self::calls::Calls;
 use crate::context::{Context, Task};
-use crate::key_filter::{self, source_column};
+use crate::key_filter::{self, BatchFilter, source_column};
 use crate::keys::KeyTable;
 use crate::output::{Output, extended, flow, types};
 use crate::spill::Partitions;
@@ -41,7 +42,12 @@ pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Aggrega
     let keys = context.program(plan.keys.iter().map(|(_, key)| key), input)?;
     let at_hand: Vec<ColumnId> =
         plan.keys.iter().map(|(id, _)| *id).chain(plan.calls.iter().map(|(id, _)| *id)).collect();
-    let mut output = Output::new(context, node, &at_hand, sink)?;
+    let mut on_results = BatchFilter::new(filters, node);
+    let mut pass_on = async |batch| match on_results.apply(batch) {
+        Batch { rows: 0, .. } => Ok(Flow::More),
+        batch => sink.push(batch).await,
+    };
+    let mut output = Output::new(context, node, &at_hand, &mut pass_on)?;
     let filters =
         key_filter::through(filters, |id| source_column(&plan.keys.iter().find(|(key, _)| *key == id)?.1));
 
@@ -69,47 +75,12 @@ impl Job<'_> {
         &batch.columns[batch.columns.len() - self.key_types.len()..]
     }
 
-    fn call_states(&self) -> Result<Vec<CallState<'_>>> {
-        let mut next_output = 0;
-        let state = |(_, call)| {
-            let first_output = next_output;
-            next_output += calls::inputs(call).count();
-            CallState::new(self.context, call, first_output)
-        };
-        self.plan.calls.iter().map(|(id, call)| (id, call)).map(state).collect()
-    }
-
-    async fn update(
-        &self,
-        calls: &mut [CallState<'_>],
-        batch: &Batch,
-        groups: Groups<'_>,
-        group_count: usize,
-    ) -> Result<()> {
-        let evaluation = self.arguments.start(batch);
-        for call in calls {
-            call.update(&evaluation, groups, group_count).await?;
-        }
-        Ok(())
-    }
-
-    async fn results(
-        &self,
-        mut columns: Vec<ArrayRef>,
-        calls: Vec<CallState<'_>>,
-        group_count: usize,
-    ) -> Result<Batch> {
-        for call in calls {
-            columns.push(call.finish(self.context, group_count).await?);
-        }
-        Ok(Batch::new(columns, group_count))
-    }
-
     /// Makes each row a group of its own.
     async fn ungrouped(&self, batch: &Batch) -> Result<Batch> {
-        let (mut calls, groups) = (self.call_states()?, (0..batch.rows as u32).collect::<Vec<_>>());
-        self.update(&mut calls, batch, Groups::Each(&groups), batch.rows).await?;
-        self.results(self.keys(batch).to_vec(), calls, batch.rows).await
+        let (mut calls, groups) =
+            (Calls::new(self.context, &self.plan.calls)?, (0..batch.rows as u32).collect::<Vec<_>>());
+        calls.update(self.arguments.start(batch), Groups::Each(&groups), batch.rows).await?;
+        calls.finish(self.context, self.keys(batch).to_vec(), batch.rows).await
     }
 }
 
@@ -118,7 +89,7 @@ struct GroupTable<'a> {
     keys: KeyTable,
     /// The first value of each key whose comparable form cannot be shown, such as a float's.
     shown_keys: Vec<Option<Box<dyn Accumulator>>>,
-    calls: Vec<CallState<'a>>,
+    calls: Calls<'a>,
     input_rows: usize,
 }
 
@@ -141,7 +112,7 @@ impl<'a> GroupTable<'a> {
         Ok(GroupTable {
             keys,
             shown_keys: shown.collect::<Result<_>>()?,
-            calls: job.call_states()?,
+            calls: Calls::new(job.context, &job.plan.calls)?,
             input_rows: 0,
         })
     }
@@ -149,7 +120,7 @@ impl<'a> GroupTable<'a> {
     async fn add(&mut self, job: &Job<'_>, batch: &Batch) -> Result<()> {
         self.input_rows += batch.rows;
         if job.key_types.is_empty() {
-            return job.update(&mut self.calls, batch, Groups::One(batch.rows), 1).await;
+            return self.calls.update(job.arguments.start(batch), Groups::One(batch.rows), 1).await;
         }
         let groups = self.keys.insert(job.keys(batch), batch.rows);
         for (shown, key) in self.shown_keys.iter_mut().zip(job.keys(batch)) {
@@ -157,7 +128,7 @@ impl<'a> GroupTable<'a> {
                 shown.update(&[column::flatten(key)], Groups::Each(&groups), self.keys.len())?;
             }
         }
-        job.update(&mut self.calls, batch, Groups::Each(&groups), self.keys.len()).await
+        self.calls.update(job.arguments.start(batch), Groups::Each(&groups), self.keys.len()).await
     }
 
     /// Adds the rows of groups that are here already, and returns the others.
@@ -166,27 +137,27 @@ impl<'a> GroupTable<'a> {
         let known = simd::test(&groups, |group| group != NO_ROW);
         groups.retain(|&group| group != NO_ROW);
         if !groups.is_empty() {
-            job.update(
-                &mut self.calls,
-                &batch.clone().filter(&known),
-                Groups::Each(&groups),
-                self.keys.len(),
-            )
-            .await?;
+            self.calls
+                .update(
+                    job.arguments.start(&batch.clone().filter(&known)),
+                    Groups::Each(&groups),
+                    self.keys.len(),
+                )
+                .await?;
         }
         Ok(batch.filter(&!&known))
     }
 
     fn memory_bytes(&self) -> usize {
         let shown = self.shown_keys.iter().flatten().map(|shown| shown.memory_bytes());
-        self.keys.memory_bytes() + shown.chain(self.calls.iter().map(CallState::memory_bytes)).sum::<usize>()
+        self.keys.memory_bytes() + self.calls.memory_bytes() + shown.sum::<usize>()
     }
 
     async fn finish(self, job: &Job<'_>) -> Result<Batch> {
         let group_count = if job.key_types.is_empty() { 1 } else { self.keys.len() };
         let keys = self.keys.into_columns().into_iter().zip(self.shown_keys);
         let keys = keys.map(|(key, shown)| shown.map_or(Ok(key), |mut shown| shown.finish(group_count)));
-        job.results(keys.collect::<Result<_>>()?, self.calls, group_count).await
+        self.calls.finish(job.context, keys.collect::<Result<_>>()?, group_count).await
     }
 }
 

@@ -86,7 +86,7 @@ impl Joiner<'_> {
 impl<'a> Prober<'a> {
     pub(super) async fn new(
         join: &'a Joiner<'a>,
-        mut build: Batch,
+        build: Batch,
         sets: &[Option<Rc<KeySet>>],
     ) -> Result<Prober<'a>> {
         let kind = &join.plan.kind;
@@ -94,7 +94,6 @@ impl<'a> Prober<'a> {
         let mark_test =
             join.pair_test(if let JoinKind::Mark { test, .. } = kind { test.as_ref() } else { None })?;
         let needs_rows = returns_pairs(kind) || residual.is_some() || mark_test.is_some();
-        build.columns = build.columns.iter().map(column::flatten).collect();
 
         let (keys, usable) = (join.keys(&build), join.usable(join.keys(&build)));
         let ranked = if let [Some(set)] = sets { KeyIndex::ranked(set, build.rows) } else { None };

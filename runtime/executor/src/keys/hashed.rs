@@ -5,33 +5,34 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt16Type;
 use arrow_array::{Array, DictionaryArray};
+use damson_types::views::Views;
 use damson_types::{ArrayRef, Type, column, simd};
 
+use super::ABSENT;
+use super::slots::Slots;
 use super::stored::{Incoming, Stored};
-use super::{ABSENT, PREFETCH_DISTANCE};
 
 pub struct HashedTable {
-    /// The top half of a key's hash, then its number plus one. Linear probing, at most half full.
-    slots: Vec<u64>,
+    slots: Slots,
     columns: Vec<Stored>,
     count: usize,
     /// For a key of one column: the last dictionary, and the numbers of those entries that have occurred.
     /// The place after the entries is for NULL.
     dictionary: Option<(ArrayRef, Vec<u32>)>,
+    /// For a key of one column with few values: short strings and their numbers, placed by a cheap hash.
+    recent: Vec<(u128, u32)>,
 }
 
-const HASH_BITS: u64 = !0 << 32;
-/// In a dictionary's numbers, an entry that has not been looked up.
+/// An entry that has not been looked up.
 const UNKNOWN: u32 = ABSENT - 1;
+
+const RECENT_PLACES: usize = 1 << 10;
+const MAX_KEYS_FOR_RECENT: usize = 128;
 
 impl HashedTable {
     pub fn new(types: &[Type]) -> HashedTable {
-        HashedTable {
-            slots: vec![0; 16],
-            columns: types.iter().map(|_| Stored::default()).collect(),
-            count: 0,
-            dictionary: None,
-        }
+        let columns = types.iter().map(|_| Stored::default()).collect();
+        HashedTable { slots: Slots::new(), columns, count: 0, dictionary: None, recent: vec![] }
     }
 
     pub fn len(&self) -> usize {
@@ -39,7 +40,7 @@ impl HashedTable {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        8 * self.slots.len() + self.columns.iter().map(Stored::memory_bytes).sum::<usize>()
+        self.slots.memory_bytes() + self.columns.iter().map(Stored::memory_bytes).sum::<usize>()
     }
 
     pub fn insert(&mut self, keys: &[ArrayRef], rows: usize) -> Vec<u32> {
@@ -52,93 +53,107 @@ impl HashedTable {
     }
 
     fn number(&mut self, keys: &[ArrayRef], rows: usize, adding: bool) -> Vec<u32> {
-        if let [key] = keys
-            && let Some(coded) =
-                key.as_dictionary_opt::<UInt16Type>().filter(|coded| coded.values().len() <= 16 * rows)
-        {
-            return self.number_codes(coded, adding);
+        if let [key] = keys {
+            match key.as_dictionary_opt::<UInt16Type>() {
+                Some(coded) if coded.values().len() <= 16 * rows => return self.number_codes(coded, adding),
+                None if key.as_string_view_opt().is_some() && self.suits_recent(key) => {
+                    return self.number_recent(key, adding);
+                }
+                _ => {}
+            }
         }
+        self.number_rows(keys, rows, adding)
+    }
+
+    fn number_rows(&mut self, keys: &[ArrayRef], rows: usize, adding: bool) -> Vec<u32> {
         let flat: Vec<ArrayRef> = keys.iter().map(column::flatten).collect();
         let incoming: Vec<Incoming> = flat.iter().map(Incoming::new).collect();
         let mut hashes = vec![0; rows];
         incoming.iter().for_each(|column| column.hash_into(&mut hashes));
         if adding {
-            self.make_room(rows);
+            self.slots.make_room_for(self.count + rows);
         }
-        let (mask, slots) = (self.slots.len() - 1, self.slots.as_mut_slice());
         simd::generate(rows, |row| {
-            if let Some(ahead) = hashes.get(row + PREFETCH_DISTANCE) {
-                simd::prefetch(slots, (ahead >> 32) as usize & mask);
-            }
-            let mut slot = (hashes[row] >> 32) as usize & mask;
-            while slots[slot] != 0 {
-                let number = slots[slot] as u32 - 1;
-                if (slots[slot] ^ hashes[row]) & HASH_BITS == 0
-                    && self
-                        .columns
-                        .iter()
-                        .zip(&incoming)
-                        .all(|(own, other)| own.equals(number as usize, other, row))
-                {
-                    return number;
+            self.slots.look_ahead(&hashes, row, |likely| {
+                self.columns.iter().for_each(|column| column.prefetch(likely))
+            });
+            let is_key = |number| {
+                self.columns.iter().zip(&incoming).all(|(own, other)| own.equals(number, other, row))
+            };
+            match self.slots.find(hashes[row], is_key) {
+                Ok(number) => number,
+                Err(_) if !adding => ABSENT,
+                Err(vacancy) => {
+                    self.columns.iter_mut().zip(&incoming).for_each(|(own, other)| own.push(other, row));
+                    self.slots.fill(vacancy, hashes[row], self.count as u32);
+                    self.count += 1;
+                    self.count as u32 - 1
                 }
-                slot = (slot + 1) & mask;
             }
-            if !adding {
-                return ABSENT;
-            }
-            self.columns.iter_mut().zip(&incoming).for_each(|(own, other)| own.push(other, row));
-            self.count += 1;
-            slots[slot] = hashes[row] & HASH_BITS | self.count as u64;
-            self.count as u32 - 1
         })
+    }
+
+    fn suits_recent(&self, key: &ArrayRef) -> bool {
+        (1..=MAX_KEYS_FOR_RECENT).contains(&self.count) && key.len() >= RECENT_PLACES && key.null_count() == 0
+    }
+
+    /// A short string is its view, so one comparison finds one that was seen before.
+    fn number_recent(&mut self, key: &ArrayRef, adding: bool) -> Vec<u32> {
+        let place = |view: u128| {
+            ((view as u64 ^ (view >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                >> (64 - RECENT_PLACES.ilog2())) as usize
+        };
+        self.recent.resize(RECENT_PLACES, (0, UNKNOWN));
+        let (views, recent) = (Views::of(key).views, &self.recent[..RECENT_PLACES]);
+        let mut numbers =
+            simd::map(
+                views,
+                |view| if recent[place(view)].0 == view { recent[place(view)].1 } else { UNKNOWN },
+            );
+        let missed = column::set_rows(&simd::test(&numbers, |number| number == UNKNOWN));
+        for (&row, number) in
+            missed.iter().zip(self.number_rows(&[column::take(key, &missed)], missed.len(), adding))
+        {
+            numbers[row as usize] = number;
+            let view = views[row as usize];
+            if Views::is_inline(view) {
+                self.recent[place(view)] = (view, number);
+            }
+        }
+        numbers
     }
 
     /// Looks up each entry of a dictionary once, when a row first has it.
     fn number_codes(&mut self, coded: &DictionaryArray<UInt16Type>, adding: bool) -> Vec<u32> {
-        let entries = coded.values();
+        let (entries, null_code) = (coded.values(), coded.values().len() as u32);
         let known = self.dictionary.take().filter(|(last, _)| Arc::ptr_eq(last, entries));
         let mut numbers = known.map_or_else(|| vec![UNKNOWN; entries.len() + 1], |(_, numbers)| numbers);
-        let mut codes = simd::map(coded.keys().values(), u32::from);
-        if let Some(nulls) = coded.nulls() {
-            (!nulls.inner()).set_indices().for_each(|row| codes[row] = entries.len() as u32);
-        }
-        let mut found = simd::gather(&numbers, &codes, |number| number);
+        let (codes, nulls) = (coded.keys().values(), coded.nulls());
+        let look_up = |numbers: &[u32]| {
+            let mut found = simd::gather(numbers, codes, |number| number);
+            nulls.inspect(|nulls| {
+                (!nulls.inner()).set_indices().for_each(|row| found[row] = numbers[null_code as usize])
+            });
+            found
+        };
+        let mut found = look_up(&numbers);
         let unknown = simd::test(&found, |number| number == UNKNOWN);
         if unknown.count_set_bits() > 0 {
+            let code = |row| {
+                if nulls.is_some_and(|nulls| nulls.is_null(row)) { null_code } else { codes[row].into() }
+            };
             let is_first = |code: &u32| std::mem::replace(&mut numbers[*code as usize], ABSENT) == UNKNOWN;
-            let new_codes: Vec<u32> = unknown.set_indices().map(|row| codes[row]).filter(is_first).collect();
-            let rows =
-                simd::map(
-                    &new_codes,
-                    |code| if code as usize == entries.len() { column::NO_ROW } else { code },
-                );
+            let new_codes: Vec<u32> = unknown.set_indices().map(code).filter(is_first).collect();
+            let rows = simd::map(&new_codes, |code| if code == null_code { column::NO_ROW } else { code });
             for (code, number) in
                 new_codes.iter().zip(self.number(&[column::take_or_null(entries, &rows)], rows.len(), adding))
             {
                 numbers[*code as usize] = number;
             }
-            found = simd::gather(&numbers, &codes, |number| number);
+            found = look_up(&numbers);
         }
         self.dictionary = Some((entries.clone(), numbers));
         found
-    }
-
-    fn make_room(&mut self, rows: usize) {
-        let needed = 2 * (self.count + rows);
-        if needed <= self.slots.len() {
-            return;
-        }
-        let mut slots = vec![0; needed.next_power_of_two()];
-        let mask = slots.len() - 1;
-        for &entry in self.slots.iter().filter(|entry| **entry != 0) {
-            let mut slot = (entry >> 32) as usize & mask;
-            while slots[slot] != 0 {
-                slot = (slot + 1) & mask;
-            }
-            slots[slot] = entry;
-        }
-        self.slots = slots;
     }
 
     /// Leaves the table unusable.

@@ -5,12 +5,14 @@
 
 mod hashed;
 mod packed;
+mod slots;
 mod stored;
 #[cfg(test)]
 mod tests;
 mod words;
 
-use damson_types::{ArrayRef, Layout, Type, column, key};
+use arrow_schema::DataType;
+use damson_types::{ArrayRef, Layout, Type, column, key, simd};
 
 use self::hashed::HashedTable;
 use self::packed::PackedTable;
@@ -35,6 +37,27 @@ pub fn mix(word: u64) -> u64 {
 /// Whether a type's comparable form is bytes, not an integer.
 fn compares_as_bytes(ty: &Type) -> bool {
     matches!(ty.layout(), Layout::Numeric | Layout::Interval | Layout::Text | Layout::Bytes)
+}
+
+/// Numerics with few possible values, such as years, get a dictionary, so that each is encoded only once.
+fn comparable(values: &ArrayRef, ty: &Type) -> ArrayRef {
+    if ty.layout() == Layout::Numeric
+        && let DataType::Decimal64(_, scale) = values.data_type()
+        && let Some(digits) = column::integers(values)
+        && let Some((low, high)) = simd::bounds(&digits)
+            .filter(|(low, high)| high.abs_diff(*low) < digits.len().min(1 << 16) as u64 / 8)
+    {
+        let entries = key::comparable(&column::decimal64((low..=high).collect::<Vec<_>>(), *scale, None), ty);
+        // SAFETY: every value, in NULL rows too, is between `low` and `high`, and each of those has an entry.
+        return unsafe {
+            column::dictionary(
+                simd::map(&digits, move |value| (value - low) as u16),
+                values.nulls().cloned(),
+                entries,
+            )
+        };
+    }
+    key::comparable(values, ty)
 }
 
 impl KeyTable {
@@ -67,7 +90,7 @@ impl KeyTable {
     }
 
     fn comparable(&self, keys: &[ArrayRef]) -> Vec<ArrayRef> {
-        keys.iter().zip(&self.types).map(|(values, ty)| key::comparable(values, ty)).collect()
+        keys.iter().zip(&self.types).map(|(values, ty)| comparable(values, ty)).collect()
     }
 
     /// Each row's number. Keys that are new are added.
@@ -114,16 +137,13 @@ impl KeyTable {
 
 /// The row in which each number from `first` up appears first.
 fn first_rows(numbers: &[u32], first: u32) -> Vec<u32> {
-    let mut rows = vec![];
+    let (mut rows, mut count) = (vec![0; numbers.len() + 1], 0);
     for (&number, row) in numbers.iter().zip(0..) {
-        if number == first + rows.len() as u32 {
-            rows.push(row);
-        }
+        rows[count] = row;
+        count += usize::from(number == first + count as u32);
     }
+    rows.truncate(count);
     rows
 }
-
-/// Lookups run this many rows behind their prefetch.
-const PREFETCH_DISTANCE: usize = 16;
 
 const ABSENT: u32 = column::NO_ROW;

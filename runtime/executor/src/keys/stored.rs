@@ -42,6 +42,7 @@ impl<'a> Incoming<'a> {
                 .for_each(|(hash, &value)| *hash = mix(*hash ^ value as u64)),
             Values::Strings(strings) => {
                 for (row, (hash, &view)) in hashes.iter_mut().zip(strings.views).enumerate() {
+                    strings.prefetch(row + 16);
                     *hash = match Views::is_inline(view) {
                         true => mix(mix(*hash ^ view as u64) ^ (view >> 64) as u64),
                         false => {
@@ -74,6 +75,26 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// Asks for the memory that `equals` will read.
+    #[inline(always)]
+    pub fn prefetch(&self, numbers: &[u32]) {
+        if self.buffers.is_empty() {
+            let prefetch = |number| {
+                if self.views.is_empty() {
+                    simd::prefetch(&self.integers, number)
+                } else {
+                    simd::prefetch(&self.views, number)
+                }
+            };
+            return numbers.iter().for_each(|&number| prefetch(number as usize));
+        }
+        for &number in numbers {
+            let view = self.views[number as usize];
+            let buffer = &self.buffers[Views::buffer(view).min(self.buffers.len() - 1)];
+            simd::prefetch(buffer, Views::offset(view));
+            simd::prefetch(buffer, Views::offset(view) + Views::length(view));
+        }
+    }
     #[inline(always)]
     pub fn equals(&self, number: usize, incoming: &Incoming, row: usize) -> bool {
         let is_null = self.is_null.get(number).is_some_and(|is_null| *is_null);

@@ -48,8 +48,7 @@ pub fn keep_members(selection: &mut Selection, block: &Block, set: &KeySet) {
     match (&set.members, block) {
         (Members::WholeRange, _) => keep_range(selection, block, range),
         (Members::Bitmap(words), Block::Narrow { base, codes, .. }) => {
-            let (words, shift) = (words.as_slice(), base.wrapping_sub(low) as u64);
-            with_codes!(codes, codes => selection.keep_values(codes, move |code| bitmap_contains(words, shift.wrapping_add(code.widen().into()))));
+            with_codes!(codes, codes => selection.keep_in_bitmap(codes, base.wrapping_sub(low) as u64, words));
         }
         (Members::Bloom(words), &Block::Narrow { base, ref codes, .. }) => {
             let words = words.as_slice();
@@ -85,11 +84,9 @@ fn keep_wanted<C: Code>(selection: &mut Selection, codes: &[C], wanted: &Boolean
             });
         }
         _ => {
-            let wanted: Vec<bool> = wanted.iter().collect();
-            let wanted = wanted.as_slice();
-            selection.keep_values(codes, move |code| {
-                wanted.get(code.widen() as usize).is_some_and(|wanted| *wanted)
-            });
+            let mut bitmap = vec![0u32; wanted.len() / 32 + 1];
+            wanted.set_indices().for_each(|code| bitmap[code / 32] |= 1 << (code % 32));
+            selection.keep_in_bitmap(codes, 0, &bitmap);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Reads a table. Tests run a row group at a time on encoded blocks; only rows that pass are decoded.
 
 mod encoded;
+mod gather;
 mod predicate;
 mod selection;
 

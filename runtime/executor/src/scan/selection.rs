@@ -1,11 +1,19 @@
 //! The rows of a row group that have passed a scan's tests so far.
 
+use std::ops::Range;
+
 use arrow_buffer::BooleanBuffer;
-use damson_types::scan::{Rows, Visible};
+use arrow_buffer::bit_iterator::BitSliceIterator;
+use damson_types::scan::{Code, Rows, Visible};
 use damson_types::simd;
+
+use crate::key_filter::bitmap_contains;
 
 /// While one row in this many is left, testing all rows with vectors beats visiting those that are left.
 const DENSE_RATIO: usize = 12;
+
+/// With fewer gaps than one in this many rows, decoding runs beats picking out each row.
+const MIN_RUN_ROWS: usize = 40;
 
 pub struct Selection {
     group_rows: usize,
@@ -17,6 +25,8 @@ enum Form {
     All,
     Mask(Vec<u64>),
     List(Vec<u16>),
+    /// Only for reading: each chunk's count of rows, and its runs.
+    Runs(Vec<(usize, Vec<Range<usize>>)>),
 }
 
 impl Selection {
@@ -44,18 +54,17 @@ impl Selection {
 
     /// Whether at least one row in `ratio` is left, and a mask says which.
     pub fn is_denser_than(&self, ratio: usize) -> bool {
-        !matches!(self.form, Form::List(_)) && self.count * ratio >= self.group_rows
+        matches!(self.form, Form::All | Form::Mask(_)) && self.count * ratio >= self.group_rows
     }
 
     /// Lets `change` clear bits of the mask. The selection must not be a list.
     fn change_mask(&mut self, change: impl FnOnce(&mut [u64])) {
         let mut words = match std::mem::replace(&mut self.form, Form::All) {
             Form::Mask(words) => words,
-            _ => BooleanBuffer::new_set(self.group_rows)
-                .bit_chunks()
-                .iter_padded()
-                .take(self.group_rows.div_ceil(64))
-                .collect(),
+            _ => {
+                let last = Some((1 << (self.group_rows % 64)) - 1).filter(|bits| *bits != 0);
+                std::iter::repeat_n(u64::MAX, self.group_rows / 64).chain(last).collect()
+            }
         };
         change(&mut words);
         self.count = simd::run(
@@ -70,7 +79,7 @@ impl Selection {
     /// `mask` has a bit for each row of the group.
     pub fn keep_mask(&mut self, mask: &BooleanBuffer) {
         match self.form {
-            Form::List(_) => self.keep_rows(|row| mask.value(row)),
+            Form::List(_) | Form::Runs(_) => self.keep_rows(|row| mask.value(row)),
             _ => self.change_mask(|words| {
                 words.iter_mut().zip(mask.bit_chunks().iter_padded()).for_each(|(word, bits)| *word &= bits)
             }),
@@ -107,6 +116,21 @@ impl Selection {
         self.keep_mask(&mask);
     }
 
+    /// Keeps the codes whose bit, `offset` places on, is set in `bitmap`. The bitmap's last bit is clear.
+    pub fn keep_in_bitmap<C: Code>(&mut self, codes: &[C], offset: u64, bitmap: &[u32]) {
+        let contains = move |code: C| bitmap_contains(bitmap, offset.wrapping_add(code.widen().into()));
+        match self.is_denser_than(2).then(|| super::gather::test_bits(codes, offset, bitmap)).flatten() {
+            Some(mut answers) => {
+                let rest = &codes[answers.len() * 64..];
+                answers.push(rest.iter().rev().fold(0, |word, &code| word << 1 | u64::from(contains(code))));
+                self.change_mask(|words| {
+                    words.iter_mut().zip(answers).for_each(|(word, bits)| *word &= bits)
+                });
+            }
+            None => self.keep_values(codes, contains),
+        }
+    }
+
     /// Visits each row that is left, without a branch on the outcome.
     #[inline]
     pub fn keep_rows(&mut self, test: impl Fn(usize) -> bool) {
@@ -141,18 +165,24 @@ impl Selection {
     fn take_list(&mut self) -> Vec<u16> {
         match std::mem::replace(&mut self.form, Form::All) {
             Form::All => (0..self.group_rows).map(|row| row as u16).collect(),
-            Form::Mask(words) => list_bits(&words, self.count),
+            Form::Mask(words) => simd::set_bits(words.into_iter(), self.count),
             Form::List(rows) => rows,
+            Form::Runs(chunks) => {
+                chunks.into_iter().flat_map(|(_, runs)| runs).flatten().map(|row| row as u16).collect()
+            }
         }
     }
 
     /// The rows that are left, in runs of at most `size`.
     pub fn chunks(&mut self, size: usize) -> Vec<Rows<'_>> {
-        if matches!(self.form, Form::Mask(_)) {
-            self.form = Form::List(self.take_list());
+        if let Form::Mask(words) = &self.form {
+            let has_long_runs = (self.group_rows - self.count) * MIN_RUN_ROWS < self.group_rows;
+            self.form =
+                if has_long_runs { Form::Runs(runs(words, size)) } else { Form::List(self.take_list()) };
         }
         match &self.form {
             Form::List(rows) => rows.chunks(size).map(Rows::Listed).collect(),
+            Form::Runs(chunks) => chunks.iter().map(|(count, runs)| Rows::Runs(*count, runs)).collect(),
             _ => ranges(self.group_rows, size),
         }
     }
@@ -162,38 +192,13 @@ pub fn ranges(rows: usize, size: usize) -> Vec<Rows<'static>> {
     (0..rows).step_by(size).map(|start| Rows::Range(start, rows.min(start + size))).collect()
 }
 
-/// For each byte, the positions of its set bits.
-static BIT_POSITIONS: [[u16; 8]; 256] = {
-    let mut table = [[0; 8]; 256];
-    let mut step = 0;
-    while step < 256 * 8 {
-        let (byte, bit) = (step / 8, step % 8);
-        if byte >> bit & 1 == 1 {
-            table[byte][(byte as u32 & ((1 << bit) - 1)).count_ones() as usize] = bit as u16;
-        }
-        step += 1;
-    }
-    table
-};
-
-fn list_bits(words: &[u64], count: usize) -> Vec<u16> {
-    let mut rows = vec![0u16; count + 8];
-    let slots = rows.as_mut_slice();
-    simd::run(
-        #[inline(always)]
-        move || {
-            let mut filled = 0;
-            for (position, &word) in words.iter().enumerate().filter(|(_, word)| **word != 0) {
-                for (part, byte) in word.to_le_bytes().into_iter().enumerate() {
-                    let (first, bits) =
-                        ((position * 64 + part * 8) as u16, &BIT_POSITIONS[usize::from(byte)]);
-                    slots[filled..filled + 8]
-                        .copy_from_slice(&std::array::from_fn::<u16, 8, _>(|i| first + bits[i]));
-                    filled += byte.count_ones() as usize;
-                }
-            }
-        },
-    );
-    rows.truncate(count);
-    rows
+/// The runs of set bits in each `size` bits that have any, and how many they cover.
+fn runs(words: &[u64], size: usize) -> Vec<(usize, Vec<Range<usize>>)> {
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    let chunks = (0..words.len() * 64).step_by(size).map(|first| {
+        let runs = BitSliceIterator::new(&bytes, first, size.min(words.len() * 64 - first));
+        let runs: Vec<Range<usize>> = runs.map(|(start, end)| first + start..first + end).collect();
+        (runs.iter().map(Range::len).sum(), runs)
+    });
+    chunks.filter(|(count, _)| *count > 0).collect()
 }
