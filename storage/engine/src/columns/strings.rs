@@ -60,16 +60,6 @@ impl Strings {
         taken
     }
 
-    /// The first row, from `low` on, for which `before` is false.
-    pub fn partition_point(&self, mut low: usize, before: impl Fn(&[u8]) -> bool) -> usize {
-        let mut high = self.len();
-        while low < high {
-            let middle = (low + high) / 2;
-            if before(self.get(middle)) { low = middle + 1 } else { high = middle }
-        }
-        low
-    }
-
     /// A string's first 16 bytes, padded with zeros, in little-endian order.
     #[inline]
     pub fn head(&self, row: usize) -> u128 {

@@ -28,8 +28,39 @@ pub struct Bounds<'a> {
 
 impl Bounds<'_> {
     pub fn reaches(&self, entry: &[u8]) -> bool {
-        entry[..entry.len().min(self.high.len())] <= *self.high
+        !is_less(self.high, &entry[..entry.len().min(self.high.len())])
     }
+}
+
+/// `left < right`. Keys are short, and a call to `memcmp` costs more than comparing them.
+#[inline]
+pub fn is_less(mut left: &[u8], mut right: &[u8]) -> bool {
+    while let (Some((a, more_left)), Some((b, more_right))) =
+        (left.split_first_chunk::<8>(), right.split_first_chunk::<8>())
+    {
+        if a != b {
+            return u64::from_be_bytes(*a) < u64::from_be_bytes(*b);
+        }
+        (left, right) = (more_left, more_right);
+    }
+    left.iter().lt(right)
+}
+
+/// The place of the first entry that is not less than `key`. It is at least `near`, and if that is given, close to it.
+pub fn seek(entries: &Strings, key: &[u8], near: Option<usize>) -> usize {
+    let (mut low, mut high, mut step) = (near.unwrap_or(0), entries.len(), 1);
+    while near.is_some() && low + step <= high {
+        if is_less(entries.get(low + step - 1), key) {
+            (low, step) = (low + step, 2 * step);
+        } else {
+            high = low + step - 1;
+        }
+    }
+    while low < high {
+        let middle = (low + high) / 2;
+        if is_less(entries.get(middle), key) { low = middle + 1 } else { high = middle }
+    }
+    low
 }
 
 /// The entries of some rows, in order.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use damson_types::Result;
 
 use super::TableIndex;
-use super::key::row_id;
+use super::key::{is_less, row_id};
 use super::run::{Run, RunWriter};
 use crate::columns::Strings;
 use crate::engine::Core;
@@ -92,7 +92,8 @@ async fn merge(core: &Core, table: &Table, runs: &[Rc<Run>]) -> Result<Option<Rc
             };
             (least.number, least.page, least.row) = (least.number + 1, page, 0);
         }
-        let passed = cursors[1..].iter().take_while(|other| other.entry() < cursors[0].entry()).count();
+        let passed =
+            cursors[1..].iter().take_while(|other| is_less(other.entry(), cursors[0].entry())).count();
         cursors[..=passed].rotate_left(1);
     }
     writer.finish(runs[runs.len() - 1].end_row).await

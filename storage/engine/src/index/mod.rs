@@ -170,6 +170,7 @@ impl TableIndex {
     fn find_recent(&self, core: &Core, table: &Table, ranges: &[Bounds]) -> Vec<(usize, i64)> {
         let (mut recent, groups) = (self.recent.borrow_mut(), table.groups.borrow());
         let (mut found, mut gone) = (Vec::new(), Vec::new());
+        let ranges = if recent.is_empty() { &[] } else { ranges };
         for (place, range) in ranges.iter().enumerate() {
             let entries = recent.range::<[u8], _>((Bound::Included(range.low), Bound::Unbounded));
             for entry in entries.take_while(|entry| range.reaches(entry)) {

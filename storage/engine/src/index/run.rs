@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use damson_types::Result;
 
-use super::key::{Bounds, row_id};
+use super::key::{Bounds, is_less, row_id, seek};
 use crate::cache::{Cache, Slot};
 use crate::codec::{Input, Put};
 use crate::columns::Strings;
@@ -71,31 +71,40 @@ impl Run {
     ) -> Result<()> {
         let directory = self.directory().await?;
         let last_entry = directory.last_entries.get(directory.pages.len() - 1);
+        // Where the last range began. A statement checks its keys in order, so the next is usually near.
+        let mut last: Option<(&[u8], usize, usize)> = None;
         for (place, range) in ranges.iter().enumerate() {
-            if range.low > last_entry || !range.reaches(&directory.first_entry) {
+            if is_less(last_entry, range.low) || !range.reaches(&directory.first_entry) {
                 continue;
             }
-            let first_page = directory.last_entries.partition_point(0, |entry| entry < range.low);
-            for (number, (_, slot)) in directory.pages.iter().enumerate().skip(first_page) {
-                let page = match slot.get() {
-                    Some(page) => page,
-                    None => {
-                        let page = Box::pin(self.read_page(number)).await?.expect("the directory lists it");
-                        let bytes = page.memory_bytes();
-                        cache.fill(slot, page, bytes)
+            let near = last.filter(|(low, ..)| !is_less(range.low, low));
+            let mut number = seek(&directory.last_entries, range.low, near.map(|(_, page, _)| page));
+            let mut page = self.page(directory, number, cache).await?;
+            let mut row = seek(&page, range.low, near.filter(|near| near.1 == number).map(|(.., row)| row));
+            last = Some((range.low, number, row));
+            while range.reaches(page.get(row)) {
+                found.push((place, row_id(page.get(row))));
+                row += 1;
+                if row == page.len() {
+                    (number, row) = (number + 1, 0);
+                    if number == directory.pages.len() {
+                        break;
                     }
-                };
-                let entries =
-                    (page.partition_point(0, |entry| entry < range.low)..page.len()).map(|row| page.get(row));
-                found.extend(
-                    entries.take_while(|entry| range.reaches(entry)).map(|entry| (place, row_id(entry))),
-                );
-                if !range.reaches(directory.last_entries.get(number)) {
-                    break;
+                    page = self.page(directory, number, cache).await?;
                 }
             }
         }
         Ok(())
+    }
+
+    async fn page(&self, directory: &Directory, number: usize, cache: &Cache) -> Result<Rc<Strings>> {
+        let slot = &directory.pages[number].1;
+        if let Some(page) = slot.get() {
+            return Ok(page);
+        }
+        let page = Box::pin(self.read_page(number)).await?.expect("the directory lists it");
+        let bytes = page.memory_bytes();
+        Ok(cache.fill(slot, page, bytes))
     }
 }
 

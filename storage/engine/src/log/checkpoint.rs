@@ -1,7 +1,5 @@
 //! The engine's whole state as records, which start a new log.
 
-use std::rc::Rc;
-
 use damson_types::ids::StorageId;
 
 use super::record;
@@ -29,12 +27,11 @@ fn put_group(output: &mut Vec<u8>, storage: StorageId, group: &Group) {
     let stamps = &group.stamps;
     record::group(output, storage, group, None);
     stamps.inserts().iter().for_each(|(rows, inserter)| record::inserted(output, storage, rows, inserter));
-    if stamps.dead_rows() > 0 {
-        record::deleted(output, storage, stamps.dead().map(|row| group.ids.get(row)), None);
+    if stamps.dead.count() > 0 {
+        record::deleted(output, storage, stamps.dead.iter().map(|row| group.ids.get(row)), None);
     }
-    let mut deletes: Vec<_> = stamps.deletes().filter(|(_, deleter)| !deleter.is_undone()).collect();
-    deletes.sort_unstable_by_key(|(row, _)| *row);
-    for alike in deletes.chunk_by(|a, b| Rc::ptr_eq(a.1, b.1)) {
-        record::deleted(output, storage, alike.iter().map(|(row, _)| group.ids.get(*row)), Some(alike[0].1));
+    for (deleter, rows) in stamps.deletes.by_deleter().into_iter().filter(|(deleter, _)| !deleter.is_undone())
+    {
+        record::deleted(output, storage, rows.into_iter().map(|row| group.ids.get(row)), Some(deleter));
     }
 }

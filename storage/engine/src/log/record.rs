@@ -55,8 +55,13 @@ pub fn replay(core: &Core, input: &mut Input) -> Result<()> {
         }
         PREPARE => core.logged_transaction(transaction).is_prepared = true,
         COMMIT | ABORT => {
-            let outcome = if kind == COMMIT { State::Committed(CommitNumber(input.number()?)) } else { State::Aborted };
-            core.transactions.borrow_mut().remove(&transaction).into_iter().for_each(|open| open.end(outcome));
+            let outcome =
+                if kind == COMMIT { State::Committed(CommitNumber(input.number()?)) } else { State::Aborted };
+            core.transactions
+                .borrow_mut()
+                .remove(&transaction)
+                .into_iter()
+                .for_each(|open| open.end(outcome));
         }
         _ => return Err(malformed()),
     }
@@ -83,7 +88,11 @@ fn put_version(version: Option<&Version>, output: &mut Vec<u8>) {
 fn read_version(core: &Core, input: &mut Input) -> Result<Option<Rc<Version>>> {
     Ok(match input.byte()? {
         SETTLED => None,
-        COMMITTED => Some(Version::new(TransactionId(0), StatementNumber(0), State::Committed(CommitNumber(input.number()?)))),
+        COMMITTED => Some(Version::new(
+            TransactionId(0),
+            StatementNumber(0),
+            State::Committed(CommitNumber(input.number()?)),
+        )),
         PENDING => {
             let (transaction, statement) = (TransactionId(input.number()?), StatementNumber(input.small()?));
             Some(core.logged_transaction(transaction).version(transaction, statement))
@@ -132,7 +141,11 @@ pub fn append(output: &mut Vec<u8>, storage: StorageId, rows: &Rows, inserter: &
 
 fn replay_append(core: &Core, table: &Table, input: &mut Input) -> Result<()> {
     let (inserter, rows) = (read_version(core, input)?.ok_or_else(malformed)?, Rows::read(input)?);
-    let fits = |last: &Group| last.tail().is_some() && last.rows() + rows.count <= MAX_GROUP_ROWS && last.data.attributes() == rows.attributes;
+    let fits = |last: &Group| {
+        last.tail().is_some()
+            && last.rows() + rows.count <= MAX_GROUP_ROWS
+            && last.data.attributes() == rows.attributes
+    };
     if !table.groups.borrow().last().is_some_and(fits) {
         return Err(malformed());
     }
@@ -158,7 +171,12 @@ fn replay_inserted(core: &Core, table: &Table, input: &mut Input) -> Result<()> 
 }
 
 /// With no deleter, the rows are dead.
-pub fn deleted(output: &mut Vec<u8>, storage: StorageId, ids: impl Iterator<Item = i64>, deleter: Option<&Version>) {
+pub fn deleted(
+    output: &mut Vec<u8>,
+    storage: StorageId,
+    ids: impl Iterator<Item = i64>,
+    deleter: Option<&Version>,
+) {
     start(output, DELETED, storage.0);
     put_version(deleter, output);
     put_ids(ids, output);
@@ -169,14 +187,19 @@ fn replay_deleted(core: &Core, table: &Table, input: &mut Input) -> Result<()> {
     for id in read_stretches(input)?.into_iter().flat_map(|(first, count)| (first..).take(count)) {
         let (group, row) = groups.find(id).ok_or_else(malformed)?;
         match &deleter {
-            Some(deleter) => groups.0[group].stamps.delete(row, deleter),
-            None => groups.0[group].stamps.kill(row),
+            Some(deleter) => groups.0[group].stamps.deletes.insert(row, deleter),
+            None => groups.0[group].stamps.dead.insert(row),
         }
     }
     Ok(())
 }
 
-pub fn replace(output: &mut Vec<u8>, storage: StorageId, bases: &Range<i64>, new: Option<&(RowIds, ColumnFile)>) {
+pub fn replace(
+    output: &mut Vec<u8>,
+    storage: StorageId,
+    bases: &Range<i64>,
+    new: Option<&(RowIds, ColumnFile)>,
+) {
     start(output, REPLACE, storage.0);
     output.signed(bases.start);
     output.signed(bases.end);
@@ -189,7 +212,11 @@ pub fn replace(output: &mut Vec<u8>, storage: StorageId, bases: &Range<i64>, new
 
 fn replay_replace(core: &Core, table: &Table, input: &mut Input) -> Result<()> {
     let bases = input.signed()?..input.signed()?;
-    let new = if input.byte()? == 0 { None } else { Some((RowIds::read(input)?, ColumnFile::read(input, &core.files)?)) };
+    let new = if input.byte()? == 0 {
+        None
+    } else {
+        Some((RowIds::read(input)?, ColumnFile::read(input, &core.files)?))
+    };
     if bases.is_empty() || new.as_ref().is_some_and(|(ids, file)| ids.len() != file.rows) {
         return Err(malformed());
     }

@@ -62,11 +62,18 @@ pub async fn compact(core: &Core, table: &Table, effort: Effort) -> Result<bool>
 /// Removes the files of statements that were undone, which needs no room on the disk.
 pub fn drop_undone(core: &Core, table: &Table) {
     let is_undone = |group: &&Group| group.tail().is_none() && group.stamps.is_undone(group.rows());
-    let bases: Vec<i64> = table.groups.borrow().iter().filter(is_undone).map(|group| group.ids.base).collect();
+    let bases: Vec<i64> =
+        table.groups.borrow().iter().filter(is_undone).map(|group| group.ids.base).collect();
     bases.into_iter().for_each(|base| replace(core, table, base..base + 1, None, Removal::Unread));
 }
 
-fn replace(core: &Core, table: &Table, bases: Range<i64>, new: Option<(RowIds, ColumnFile)>, removal: fn(Position) -> Removal) {
+fn replace(
+    core: &Core,
+    table: &Table,
+    bases: Range<i64>,
+    new: Option<(RowIds, ColumnFile)>,
+    removal: fn(Position) -> Removal,
+) {
     new.iter().for_each(|(_, columns)| columns.file.publish());
     let logged = core.log.append(|output| record::replace(output, table.storage, &bases, new.as_ref()));
     for old in table.groups.borrow_mut().replace(bases, new) {
@@ -80,21 +87,32 @@ type Source = (Data, Vec<u16>);
 
 fn plan(core: &Core, table: &Table, effort: Effort) -> Option<(Range<i64>, RowIds, Vec<Source>)> {
     let all = table.groups.borrow();
-    let stays_open = |last: &Group| is_open(table, last, 1) && (effort == Effort::Routine || last.rows() == 0 || !is_due(core, last, effort));
+    let stays_open = |last: &Group| {
+        is_open(table, last, 1)
+            && (effort == Effort::Routine || last.rows() == 0 || !is_due(core, last, effort))
+    };
     let closed = &all[..all.len() - usize::from(all.last().is_some_and(stays_open))];
     let chosen = &closed[choose(core, closed, effort)?];
     let bases = chosen[0].ids.base..chosen[chosen.len() - 1].ids.base + 1;
     table.sealed_below.set(table.sealed_below.get().max(bases.end));
     let sources: Vec<Source> = chosen.iter().map(|group| (group.data.clone(), group.survivors(0))).collect();
-    let ids = RowIds::listed(bases.start, chosen.iter().zip(&sources).flat_map(|(group, (_, rows))| group.ids_of(rows)));
+    let ids = RowIds::listed(
+        bases.start,
+        chosen.iter().zip(&sources).flat_map(|(group, (_, rows))| group.ids_of(rows)),
+    );
     Some((bases, ids, sources))
 }
 
 fn is_due(core: &Core, group: &Group, effort: Effort) -> bool {
-    let dead = group.stamps.dead_rows();
+    let dead = group.stamps.dead.count();
     match group.data {
-        Data::Tail(_) => effort == Effort::FreeMemory || core.tuning.is_worth_a_file(group.rows(), group.data.memory_bytes()),
-        Data::File(_) => can_move(group) && (3 * dead >= group.rows() || (effort == Effort::Vacuum && dead > 0)),
+        Data::Tail(_) => {
+            effort == Effort::FreeMemory
+                || core.tuning.is_worth_a_file(group.rows(), group.data.memory_bytes())
+        }
+        Data::File(_) => {
+            can_move(group) && (3 * dead >= group.rows() || (effort == Effort::Vacuum && dead > 0))
+        }
     }
 }
 
@@ -105,10 +123,13 @@ fn can_move(group: &Group) -> bool {
 
 fn choose(core: &Core, groups: &[Group], effort: Effort) -> Option<Range<usize>> {
     if let Some(first) = groups.iter().position(|group| group.live_rows() == 0) {
-        return Some(first..first + groups[first..].iter().take_while(|group| group.live_rows() == 0).count());
+        return Some(
+            first..first + groups[first..].iter().take_while(|group| group.live_rows() == 0).count(),
+        );
     }
     (0..groups.len()).find_map(|first| {
-        let count = worth_joining(&groups[first..], effort).or(is_due(core, &groups[first], effort).then_some(1))?;
+        let count =
+            worth_joining(&groups[first..], effort).or(is_due(core, &groups[first], effort).then_some(1))?;
         Some(first..first + count)
     })
 }

@@ -104,8 +104,12 @@ impl Data {
         let ty = &attribute.ty;
         Ok(match (self, self.place(attribute)) {
             (_, None) => missing_block(attribute, rows.len()).read(ty, Chosen::Range(0, rows.len())),
-            (Data::Tail(tail), Some(place)) => tail.rows().columns[place].take(rows.iter().map(|&row| row.into())).into_array(),
-            (Data::File(file), Some(_)) => column::flatten(&self.block(attribute, file.rows, cache).await?.read(ty, Chosen::Listed(rows))),
+            (Data::Tail(tail), Some(place)) => {
+                tail.rows().columns[place].take(rows.iter().map(|&row| row.into())).into_array()
+            }
+            (Data::File(file), Some(_)) => column::flatten(
+                &self.block(attribute, file.rows, cache).await?.read(ty, Chosen::Listed(rows)),
+            ),
         })
     }
 }
@@ -122,12 +126,12 @@ impl Group {
     }
 
     pub fn live_rows(&self) -> usize {
-        self.rows() - self.stamps.dead_rows()
+        self.rows() - self.stamps.dead.count()
     }
 
     /// The rows that are not dead, from `first` on.
     pub fn survivors(&self, first: usize) -> Vec<u16> {
-        (first..self.rows()).filter(|&row| !self.stamps.is_dead(row)).map(|row| row as u16).collect()
+        (first..self.rows()).filter(|&row| !self.stamps.dead.contains(row)).map(|row| row as u16).collect()
     }
 
     pub fn ids_of(&self, rows: &[u16]) -> impl Iterator<Item = i64> {
@@ -153,8 +157,12 @@ impl Group {
     /// Settles the stamps, and sheds a tail's dead rows once they are half of it. Neither needs the log.
     pub fn tidy(&mut self, horizon: CommitNumber, meter: &Meter) {
         self.stamps.settle(horizon);
-        let (dead, live) = (self.stamps.dead_rows(), self.live_rows());
-        let Some(tail) = self.tail().filter(|_| dead >= live.max(LEAST_PURGED_ROWS) || (dead > 0 && live == 0)) else { return };
+        let (dead, live) = (self.stamps.dead.count(), self.live_rows());
+        let Some(tail) =
+            self.tail().filter(|_| dead >= live.max(LEAST_PURGED_ROWS) || (dead > 0 && live == 0))
+        else {
+            return;
+        };
         let (kept, mut stamps) = (self.survivors(0), Stamps::default());
         kept.iter().enumerate().for_each(|(new, &old)| stamps.copy(new, Some(self.stamps.row(old.into()))));
         let data = Data::Tail(Tail::new(tail.rows().take(&kept), meter));

@@ -1,6 +1,7 @@
 //! One storage on this segment: its row groups in the order of their row ids, its row locks and its indexes.
 
 pub mod compaction;
+mod deletes;
 mod group;
 pub mod row_ids;
 pub mod scan;
@@ -82,7 +83,8 @@ impl Groups {
             ids.iter().enumerate().for_each(|(row, id)| stamps.copy(row, self.row(id)));
             Group { ids: Rc::new(ids), data: Data::File(Rc::new(file)), stamps }
         });
-        let [start, end] = [bases.start, bases.end].map(|base| self.partition_point(|group| group.ids.base < base));
+        let [start, end] =
+            [bases.start, bases.end].map(|base| self.partition_point(|group| group.ids.base < base));
         self.0.splice(start..end, new).collect()
     }
 }
@@ -101,7 +103,12 @@ impl Table {
     /// Adds rows to the last group, which is a tail.
     pub fn append(&self, rows: &Rows, version: &Rc<Version>) {
         let first = self.next_row.replace(self.next_row.get() + rows.count as i64);
-        self.groups.borrow_mut().0.last_mut().expect("the caller has found a tail").append(first, rows, version);
+        self.groups
+            .borrow_mut()
+            .0
+            .last_mut()
+            .expect("the caller has found a tail")
+            .append(first, rows, version);
     }
 
     /// Returns whether nothing is left to settle.

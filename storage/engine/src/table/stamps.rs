@@ -3,24 +3,20 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use arrow_buffer::bit_iterator::BitIndexIterator;
-use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use arrow_buffer::{BooleanBuffer, Buffer};
 use damson_types::ids::CommitNumber;
-use hashbrown::HashMap;
 
+use super::deletes::{Bitmap, Deletes};
 use crate::transactions::{State, Version, View};
 
 /// A row with no stamp is visible to all.
 #[derive(Default)]
 pub struct Stamps {
-    /// A bit for each row that no snapshot sees, now or later. It may be short.
-    dead: Vec<u64>,
-    dead_rows: usize,
+    /// The rows that no snapshot sees, now or later.
+    pub dead: Bitmap,
+    pub deletes: Deletes,
     /// In row order.
     inserts: Vec<(Range<usize>, Rc<Version>)>,
-    deletes: HashMap<u16, Rc<Version>>,
-    /// The versions in `deletes`, so that a large open delete costs `settle` nothing.
-    deleters: Vec<Rc<Version>>,
 }
 
 /// One row's stamps.
@@ -49,31 +45,19 @@ impl Stamps {
     pub fn row(&self, row: usize) -> Row<'_> {
         let insert = self.inserts.get(self.inserts.partition_point(|(rows, _)| rows.end <= row));
         Row {
-            is_dead: self.is_dead(row),
+            is_dead: self.dead.contains(row),
             inserter: insert.filter(|(rows, _)| rows.start <= row).map(|(_, version)| version),
-            deleter: self.deletes.get(&(row as u16)),
+            deleter: self.deletes.deleter(row),
         }
-    }
-
-    pub fn is_dead(&self, row: usize) -> bool {
-        self.dead.get(row / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
-    }
-
-    pub fn dead(&self) -> impl Iterator<Item = usize> {
-        BitIndexIterator::new(bytemuck::cast_slice(&self.dead), 0, 64 * self.dead.len())
-    }
-
-    pub fn dead_rows(&self) -> usize {
-        self.dead_rows
     }
 
     /// Dead rows, and those that will be unless a transaction aborts.
     pub fn deleted_rows(&self) -> usize {
-        self.dead_rows + self.deletes.len()
+        self.dead.count() + self.deletes.count()
     }
 
     pub fn is_settled(&self) -> bool {
-        self.inserts.is_empty() && self.deletes.is_empty()
+        self.inserts.is_empty() && self.deletes.count() == 0
     }
 
     pub fn has_pending_inserts(&self) -> bool {
@@ -89,10 +73,6 @@ impl Stamps {
         &self.inserts
     }
 
-    pub fn deletes(&self) -> impl Iterator<Item = (usize, &Rc<Version>)> {
-        self.deletes.iter().map(|(&row, version)| (row.into(), version))
-    }
-
     /// The rows follow all others that were inserted.
     pub fn insert(&mut self, rows: Range<usize>, version: &Rc<Version>) {
         match self.inserts.last_mut() {
@@ -103,77 +83,35 @@ impl Stamps {
         }
     }
 
-    pub fn delete(&mut self, row: usize, version: &Rc<Version>) {
-        const RECENT_DELETERS: usize = 4;
-        self.deletes.insert(row as u16, version.clone());
-        if !self.deleters.iter().rev().take(RECENT_DELETERS).any(|recent| Rc::ptr_eq(recent, version)) {
-            self.deleters.push(version.clone());
-        }
-    }
-
-    pub fn kill(&mut self, row: usize) {
-        if !self.is_dead(row) {
-            self.dead.resize(self.dead.len().max(row / 64 + 1), 0);
-            self.dead[row / 64] |= 1 << (row % 64);
-            self.dead_rows += 1;
-        }
-    }
-
     /// Gives `row`, which follows all that were copied before, the stamps of another.
     pub fn copy(&mut self, row: usize, from: Option<Row>) {
-        let Some(from) = from.filter(|from| !from.is_dead) else { return self.kill(row) };
+        let Some(from) = from.filter(|from| !from.is_dead) else { return self.dead.insert(row) };
         from.inserter.inspect(|version| self.insert(row..row + 1, version));
-        from.deleter.inspect(|version| self.delete(row, version));
+        from.deleter.inspect(|version| self.deletes.insert(row, version));
     }
 
     /// Forgets the versions about which all snapshots from `horizon` on agree.
     pub fn settle(&mut self, horizon: CommitNumber) {
-        let mut inserts = std::mem::take(&mut self.inserts);
-        inserts.retain(|(rows, version)| {
+        self.inserts.retain(|(rows, version)| {
             if version.is_undone() {
-                rows.clone().for_each(|row| self.kill(row));
+                rows.clone().for_each(|row| self.dead.insert(row));
             }
             !version.is_undone() && !version.is_settled(horizon)
         });
-        self.inserts = inserts;
-
-        let is_over = |version: &Version| version.is_settled(horizon) || version.state() == State::Aborted;
-        let before = self.deleters.len();
-        self.deleters.retain(|version| !is_over(version));
-        if self.deleters.len() < before {
-            let mut deletes = std::mem::take(&mut self.deletes);
-            deletes.retain(|&row, version| {
-                if version.is_settled(horizon) {
-                    self.kill(row.into());
-                }
-                !is_over(version)
-            });
-            deletes.shrink_to(4 * deletes.len());
-            self.deletes = deletes;
-        }
+        self.deletes.settle(horizon, &mut self.dead);
     }
 
-    /// The visible rows among the first `rows`, or `None` for all.
+    /// Which of the group's `rows` rows are visible, or `None` for all.
     pub fn visible(&self, rows: usize, view: &View) -> Option<BooleanBuffer> {
-        let mut hidden = self.inserts.iter().filter(|(_, version)| !version.is_visible(view)).peekable();
-        let has_deletes = self.deleters.iter().any(|version| version.is_visible(view));
-        if self.dead_rows == 0 && !has_deletes && hidden.peek().is_none() {
-            return None;
-        }
-        let live: Vec<u64> =
-            (0..rows.div_ceil(64)).map(|word| self.dead.get(word).map_or(u64::MAX, |dead| !dead)).collect();
-        let mut mask = BooleanBufferBuilder::new_from_buffer(live.into(), rows);
-        for (hidden, _) in hidden {
-            if hidden.len() == rows {
+        let mut hidden = self.dead.clone();
+        for (unseen, _) in self.inserts.iter().filter(|(_, version)| !version.is_visible(view)) {
+            if unseen.len() == rows {
                 return Some(BooleanBuffer::new_unset(rows));
             }
-            hidden.clone().for_each(|row| mask.set_bit(row, false));
+            unseen.clone().for_each(|row| hidden.insert(row));
         }
-        if has_deletes {
-            self.deletes()
-                .filter(|(_, version)| version.is_visible(view))
-                .for_each(|(row, _)| mask.set_bit(row, false));
-        }
-        Some(mask.finish())
+        self.deletes.hide(view, &mut hidden);
+        (hidden.count() > 0)
+            .then(|| BooleanBuffer::new(Buffer::from_vec(hidden.into_complement(rows)), 0, rows))
     }
 }

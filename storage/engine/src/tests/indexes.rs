@@ -15,7 +15,12 @@ fn lookups_find_the_rows_that_a_scan_would() {
         for piece in values.chunks(1 + dice.below(60)) {
             // Sometimes the index must catch up with rows that were written without it.
             fixture.indexes = [definition.clone()].into_iter().filter(|_| dice.one_in(2)).collect();
-            fixture.load(&piece.iter().map(|value| vec![Value::Int(dice.below(3) as i64), value.clone()]).collect::<Vec<_>>());
+            fixture.load(
+                &piece
+                    .iter()
+                    .map(|value| vec![Value::Int(dice.below(3) as i64), value.clone()])
+                    .collect::<Vec<_>>(),
+            );
             match dice.below(12) {
                 0 => fixture.crash(),
                 1 => fixture.settle(),
@@ -28,18 +33,51 @@ fn lookups_find_the_rows_that_a_scan_would() {
         fixture.settle();
         let all = fixture.tasks.run(fixture.read(fixture.begin(), None)).unwrap();
         for _ in 0..8 {
-            let bound = || Some(values[dice.below(values.len())].clone()).filter(|value| !value.is_null() && !dice.one_in(3));
-            let range = KeyRange { prefix: vec![Value::Int(dice.below(3) as i64)], low: bound(), high: bound() };
+            let bound = || {
+                Some(values[dice.below(values.len())].clone())
+                    .filter(|value| !value.is_null() && !dice.one_in(3))
+            };
+            let range =
+                KeyRange { prefix: vec![Value::Int(dice.below(3) as i64)], low: bound(), high: bound() };
             let is_within = |row: &Row| {
                 let passes = |bound: &Option<Value>, test: fn(std::cmp::Ordering) -> bool| {
-                    bound.as_ref().is_none_or(|bound| !row[1].is_null() && test(key::compare(&row[1], bound, &ty)))
+                    bound
+                        .as_ref()
+                        .is_none_or(|bound| !row[1].is_null() && test(key::compare(&row[1], bound, &ty)))
                 };
-                row[0] == range.prefix[0] && passes(&range.low, |order| order.is_ge()) && passes(&range.high, |order| order.is_le())
+                row[0] == range.prefix[0]
+                    && passes(&range.low, |order| order.is_ge())
+                    && passes(&range.high, |order| order.is_le())
             };
             let expected: Vec<_> = all.iter().filter(|(_, row)| is_within(row)).cloned().collect();
-            let found = fixture.tasks.run(fixture.read(fixture.begin(), Some((&definition, &[range.clone(), range.clone()]))));
+            let found = fixture
+                .tasks
+                .run(fixture.read(fixture.begin(), Some((&definition, &[range.clone(), range.clone()]))));
             assert!(found.unwrap() == expected, "seed {seed}: {range:?}");
         }
+    }
+}
+
+#[test]
+fn many_ranges_in_any_order_are_found_across_pages() {
+    let (fixture, dice) = (Fixture::keyed(), Dice::new(1));
+    fixture.load(&pairs((0..6000).map(|key| 2 * key)));
+    for is_sorted in [true, false] {
+        let mut lows: Vec<i64> = (0..700).map(|_| dice.below(12_100) as i64 - 50).collect();
+        if is_sorted {
+            lows.sort_unstable();
+        }
+        let range = |&low: &i64| KeyRange {
+            prefix: vec![],
+            low: Some(Value::Int(low)),
+            high: Some(Value::Int(low + 6)),
+        };
+        let ranges: Vec<KeyRange> = lows.iter().map(range).collect();
+        let found =
+            fixture.tasks.run(fixture.read(fixture.begin(), Some((&fixture.indexes[0], &ranges)))).unwrap();
+        let expected =
+            (0..12_000).step_by(2).filter(|key| lows.iter().any(|low| (*low..=low + 6).contains(key)));
+        assert!(found.into_iter().map(|(_, row)| row).eq(pairs(expected)));
     }
 }
 
@@ -51,7 +89,13 @@ fn a_duplicate_key_is_refused_but_nulls_and_deleted_keys_are_not() {
     for keys in [vec![6000, 4321], vec![7000, 4321 + 5000, 4321 + 5000]] {
         let view = fixture.begin();
         let error = fixture.insert(view, &pairs(keys.clone())).unwrap_err();
-        assert_eq!(error.to_string(), format!("duplicate key value violates unique constraint \"index1\": Key (c1)=({}) already exists.", keys[1]));
+        assert_eq!(
+            error.to_string(),
+            format!(
+                "duplicate key value violates unique constraint \"index1\": Key (c1)=({}) already exists.",
+                keys[1]
+            )
+        );
         fixture.engine.abort(view.transaction);
     }
     let view = fixture.begin();
@@ -78,11 +122,17 @@ fn a_key_waits_for_its_rival_who_may_go_on_updating_it() {
         let fixture = Fixture::keyed();
         let (first, second) = (fixture.begin(), fixture.begin());
         fixture.insert(first, &pairs([1, 2])).unwrap();
-        let waiter = fixture.start(async move |fixture| fixture.insert_batches(second, vec![fixture.batch(&pairs([1, 2]))]).await);
+        let waiter = fixture.start(async move |fixture| {
+            fixture.insert_batches(second, vec![fixture.batch(&pairs([1, 2]))]).await
+        });
         assert_eq!(*fixture.waits.borrow(), [first.transaction]);
         fixture.delete(next(first), 1..3).unwrap();
         fixture.insert(next(first), &pairs([1, 2])).unwrap();
-        if commits { fixture.commit(first) } else { fixture.engine.abort(first.transaction) }
+        if commits {
+            fixture.commit(first)
+        } else {
+            fixture.engine.abort(first.transaction)
+        }
         fixture.run_all();
         let expected = if commits { Err(SqlState::UNIQUE_VIOLATION) } else { Ok(2) };
         assert_eq!(waiter.take().unwrap().map_err(|error| error.state), expected);

@@ -43,14 +43,21 @@ fn a_rollback_undoes_later_statements_only() {
 
 #[test]
 fn a_second_writer_waits_and_fails_only_if_the_row_was_deleted() {
-    for (claim, commits, fails) in [(Claim::Delete, true, true), (Claim::Delete, false, false), (Claim::Lock, true, false)] {
+    for (claim, commits, fails) in
+        [(Claim::Delete, true, true), (Claim::Delete, false, false), (Claim::Lock, true, false)]
+    {
         let fixture = Fixture::of_pairs();
         fixture.load(&pairs(0..3));
         let (first, second) = (fixture.begin(), fixture.begin());
         fixture.tasks.run(fixture.claim_keys(first, 1..2, claim)).unwrap();
-        let waiter = fixture.start(async move |fixture| fixture.claim_keys(second, 0..3, Claim::Delete).await);
+        let waiter =
+            fixture.start(async move |fixture| fixture.claim_keys(second, 0..3, Claim::Delete).await);
         assert_eq!((waiter.take(), fixture.waits.borrow().clone()), (None, vec![first.transaction]));
-        if commits { fixture.commit(first) } else { fixture.engine.abort(first.transaction) }
+        if commits {
+            fixture.commit(first)
+        } else {
+            fixture.engine.abort(first.transaction)
+        }
         fixture.run_all();
         let expected = if fails { Err(SqlState::SERIALIZATION_FAILURE) } else { Ok(3) };
         assert_eq!(waiter.take().unwrap().map_err(|error| error.state), expected);
@@ -76,10 +83,33 @@ fn an_undone_attempt_keeps_its_locks_until_its_savepoint_is_rolled_back() {
 }
 
 #[test]
+fn large_and_small_deletes_replace_undone_ones() {
+    let mut fixture = Fixture::of_pairs();
+    fixture.load(&pairs(0..1000));
+    let [reader, undone, small, large] = [(); 4].map(|()| fixture.begin());
+    fixture.delete(undone, 0..600).unwrap();
+    fixture.delete(undone, 990..1000).unwrap();
+    fixture.engine.abort(undone.transaction);
+    fixture.delete(small, 10..20).unwrap();
+    fixture.delete(large, 500..995).unwrap();
+    fixture.commit(small);
+    assert_eq!(fixture.rows(next(large)), pairs((0..500).chain(995..1000)));
+    fixture.tasks.run(fixture.engine.checkpoint()).unwrap();
+    fixture.commit(large);
+    fixture.crash();
+    assert_eq!(fixture.rows(reader), pairs(0..1000));
+    let left = pairs((0..10).chain(20..500).chain(995..1000));
+    assert_eq!(fixture.rows_now(), left);
+    fixture.settle();
+    assert_eq!((fixture.rows_now(), fixture.engine.size(STORAGE).rows), (left, 495));
+}
+
+#[test]
 fn a_row_is_deleted_once_by_a_statement() {
     let fixture = Fixture::of_pairs();
     fixture.load(&pairs(0..3));
-    let claimed = fixture.tasks.run(fixture.writer(fixture.begin()).claim(STORAGE, &[1, 0, 1], Claim::Delete));
+    let claimed =
+        fixture.tasks.run(fixture.writer(fixture.begin()).claim(STORAGE, &[1, 0, 1], Claim::Delete));
     assert_eq!(claimed.unwrap().iter().collect::<Vec<_>>(), [true, true, false]);
 }
 
@@ -109,7 +139,11 @@ fn replacing_the_rows_again_and_again_takes_no_more_room() {
         fixture.insert(view, &pairs(0..500)).unwrap();
         fixture.commit(view);
         fixture.settle();
-        sizes.push((fixture.files(".columns").len(), fixture.files(".index").len(), fixture.files(".log").len()));
+        sizes.push((
+            fixture.files(".columns").len(),
+            fixture.files(".index").len(),
+            fixture.files(".log").len(),
+        ));
     }
     assert_eq!(sizes, [(1, 1, 1); 12]);
 }

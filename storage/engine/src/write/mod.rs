@@ -91,8 +91,13 @@ impl Statement {
     fn begin_write(&self, table: &Table, is_logged: bool) -> Result<()> {
         let mut transactions = self.core.transactions.borrow_mut();
         let is_running = self.version.state() == State::Pending && !table.is_dropped.get();
-        let Some(open) = transactions.get_mut(&self.view.transaction).filter(|open| is_running && !open.is_prepared) else {
-            return Err(Error::new(SqlState::TRANSACTION_ROLLBACK, "the statement has ended on this segment"));
+        let Some(open) =
+            transactions.get_mut(&self.view.transaction).filter(|open| is_running && !open.is_prepared)
+        else {
+            return Err(Error::new(
+                SqlState::TRANSACTION_ROLLBACK,
+                "the statement has ended on this segment",
+            ));
         };
         open.has_written = true;
         open.is_logged |= is_logged;
@@ -111,12 +116,23 @@ impl Statement {
         holder.leaves(state).await;
     }
 
-    fn claim_until_blocked(&self, table: &Table, ids: &[i64], claim: Claim, claimed: &mut BooleanBufferBuilder) -> Result<(), Obstacle> {
+    fn claim_until_blocked(
+        &self,
+        table: &Table,
+        ids: &[i64],
+        claim: Claim,
+        claimed: &mut BooleanBufferBuilder,
+    ) -> Result<(), Obstacle> {
         let start = claimed.len();
-        let outcome = ids[start..].iter().try_for_each(|&id| self.claim_row(table, id, claim).map(|is_new| claimed.append(is_new)));
+        let outcome = ids[start..]
+            .iter()
+            .try_for_each(|&id| self.claim_row(table, id, claim).map(|is_new| claimed.append(is_new)));
         if claim == Claim::Delete && claimed.len() > start {
-            let deleted = (start..claimed.len()).filter(|&place| claimed.get_bit(place)).map(|place| ids[place]);
-            self.core.log.append(|output| record::deleted(output, table.storage, deleted, Some(&self.version)));
+            let deleted =
+                (start..claimed.len()).filter(|&place| claimed.get_bit(place)).map(|place| ids[place]);
+            self.core
+                .log
+                .append(|output| record::deleted(output, table.storage, deleted, Some(&self.version)));
         }
         outcome
     }
@@ -142,7 +158,7 @@ impl Statement {
             locks.insert(id, holder.clone());
         }
         if claim == Claim::Delete {
-            stamps.delete(row, &self.version);
+            stamps.deletes.insert(row, &self.version);
         }
         Ok(true)
     }

@@ -28,7 +28,11 @@ pub struct Keys<'a> {
 impl<'a> Keys<'a> {
     pub fn new(index: &'a Index, entries: Entries) -> Keys<'a> {
         let keys = Keys { index, entries: entries.sorted };
-        if entries.is_complete.contains(&false) { keys.filter(|place, _| entries.is_complete[place]) } else { keys }
+        if entries.is_complete.contains(&false) {
+            keys.filter(|place, _| entries.is_complete[place])
+        } else {
+            keys
+        }
     }
 
     /// `keep` is given an entry's place and its row id.
@@ -39,7 +43,8 @@ impl<'a> Keys<'a> {
 
     /// Each row with another that has its key.
     async fn rivals(&self, core: &Core, table: &Table) -> Result<Vec<(i64, i64)>> {
-        let ranges: Vec<Bounds> = self.entries.iter().map(key_of).map(|key| Bounds { low: key, high: key }).collect();
+        let ranges: Vec<Bounds> =
+            self.entries.iter().map(key_of).map(|key| Bounds { low: key, high: key }).collect();
         let found = table.index(self.index.id).find(core, table, &ranges).await?;
         let pairs = found.into_iter().map(|(place, rival)| (row_id(self.entries.get(place)), rival));
         Ok(pairs.filter(|(row, rival)| row != rival).collect())
@@ -109,9 +114,11 @@ impl<'a> Checker<'_, 'a> {
                 Err(Stop::Error(error)) => return Err(error),
                 Err(Stop::Violation(row, keys)) => {
                     let index = all[keys].index;
-                    let message = format!("duplicate key value violates unique constraint \"{}\"", index.name);
+                    let message =
+                        format!("duplicate key value violates unique constraint \"{}\"", index.name);
                     let key = Box::pin(describe(&self.statement.core, self.table, index, row)).await?;
-                    return Err(Error::new(SqlState::UNIQUE_VIOLATION, message).detail(format!("Key {key} already exists.")));
+                    return Err(Error::new(SqlState::UNIQUE_VIOLATION, message)
+                        .detail(format!("Key {key} already exists.")));
                 }
                 Err(Stop::Wait(first, holder)) => {
                     all = all.iter().map(|keys| keys.filter(|_, row| row >= first)).collect();
@@ -128,22 +135,39 @@ impl<'a> Checker<'_, 'a> {
         for (number, keys) in all.iter().enumerate() {
             let (mut leaders, mut leader) = (None, 0);
             if keys.first_repeated().is_some() {
-                let leads = |place: usize| place == 0 || key_of(keys.entries.get(place - 1)) != key_of(keys.entries.get(place));
+                let leads = |place: usize| {
+                    place == 0 || key_of(keys.entries.get(place - 1)) != key_of(keys.entries.get(place))
+                };
                 for (place, row) in keys.entries.iter().map(row_id).enumerate() {
-                    if leads(place) { leader = row } else { contests.push(Contest { row, keys: number, leader }) }
+                    if leads(place) {
+                        leader = row
+                    } else {
+                        contests.push(Contest { row, keys: number, leader })
+                    }
                 }
                 leaders = Some(keys.filter(|place, _| leads(place)));
             }
             let mut found = leaders.as_ref().unwrap_or(keys).rivals(&self.statement.core, self.table).await?;
             found.sort_unstable();
-            contests.extend(found.chunk_by(|a, b| a.0 == b.0).map(|pairs| Contest { row: pairs[0].0, keys: number, leader: pairs[0].0 }));
+            contests.extend(found.chunk_by(|a, b| a.0 == b.0).map(|pairs| Contest {
+                row: pairs[0].0,
+                keys: number,
+                leader: pairs[0].0,
+            }));
             rivals.push(found);
         }
         contests.sort_unstable_by_key(|contest| (contest.row, contest.keys));
         Ok((contests, rivals))
     }
 
-    fn judge(&self, all: &[Keys], contests: &[Contest], rivals: &[Vec<(i64, i64)>], skipped: &mut Vec<i64>, doubtful: &mut [Vec<i64>]) -> Result<(), Stop> {
+    fn judge(
+        &self,
+        all: &[Keys],
+        contests: &[Contest],
+        rivals: &[Vec<(i64, i64)>],
+        skipped: &mut Vec<i64>,
+        doubtful: &mut [Vec<i64>],
+    ) -> Result<(), Stop> {
         for &Contest { row, keys, leader } in contests {
             if skipped.last() == Some(&row) {
                 continue;
@@ -151,7 +175,8 @@ impl<'a> Checker<'_, 'a> {
             let listed = &rivals[keys][rivals[keys].partition_point(|pair| pair.0 < leader)..];
             let others = listed.iter().take_while(|pair| pair.0 == leader).map(|pair| pair.1);
             let groups = self.table.groups.borrow();
-            let mut meanings = [leader].into_iter().chain(others).map(|rival| self.meaning(&groups, row, rival));
+            let mut meanings =
+                [leader].into_iter().chain(others).map(|rival| self.meaning(&groups, row, rival));
             let Some(rival) = meanings.find(|meaning| !matches!(meaning, Rival::Harmless)) else { continue };
             drop(groups);
             let index = all[keys].index.id;
@@ -173,22 +198,34 @@ impl<'a> Checker<'_, 'a> {
 
     fn meaning(&self, groups: &Groups, row: i64, rival: i64) -> Rival {
         let statement = self.statement;
-        let is_unchecked = || self.table.unchecked.borrow().iter().any(|rows| rows.binary_search(&rival).is_ok());
-        let Some(found) = groups.row(rival).filter(|found| !found.is_gone(statement.core.horizon.get())) else {
+        let is_unchecked =
+            || self.table.unchecked.borrow().iter().any(|rows| rows.binary_search(&rival).is_ok());
+        let Some(found) = groups.row(rival).filter(|found| !found.is_gone(statement.core.horizon.get()))
+        else {
             return Rival::Harmless;
         };
         match found.deleter.map(|deleter| (deleter, deleter.state())) {
-            Some((deleter, State::Pending)) if !statement.is_own(deleter) => return Rival::Undecided(deleter.clone()),
+            Some((deleter, State::Pending)) if !statement.is_own(deleter) => {
+                return Rival::Undecided(deleter.clone());
+            }
             Some((_, State::Pending | State::Committed(_))) => return Rival::Harmless,
             _ => {}
         }
         match found.inserter {
             // The later of the two finds the earlier.
             Some(inserter) if Rc::ptr_eq(inserter, &statement.version) => {
-                if rival < row { Rival::SameStatement } else { Rival::Harmless }
+                if rival < row {
+                    Rival::SameStatement
+                } else {
+                    Rival::Harmless
+                }
             }
             Some(inserter) if inserter.state() == State::Pending && !statement.is_own(inserter) => {
-                if is_unchecked() { Rival::Harmless } else { Rival::Undecided(inserter.clone()) }
+                if is_unchecked() {
+                    Rival::Harmless
+                } else {
+                    Rival::Undecided(inserter.clone())
+                }
             }
             Some(inserter) if !inserter.is_visible(&statement.view) => Rival::Unseen,
             _ => Rival::Seen,
@@ -199,8 +236,11 @@ impl<'a> Checker<'_, 'a> {
     fn discard(&self, id: i64) {
         let mut groups = self.table.groups.borrow_mut();
         if let Some((group, row)) = groups.find(id).filter(|_| !self.table.is_dropped.get()) {
-            groups.0[group].stamps.kill(row);
-            self.statement.core.log.append(|output| record::deleted(output, self.table.storage, [id].into_iter(), None));
+            groups.0[group].stamps.dead.insert(row);
+            self.statement
+                .core
+                .log
+                .append(|output| record::deleted(output, self.table.storage, [id].into_iter(), None));
         }
     }
 
@@ -223,7 +263,9 @@ fn affected_twice() -> Error {
 pub async fn check_all(core: &Core, table: &Table, index: &Index) -> Result<()> {
     let counts = |id: i64| {
         let groups = table.groups.borrow();
-        groups.row(id).is_some_and(|row| !row.is_gone(core.horizon.get()) && row.deleter.is_none_or(|deleter| deleter.is_undone()))
+        groups.row(id).is_some_and(|row| {
+            !row.is_gone(core.horizon.get()) && row.deleter.is_none_or(|deleter| deleter.is_undone())
+        })
     };
     let mut start = 0;
     while start < table.next_row.get() {
@@ -232,12 +274,19 @@ pub async fn check_all(core: &Core, table: &Table, index: &Index) -> Result<()> 
         let keys = Keys::new(index, entries).filter(|_, row| counts(row));
         let mut repeated = keys.first_repeated();
         if repeated.is_none() {
-            repeated = keys.rivals(core, table).await?.into_iter().find(|&(_, rival)| counts(rival)).map(|(row, _)| row);
+            repeated = keys
+                .rivals(core, table)
+                .await?
+                .into_iter()
+                .find(|&(_, rival)| counts(rival))
+                .map(|(row, _)| row);
         }
         if let Some(row) = repeated {
             let key = describe(core, table, index, row).await?;
             let message = format!("could not create unique index \"{}\"", index.name);
-            return Err(Error::new(SqlState::UNIQUE_VIOLATION, message).detail(format!("Key {key} is duplicated.")));
+            return Err(
+                Error::new(SqlState::UNIQUE_VIOLATION, message).detail(format!("Key {key} is duplicated."))
+            );
         }
     }
     Ok(())
