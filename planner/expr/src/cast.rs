@@ -14,7 +14,7 @@ use damson_types::{
 
 use crate::errors::{bad_argument, float_out_of_range, out_of_range};
 use crate::eval::Operand;
-use crate::function::{Call, Kernel, Row, numeric_math, time};
+use crate::function::{Call, Kernel, Row, all_within, floats, numeric_math, time};
 use crate::{CastKind, Settings, Volatility};
 
 /// Converts a flat column. NULL rows hold anything, and must raise no error.
@@ -28,7 +28,7 @@ pub fn apply(
     if keeps_values(from, to) {
         return Ok(column.clone());
     }
-    if let Some(converted) = convert_quickly(column, from, to) {
+    if let Some(converted) = convert_quickly(column, from, to).or_else(|| round_floats(column, from, to)) {
         return Ok(converted);
     }
     let (args, arg_types) = (&[Operand::column(column.clone())], std::slice::from_ref(from));
@@ -36,13 +36,19 @@ pub fn apply(
     let is_text = from.is_string() || *from == Type::Unknown;
     call.each_row(match (from, to) {
         (Type::Int4, Type::InternalChar) => Kernel::Text(|r, out| match u8::try_from(r.int(0)) {
-            Ok(byte @ ..128) => Ok(out.extend((byte != 0).then_some(char::from(byte)))),
+            Ok(byte @ ..128) => {
+                out.extend((byte != 0).then_some(char::from(byte)));
+                Ok(())
+            }
             _ => Err(out_of_range(&Type::InternalChar)),
         }),
         (Type::InternalChar, Type::Int4) => {
             Kernel::Int(|r| Ok(r.bytes(0).first().map_or(0, |byte| (*byte as i8).into())))
         }
-        (Type::Char(Some(_)), Type::Char(None)) => Kernel::Text(|r, out| Ok(r.write(0, out))),
+        (Type::Char(Some(_)), Type::Char(None)) => Kernel::Text(|r, out| {
+            r.write(0, out);
+            Ok(())
+        }),
         _ if to.is_string() || *to == Type::InternalChar => return to_strings(&call, kind),
         (_, Type::Array(element)) if is_text && element.bare() != **element => {
             return apply(&apply(column, from, &to.bare(), kind, settings)?, &to.bare(), to, kind, settings);
@@ -54,7 +60,7 @@ pub fn apply(
         (_, Type::Bool) => Kernel::Bool(|r| Ok(r.int(0) != 0)),
         (_, Type::Float4 | Type::Float8) => Kernel::Float(to_float),
         (_, Type::Numeric(_)) => Kernel::Any(|r, out| {
-            Ok(out.push(&Value::Numeric(text::fit_numeric(to_numeric(r), r.call.result)?)))
+            text::fit_numeric(to_numeric(r), r.call.result).map(|number| out.push(&Value::Numeric(number)))
         }),
         (_, Type::Interval) => Kernel::Interval(|r| Ok(Interval::new(0, 0, r.int(0)))),
         (_, Type::Date | Type::Time(_) | Type::Timestamp(_) | Type::TimestampTz(_)) => Kernel::Int(to_moment),
@@ -96,13 +102,6 @@ pub fn volatility(from: &Type, to: &Type) -> Volatility {
     if stable { Volatility::Stable } else { Volatility::Immutable }
 }
 
-fn all_within(values: &[i64], low: i64, high: i64) -> bool {
-    simd::run(
-        #[inline(always)]
-        || values.iter().fold(true, |all, value| all & (low..=high).contains(value)),
-    )
-}
-
 /// Casts among types that are held as integers, when no row, NULL or not, needs a closer look.
 fn convert_quickly(column: &ArrayRef, from: &Type, to: &Type) -> Option<ArrayRef> {
     let (values, nulls) = (column::integers(column)?, column.nulls().cloned());
@@ -110,11 +109,11 @@ fn convert_quickly(column: &ArrayRef, from: &Type, to: &Type) -> Option<ArrayRef
         Type::Int2 | Type::Int4 | Type::Int8 => 0,
         Type::Numeric(_) if let Reader::Narrow(_, scale @ ..=18) = Reader::new(column) => scale,
         Type::Date
-            if matches!(to, Type::Timestamp(_)) && all_within(&values, calendar::DATES.start, 1 << 26) =>
+            if matches!(to, Type::Timestamp(_)) && all_within(&values, calendar::DATES.start..=1 << 26) =>
         {
             return Some(integer_column(simd::map(&values, |days| days * DAY), to.layout(), nulls));
         }
-        Type::Timestamp(_) if *to == Type::Date && all_within(&values, i64::MIN + 1, i64::MAX - 1) => {
+        Type::Timestamp(_) if *to == Type::Date && all_within(&values, i64::MIN + 1..=i64::MAX - 1) => {
             return Some(integer_column(
                 simd::map(&values, |micros| micros.div_euclid(DAY)),
                 to.layout(),
@@ -128,7 +127,7 @@ fn convert_quickly(column: &ArrayRef, from: &Type, to: &Type) -> Option<ArrayRef
         (Type::Float8, _) if scale == 0 => {
             return Some(float_column(simd::map(&values, |value| value as f64), to.layout(), nulls));
         }
-        (Type::Float8, _) if all_within(&values, -(1 << 53), 1 << 53) => {
+        (Type::Float8, _) if all_within(&values, -(1 << 53)..=1 << 53) => {
             let unit = POWERS_OF_TEN[scale as usize] as f64;
             return Some(float_column(simd::map(&values, |digits| digits as f64 / unit), to.layout(), nulls));
         }
@@ -144,10 +143,39 @@ fn convert_quickly(column: &ArrayRef, from: &Type, to: &Type) -> Option<ArrayRef
     } else {
         numeric_math::rescale(&values, scale, new_scale, Rounding::Nearest)?
     };
-    all_within(&values, *range.start(), *range.end()).then(|| match to {
+    all_within(&values, range).then(|| match to {
         Type::Numeric(_) => column::decimal64(values, new_scale, nulls),
         _ => integer_column(values, to.layout(), nulls),
     })
+}
+
+/// Casts from `float8` to an integer or a `Layout::Decimal`, if all rows fit.
+fn round_floats(column: &ArrayRef, from: &Type, to: &Type) -> Option<ArrayRef> {
+    /// Below this, rounding to 15 digits first moves a value by less than `NEAR_A_TIE`.
+    const MAX_DIGITS: i64 = 100_000_000_000;
+    const NEAR_A_TIE: f64 = 0.499;
+    let (unit, most) = match (from, to, to.layout()) {
+        (Type::Float8, Type::Numeric(Some(digits)), Layout::Decimal(scale)) => (
+            POWERS_OF_TEN[scale as usize] as f64,
+            MAX_DIGITS.min(POWERS_OF_TEN[usize::from(digits.precision)] as i64 - 1),
+        ),
+        (Type::Float8, Type::Int2 | Type::Int4 | Type::Int8, _) => (1.0, *integer_range(to).end() - 1),
+        _ => return None,
+    };
+    let values = floats(column);
+    let mut digits =
+        simd::map(&values, |x| if x.is_nan() { i64::MAX } else { (x * unit).round_ties_even() as i64 });
+    if !all_within(&digits, -most..=most) {
+        return None;
+    }
+    if let Type::Numeric(Some(declared)) = to {
+        for row in simd::test(&values, |x| (x * unit - (x * unit).round_ties_even()).abs() > NEAR_A_TIE)
+            .set_indices()
+        {
+            digits[row] = Numeric::from_f64(values[row]).fit_decimal(*declared).ok()?;
+        }
+    }
+    Some(integer_column(digits, to.layout(), column.nulls().cloned()))
 }
 
 #[inline]

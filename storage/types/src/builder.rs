@@ -99,6 +99,7 @@ impl ColumnBuilder {
     pub fn push_item(&mut self, item: Item) {
         match (&mut self.values, item.as_text()) {
             (Values::Text(views), Some(text)) => views.push(text.as_bytes()),
+            (Values::Integers(values), _) if let Some(integer) = item.as_int() => values.push(integer),
             (Values::Bytes(views), _) if !item.is_null() => views.push(item.payload),
             _ => self.push(&item.value()),
         }

@@ -20,10 +20,21 @@ pub const DATES: Range<i64> = -JULIAN_DAYS..2_145_031_949;
 pub const TIMESTAMPS: Range<i64> = -JULIAN_DAYS * DAY..9_223_371_331_200_000_000;
 
 pub const MONTH_NAMES: [&str; 12] = [
-    "January", "February", "March", "April", "May", "June", "July", "August", "September", "October", "November",
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
     "December",
 ];
-pub const DAY_NAMES: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
+pub const DAY_NAMES: [&str; 7] =
+    ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 
 /// The days in 400 years, after which the calendar repeats.
 pub const CYCLE_DAYS: i64 = 146_097;
@@ -60,8 +71,10 @@ impl Civil {
     /// The date, if the month has that day.
     #[inline]
     pub fn checked(year: i64, month: i64, day: i64) -> Option<Civil> {
-        let civil = Civil { year: year.try_into().ok()?, month: month.try_into().ok()?, day: day.try_into().ok()? };
-        ((1..=12).contains(&month) && day >= 1 && civil.day <= days_in_month(civil.year, civil.month)).then_some(civil)
+        let civil =
+            Civil { year: year.try_into().ok()?, month: month.try_into().ok()?, day: day.try_into().ok()? };
+        ((1..=12).contains(&month) && day >= 1 && civil.day <= days_in_month(civil.year, civil.month))
+            .then_some(civil)
     }
 
     #[inline(always)]
@@ -100,6 +113,7 @@ pub fn monday(days: i64) -> i64 {
 }
 
 /// The ISO 8601 year and week.
+#[inline]
 pub fn iso_week(days: i64) -> (i32, i64) {
     let thursday = monday(days) + 3;
     let year = Civil::of(thursday as i32).year;

@@ -35,7 +35,8 @@ pub fn kind(document: &str) -> Kind {
 }
 
 fn invalid(cause: serde_json::Error) -> Error {
-    Error::new(SqlState::INVALID_TEXT_REPRESENTATION, "invalid input syntax for type json").detail(cause.to_string())
+    Error::new(SqlState::INVALID_TEXT_REPRESENTATION, "invalid input syntax for type json")
+        .detail(cause.to_string())
 }
 
 pub fn validate(document: &str) -> Result<()> {
@@ -51,26 +52,48 @@ pub fn check_depth(document: &str) -> Result<()> {
     Ok(())
 }
 
-/// The length of the string that `bytes` start with, quotes included.
-#[inline]
-fn skip_string(bytes: &[u8]) -> usize {
-    let mut end = 1;
-    while let Some(&byte) = bytes.get(end) {
-        if byte == b'"' {
-            return end + 1;
+/// The place of the first quote or backslash, found eight bytes at a time.
+#[inline(always)]
+fn find_special(bytes: &[u8], mut at: usize) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    while let Some(word) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        let zero_bytes = |sought: u8| {
+            let difference = u64::from_le_bytes(*word) ^ (ONES * u64::from(sought));
+            difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+        };
+        match zero_bytes(b'"') | zero_bytes(b'\\') {
+            0 => at += 8,
+            found => return at + found.trailing_zeros() as usize / 8,
         }
-        end += 1 + usize::from(byte == b'\\');
     }
-    bytes.len()
+    (at..bytes.len()).find(|at| matches!(bytes[*at], b'"' | b'\\')).unwrap_or(bytes.len())
+}
+
+/// The length of the string that `bytes` start with, quotes included.
+#[inline(always)]
+fn skip_string(bytes: &[u8]) -> usize {
+    let mut end = find_special(bytes, 1);
+    while bytes.get(end) == Some(&b'\\') {
+        end = find_special(bytes, end + 2);
+    }
+    bytes.len().min(end + 1)
 }
 
 /// The length and the depth of the value that `bytes` start with.
-#[inline]
+#[inline(always)]
 fn skip(bytes: &[u8]) -> (usize, usize) {
     match bytes.first() {
         Some(b'"') => return (skip_string(bytes), 0),
         Some(b'[' | b'{') => {}
-        _ => return (bytes.iter().position(|byte| matches!(byte, b',' | b']' | b'}' | ..=b' ')).unwrap_or(bytes.len()), 0),
+        _ => {
+            return (
+                bytes
+                    .iter()
+                    .position(|byte| matches!(byte, b',' | b']' | b'}' | ..=b' '))
+                    .unwrap_or(bytes.len()),
+                0,
+            );
+        }
     }
     let (mut end, mut depth, mut deepest) = (1, 1, 1);
     while depth > 0 && end < bytes.len() {
@@ -92,7 +115,7 @@ pub struct Parts<'a>(&'a str);
 impl<'a> Iterator for Parts<'a> {
     type Item = &'a str;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<&'a str> {
         let start = self.0.bytes().position(|byte| !matches!(byte, b',' | b':' | ..=b' '))?;
         let rest = self.0.get(start..)?;
@@ -119,7 +142,7 @@ pub fn members(document: &str) -> impl Iterator<Item = (&str, &str)> {
 #[inline]
 pub fn checked_string(quoted: &str) -> Result<Cow<'_, str>> {
     let inner = quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or("");
-    if !inner.bytes().any(|byte| byte == b'\\') {
+    if find_special(quoted.as_bytes(), 1) > inner.len() {
         return Ok(inner.into());
     }
     let content: String = serde_json::from_str(quoted).map_err(invalid)?;
@@ -168,7 +191,9 @@ pub fn normalize(document: &str, out: &mut String) -> Result<()> {
     let document = document.trim_ascii();
     match kind(document) {
         Kind::String if document.contains('\\') => write_string(&checked_string(document)?, out),
-        Kind::Number if document.contains(['e', 'E']) || document.starts_with("-0") || document.len() > 1000 => {
+        Kind::Number
+            if document.contains(['e', 'E']) || document.starts_with("-0") || document.len() > 1000 =>
+        {
             out.push_str(&Numeric::parse(document)?.to_string());
         }
         Kind::Array => {

@@ -20,6 +20,8 @@ pub mod simd;
 mod sql_state;
 mod sql_type;
 pub mod statistics;
+#[cfg(test)]
+mod tests;
 pub mod text;
 mod type_names;
 mod value;

@@ -42,9 +42,13 @@ impl<'a> Iterator for Items<'a> {
             INT32 => (1, 4),
             INT64 | FLOAT => (1, 8),
             INTERVAL => (1, 16),
+            _ if let Some(length @ ..0x80) = self.0.get(1) => (2, usize::from(*length)),
             _ => {
                 let width = self.0[1..].iter().position(|byte| *byte < 0x80)? + 1;
-                (1 + width, self.0[1..=width].iter().rev().fold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7f)))
+                (
+                    1 + width,
+                    self.0[1..=width].iter().rev().fold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7f)),
+                )
             }
         };
         let (bytes, rest) = self.0.split_at_checked(start + length)?;
@@ -69,9 +73,24 @@ impl<'a> Item<'a> {
 
     #[inline]
     pub fn as_text(self) -> Option<&'a str> {
-        if self.bytes[0] == TEXT { std::str::from_utf8(self.payload).ok() } else { None }
+        match self.bytes[0] {
+            // SAFETY: ASCII is UTF-8. For short strings this check is much the faster.
+            TEXT if self.payload.is_ascii() => Some(unsafe { std::str::from_utf8_unchecked(self.payload) }),
+            TEXT => std::str::from_utf8(self.payload).ok(),
+            _ => None,
+        }
     }
 
+    #[inline]
+    pub fn as_int(self) -> Option<i64> {
+        match self.bytes[0] {
+            INT32 => Some(i32::from_le_bytes(self.field(0)).into()),
+            INT64 => Some(i64::from_le_bytes(self.field(0))),
+            _ => None,
+        }
+    }
+
+    #[inline]
     fn field<const N: usize>(self, start: usize) -> [u8; N] {
         self.payload[start..].first_chunk().copied().unwrap_or([0; N])
     }
@@ -82,8 +101,7 @@ impl<'a> Item<'a> {
         match self.bytes[0] {
             FALSE => Value::Bool(false),
             TRUE => Value::Bool(true),
-            INT32 => Value::Int(int32(0).into()),
-            INT64 => Value::Int(i64::from_le_bytes(self.field(0))),
+            INT32 | INT64 => self.as_int().map_or(Value::Null, Value::Int),
             FLOAT => Value::Float(f64::from_le_bytes(self.field(0))),
             INTERVAL => Value::Interval(Interval::new(int32(0), int32(4), i64::from_le_bytes(self.field(8)))),
             NUMERIC => Value::Numeric(Numeric::from_stored(self.payload)),

@@ -13,7 +13,7 @@ use damson_types::builder::{float_column, integer_column};
 use damson_types::text::number::integer_range;
 use damson_types::view_builder::{INLINE_BYTES, ViewBuilder, inline_view, long_view};
 use damson_types::views::Views;
-use damson_types::{ArrayRef, ColumnBuilder, Interval, Numeric, Result, Type, Value, column, numeric};
+use damson_types::{ArrayRef, ColumnBuilder, Interval, Numeric, Result, Type, Value, column, numeric, simd};
 
 use super::{Call, Row};
 use crate::errors::{check_size, out_of_range};
@@ -131,6 +131,22 @@ impl Call<'_> {
         kernel.run(self, self.nulls())
     }
 
+    /// A function of two integer arguments for every row, NULL or not.
+    #[inline(always)]
+    pub(crate) fn zip_integers<T>(&self, function: impl Fn(i64, i64) -> T) -> Vec<T> {
+        let (first, second) = (self.column(0), self.column(1));
+        let [left, right] = [&first, &second].map(|side| column::integers(side).unwrap_or_default());
+        let (left, right) = (&left[..self.rows], &right[..self.rows]);
+        simd::run(
+            #[inline(always)]
+            || simd::generate(left.len(), |row| function(left[row], right[row])),
+        )
+    }
+
+    pub(crate) fn integer_result(&self, values: Vec<i64>) -> Result<ArrayRef> {
+        Ok(integer_column(values, self.result.layout(), self.nulls()))
+    }
+
     pub(crate) fn column(&self, arg: usize) -> ArrayRef {
         self.args[arg].to_column(self.rows)
     }
@@ -190,12 +206,11 @@ impl Kernel {
         Ok(match self {
             Kernel::Bool(kernel) => {
                 let (truths, nulls) = collect(call, skipped, kernel)?;
-                column::booleans(damson_types::simd::test(&truths, |truth| truth), nulls)
+                column::booleans(simd::test(&truths, |truth| truth), nulls)
             }
             Kernel::Int(kernel) => {
                 let (values, nulls) = collect(call, skipped, kernel)?;
-                let range = integer_range(call.result);
-                if values.iter().fold(false, |outside, value| outside | !range.contains(value)) {
+                if !all_within(&values, integer_range(call.result)) {
                     return Err(out_of_range(call.result));
                 }
                 integer_column(values, layout, nulls)
@@ -290,4 +305,13 @@ pub(super) fn part_view(source: &StringViewArray, row: usize, part: &str) -> u12
     let start = (part.as_ptr() as usize).wrapping_sub(whole.as_ptr() as usize);
     assert!(start <= whole.len() && part.len() <= whole.len() - start, "a part lies outside its string");
     long_view(part.as_bytes(), Views::buffer(view) as u32, (Views::offset(view) + start) as u32)
+}
+
+/// Whether every value, in NULL rows too, lies in the range. A kernel that finds so needs no check for each row.
+pub(crate) fn all_within(values: &[i64], range: std::ops::RangeInclusive<i64>) -> bool {
+    let (low, high) = range.into_inner();
+    simd::run(
+        #[inline(always)]
+        || values.iter().fold(true, |all, value| all & (low <= *value) & (*value <= high)),
+    )
 }

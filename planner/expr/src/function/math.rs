@@ -1,6 +1,7 @@
 //! Functions of integers and floats.
 
 use std::f64::consts::PI;
+use std::ops::RangeInclusive;
 
 use damson_types::builder::{float_column, integer_column};
 use damson_types::numeric::division_by_zero;
@@ -14,6 +15,7 @@ use crate::errors::{fail, float_out_of_range, out_of_range};
 use crate::resolve;
 
 const RADIANS_PER_DEGREE: f64 = PI / 180.0;
+const POSITIVE: RangeInclusive<f64> = f64::MIN_POSITIVE..=f64::MAX;
 
 pub const LIST: &[Function] = functions! {
     "+($) $ for int2 int4 int8 float4 float8 numeric" => Rewrite(|mut args| Ok(args.remove(0))),
@@ -22,9 +24,9 @@ pub const LIST: &[Function] = functions! {
     "-($) $ for float4 float8" => Column(|call| map_floats(call, |x| -x)),
     "abs @($) $ for float4 float8" => Column(|call| map_floats(call, f64::abs)),
     "mod($, $) $ for int2 int4 int8 numeric" => Rewrite(|args| resolve::operator("%", args)),
-    "&($, $) $ for int2 int4 int8" => Int(|r| Ok(r.int(0) & r.int(1))),
-    "|($, $) $ for int2 int4 int8" => Int(|r| Ok(r.int(0) | r.int(1))),
-    "#($, $) $ for int2 int4 int8" => Int(|r| Ok(r.int(0) ^ r.int(1))),
+    "&($, $) $ for int2 int4 int8" => Column(|call| call.integer_result(call.zip_integers(|a, b| a & b))),
+    "|($, $) $ for int2 int4 int8" => Column(|call| call.integer_result(call.zip_integers(|a, b| a | b))),
+    "#($, $) $ for int2 int4 int8" => Column(|call| call.integer_result(call.zip_integers(|a, b| a ^ b))),
     "~($) $ for int2 int4 int8" => Int(|r| Ok(!r.int(0))),
     "<<($, int4) $ for int2 int4 int8" => Int(|r| Ok(match r.ty(0) {
         Type::Int8 => r.int(0) << shift(r),
@@ -43,11 +45,17 @@ pub const LIST: &[Function] = functions! {
     "round(float8) float8" => Column(|call| map_floats(call, f64::round_ties_even)),
     "trunc(float8) float8" => Column(|call| map_floats(call, f64::trunc)),
     "sign(float8) float8" => Column(|call| map_floats(call, |x| f64::from(i8::from(x > 0.0) - i8::from(x < 0.0)))),
-    "sqrt |/(float8) float8" => Column(square_roots),
+    "sqrt |/(float8) float8" => Column(|call| {
+        map_within(call, 0.0..=f64::MAX, f64::sqrt, |r| if r.float(0) < 0.0 { negative_root() } else { Ok(r.float(0).sqrt()) })
+    }),
     "cbrt ||/(float8) float8" => Float(|r| Ok(r.float(0).cbrt())),
-    "exp(float8) float8" => Float(|r| checked(r.float(0).exp(), r.float(0).is_infinite(), r.float(0).is_infinite())),
-    "ln(float8) float8" => Float(|r| logarithm_of(r.float(0)).map(f64::ln)),
-    "log log10(float8) float8" => Float(|r| logarithm_of(r.float(0)).map(f64::log10)),
+    "exp(float8) float8" => Column(|call| {
+        map_within(call, -700.0..=700.0, f64::exp, |r| checked(r.float(0).exp(), r.float(0).is_infinite(), r.float(0).is_infinite()))
+    }),
+    "ln(float8) float8" => Column(|call| map_within(call, POSITIVE, f64::ln, |r| logarithm_of(r.float(0)).map(f64::ln))),
+    "log log10(float8) float8" => Column(|call| {
+        map_within(call, POSITIVE, f64::log10, |r| logarithm_of(r.float(0)).map(f64::log10))
+    }),
     "power pow ^(float8, float8) float8" => Float(|r| power(r.float(0), r.float(1))),
     "degrees(float8) float8" => Float(|r| checked(r.float(0) / RADIANS_PER_DEGREE, r.float(0).is_infinite(), true)),
     "radians(float8) float8" => Float(|r| checked(r.float(0) * RADIANS_PER_DEGREE, true, r.float(0) == 0.0)),
@@ -92,11 +100,21 @@ fn change_signs(call: &Call, function: impl Fn(i64) -> i64) -> Result<ArrayRef> 
     Ok(integer_column(simd::map(&values, function), call.result.layout(), call.nulls()))
 }
 
-fn square_roots(call: &Call) -> Result<ArrayRef> {
-    if !floats(&call.args[0].values).iter().fold(false, |found, x| found | (*x < 0.0)) {
-        return map_floats(call, f64::sqrt);
+/// Runs `function` if all rows are in a range where it cannot fail, and otherwise `careful`.
+#[inline(always)]
+fn map_within(
+    call: &Call,
+    safe: RangeInclusive<f64>,
+    function: impl Fn(f64) -> f64,
+    careful: fn(&Row) -> Result<f64>,
+) -> Result<ArrayRef> {
+    match floats(&call.args[0].values)
+        .iter()
+        .fold(true, |all, x| all & (safe.start() <= x) & (x <= safe.end()))
+    {
+        true => map_floats(call, function),
+        false => call.each_row(Kernel::Float(careful)),
     }
-    call.each_row(Kernel::Float(|r| if r.float(0) < 0.0 { negative_root() } else { Ok(r.float(0).sqrt()) }))
 }
 
 pub(super) fn negative_root<T>() -> Result<T> {

@@ -17,7 +17,7 @@ use std::sync::LazyLock;
 
 use damson_types::{ArrayRef, Result, Type};
 
-pub(crate) use self::kernel::{Function, Kernel, functions};
+pub(crate) use self::kernel::{Function, Kernel, all_within, functions};
 pub(crate) use self::row::{Row, floats};
 use crate::eval::Operand;
 use crate::resolve::{self, Arguments, Registry};

@@ -20,6 +20,7 @@ use super::Call;
 struct Argument<'a> {
     /// All ones for a column, and zero for a constant.
     mask: usize,
+    layout: Layout,
     nulls: Option<&'a NullBuffer>,
     integers: Cow<'a, [i64]>,
     floats: Cow<'a, [f64]>,
@@ -60,6 +61,7 @@ impl<'a> Row<'a> {
             };
             Argument {
                 mask: if operand.constant { 0 } else { usize::MAX },
+                layout: ty.layout(),
                 nulls: values.nulls(),
                 integers,
                 floats: floats(values),
@@ -104,14 +106,14 @@ impl<'a> Row<'a> {
         &self.context.zone
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_null(&self, arg: usize) -> bool {
         let (argument, row) = self.argument(arg);
         argument.nulls.is_some_and(|nulls| nulls.is_null(row))
     }
 
     /// An integer, a date, a time or a timestamp.
-    #[inline]
+    #[inline(always)]
     pub fn int(&self, arg: usize) -> i64 {
         let (argument, row) = self.argument(arg);
         argument.integers[row]
@@ -140,7 +142,7 @@ impl<'a> Row<'a> {
         argument.numerics.expect("the argument is a numeric").get(row)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text(&self, arg: usize) -> &'a str {
         let (argument, row) = self.argument(arg);
         argument.strings.expect("the argument is text").value(row)
@@ -169,9 +171,9 @@ impl<'a> Row<'a> {
     }
 
     /// Appends the argument to the stored form of a list.
-    #[inline]
+    #[inline(always)]
     pub fn push_item(&self, arg: usize, out: &mut Vec<u8>) {
-        match self.ty(arg).layout() {
+        match self.args[arg].layout {
             _ if self.is_null(arg) => out.extend_from_slice(list::Item::NULL.bytes),
             Layout::Int16 | Layout::Int32 | Layout::Int64 => list::push_int(self.int(arg), out),
             Layout::Text => list::push_text(self.text(arg), out),

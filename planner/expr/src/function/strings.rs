@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow_array::StringViewArray;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
+use arrow_array::{Array, StringViewArray};
 use damson_types::text::{quote_identifier, quote_literal, trim_padding};
-use damson_types::view_builder::ViewBuilder;
+use damson_types::view_builder::{INLINE_BYTES, ViewBuilder, inline_view, long_view};
 use damson_types::views::Views;
-use damson_types::{ArrayRef, Result, SqlState, Type, Value, column, list};
+use damson_types::{ArrayRef, Result, SqlState, Type, Value, column, list, simd};
 use md5::{Digest, Md5};
 use memchr::memmem::Finder;
 
 use super::kernel::part_view;
 use super::{Call, Function, Kernel, Row, functions};
 use crate::errors::{bad_argument, check_size, fail};
+use crate::eval::Operand;
 use crate::{CastKind, Expr, resolve};
 
 /// The top bit of each byte that a view can hold itself.
@@ -70,9 +71,7 @@ pub const LIST: &[Function] = functions! {
     "ltrim(text, text) text" => Part(|r| Ok(r.text(0).trim_start_matches(among(r.text(1))))),
     "rtrim(text, text) text" => Part(|r| Ok(r.text(0).trim_end_matches(among(r.text(1))))),
     "split_part(text, text, int4) text" => Part(split_part),
-    "strpos position(text, text) int4" => Int(|r| {
-        Ok(finder(r, 1)?.find(r.bytes(0)).map_or(0, |start| characters(&r.text(0)[..start]) as i64 + 1))
-    }),
+    "strpos position(text, text) int4" => Column(positions),
     "starts_with ^@(text, text) bool" => Bool(|r| Ok(r.text(0).starts_with(r.text(1)))),
 
     "lpad(text, int4, text = ' ') text" => Text(|r, out| pad(r, out).map(|kept| out.push_str(kept))),
@@ -96,7 +95,7 @@ pub const LIST: &[Function] = functions! {
         if r.is_null(0) {
             return r.null();
         }
-        split(r, &mut |part| match part {
+        split(r, |part| match part {
             Some(part) => list::push_text(part, out),
             None => list::push(&Value::Null, out),
         });
@@ -160,20 +159,69 @@ fn among(set: &str) -> impl Fn(char) -> bool {
     move |character| set.chars().any(|member| member == character)
 }
 
+/// Checking a buffer is cheaper than checking its strings, unless they span more than this many bytes a row.
+const MAX_SPAN_PER_ROW: usize = 256;
+
+/// Whether a column is sure to be all ASCII, judged from its views and from the span of one buffer.
+fn is_ascii(strings: &StringViewArray) -> bool {
+    let (mut inline_bits, mut start, mut end) = (0, u64::MAX, 0);
+    for &view in strings.views() {
+        // With the buffer's number in the high half, strings in two buffers span more than any limit.
+        let (long, place) = (!Views::is_inline(view), ((view >> 64) as u64).rotate_left(32));
+        inline_bits |= if long { 0 } else { view };
+        start = start.min(if long { place } else { u64::MAX });
+        end = end.max(if long { place + Views::length(view) as u64 } else { 0 });
+    }
+    let span = end.saturating_sub(start) as usize;
+    let bytes =
+        || strings.data_buffers().get((start >> 32) as usize)?.get(start as u32 as usize..)?.get(..span);
+    let high_bits = |bytes: &[u8]| {
+        simd::run(
+            #[inline(always)]
+            || bytes.iter().fold(0, |bits, byte| bits | byte),
+        )
+    };
+    inline_bits & INLINE_HIGH_BITS == 0
+        && (span == 0
+            || span <= MAX_SPAN_PER_ROW * strings.len()
+                && bytes().is_some_and(|bytes| high_bits(bytes) < 0x80))
+}
+
 fn lengths(call: &Call) -> Result<ArrayRef> {
     let input = call.column(0);
-    let (strings, views) = (input.as_string_view(), Views::of(&input));
-    let long_are_ascii =
-        views.dense_buffer().is_some_and(|buffer| buffer.len() < 256 * call.rows && buffer.is_ascii());
-    let length = |(row, &view): (usize, &u128)| match Views::is_inline(view) {
-        true if view & INLINE_HIGH_BITS == 0 => Views::length(view) as i32,
-        false if long_are_ascii => Views::length(view) as i32,
-        _ => characters(strings.value(row)) as i32,
+    let lengths = match input.as_string_view() {
+        strings if is_ascii(strings) => simd::map(strings.views(), |view| Views::length(view) as i32),
+        strings => (0..call.rows).map(|row| characters(strings.value(row)) as i32).collect(),
     };
-    Ok(column::primitive::<Int32Type>(
-        views.views.iter().enumerate().map(length).collect::<Vec<_>>(),
-        call.nulls(),
-    ))
+    Ok(column::primitive::<Int32Type>(lengths, call.nulls()))
+}
+
+fn positions(call: &Call) -> Result<ArrayRef> {
+    let Some(Value::Text(sought)) = call.constant(1) else {
+        return call.each_row(Kernel::Int(|r| {
+            Ok(r.text(0).find(r.text(1)).map_or(0, |start| characters(&r.text(0)[..start]) as i64 + 1))
+        }));
+    };
+    let (input, finder) = (call.column(0), Finder::new(&sought));
+    let (strings, views) = (input.as_string_view(), Views::of(&input));
+    let (ascii, mut positions) = (is_ascii(strings), Vec::with_capacity(call.rows));
+    // One search through a shared buffer passes over all the strings that have no match.
+    let (buffer, mut next_match) = (views.dense_buffer().filter(|_| !sought.is_empty()), None);
+    for (row, &view) in views.views.iter().enumerate() {
+        let found = match buffer.filter(|_| !Views::is_inline(view)) {
+            Some(buffer) => {
+                let (start, length) = (Views::offset(view), Views::length(view));
+                let search = || finder.find(&buffer[start..]).map_or(buffer.len(), |at| start + at);
+                let at = *next_match.insert(next_match.filter(|at| *at >= start).unwrap_or_else(search));
+                Some(at - start).filter(|at| at + sought.len() <= length)
+            }
+            None => finder.find(views.bytes(row)),
+        };
+        positions.push(
+            found.map_or(0, |at| 1 + if ascii { at } else { characters(&strings.value(row)[..at]) } as i32),
+        );
+    }
+    Ok(column::primitive::<Int32Type>(positions, call.nulls()))
 }
 
 #[inline(always)]
@@ -235,19 +283,35 @@ fn substring(text: &str, (skipped, taken): (usize, usize)) -> &str {
 }
 
 fn substrings(call: &Call) -> Result<ArrayRef> {
-    let length = if call.args.len() > 2 { call.constant(2) } else { Some(Value::Int(TO_THE_END)) };
-    let (Some(Value::Int(start)), Some(Value::Int(length @ 0..))) = (call.constant(1), length) else {
-        return call.each_row(Kernel::Part(|r| {
-            Ok(substring(r.text(0), substring_bounds(r.int(1), r.int_or(2, TO_THE_END))?))
-        }));
+    let (input, nulls) = (call.column(0), call.nulls());
+    let (source, bytes, mut views) =
+        (input.as_string_view(), Views::of(&input), Vec::with_capacity(call.rows));
+    let integers = |arg: &'_ Operand| {
+        (
+            column::integers(&arg.values).unwrap_or_default().into_owned(),
+            if arg.constant { 0 } else { usize::MAX },
+        )
     };
-    let (input, bounds) = (call.column(0), substring_bounds(start, length)?);
-    let source = input.as_string_view();
-    let views: Vec<u128> =
-        (0..call.rows).map(|row| part_view(source, row, substring(source.value(row), bounds))).collect();
-    // SAFETY: `part_view` gives the view of a string within the source's buffers.
+    let (starts, start_mask) = integers(&call.args[1]);
+    let (lengths, length_mask) = call.args.get(2).map_or((vec![TO_THE_END], 0), integers);
+    let ascii = is_ascii(source);
+    for (row, &view) in bytes.views.iter().enumerate() {
+        let skipped = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+        let (before, taken) =
+            substring_bounds(starts[row & start_mask], if skipped { 0 } else { lengths[row & length_mask] })?;
+        if !ascii {
+            views.push(part_view(source, row, substring(source.value(row), (before, taken))));
+            continue;
+        }
+        let start = before.min(Views::length(view));
+        views.push(match &bytes.bytes(row)[start..(start + taken).min(Views::length(view))] {
+            part if part.len() <= INLINE_BYTES => inline_view(part),
+            part => long_view(part, Views::buffer(view) as u32, (Views::offset(view) + start) as u32),
+        });
+    }
+    // SAFETY: each view is of whole characters of its row's string, within the source's buffers.
     Ok(Arc::new(unsafe {
-        StringViewArray::new_unchecked(views.into(), source.data_buffers().clone(), call.nulls())
+        StringViewArray::new_unchecked(views.into(), source.data_buffers().clone(), nulls)
     }))
 }
 
@@ -287,14 +351,22 @@ fn split_part<'a>(r: &Row<'a>) -> Result<&'a str> {
 }
 
 /// The parts for `string_to_array` and `string_to_table`.
-pub fn split(r: &Row, each: &mut dyn FnMut(Option<&str>)) {
+#[inline(always)]
+pub fn split(r: &Row, mut each: impl FnMut(Option<&str>)) {
     let (text, null) = (r.text(0), (r.count() > 2 && !r.is_null(2)).then(|| r.text(2)));
     let mut give = |part: &str| each(Some(part).filter(|part| Some(*part) != null));
     match r.text(1) {
         _ if text.is_empty() => {}
         _ if r.is_null(1) => text.split_inclusive(|_| true).for_each(give),
         "" => give(text),
-        delimiter if delimiter.len() == 1 => text.split(char::from(delimiter.as_bytes()[0])).for_each(give),
+        delimiter if let [byte] = delimiter.as_bytes() => {
+            let ends = memchr::memchr_iter(*byte, text.as_bytes()).chain([text.len()]);
+            let mut start = 0;
+            for end in ends {
+                give(&text[start..end]);
+                start = end + 1;
+            }
+        }
         delimiter => text.split(delimiter).for_each(give),
     }
 }

@@ -41,7 +41,7 @@ static KERNELS: &[(&str, Kernel)] = &[
     ("_pg_expandarray(anyarray) record", Kernel::Rows(expand_array)),
     ("string_to_table(text, text) text; string_to_table(text, text, text) text", Kernel::RowsSeeingNulls(|r, out| {
         if !r.is_null(0) {
-            strings::split(r, &mut |part| out[0].push(&part.map_or(Value::Null, |part| Value::Text(part.into()))));
+            strings::split(r, |part| out[0].push(&part.map_or(Value::Null, |part| Value::Text(part.into()))));
         }
         Ok(())
     })),
@@ -137,9 +137,12 @@ fn in_batches(whole: Result<Expansion>) -> Vec<Result<Expansion>> {
 /// Shorter arrays are padded with NULL.
 fn unnest(r: &Row, out: &mut [ColumnBuilder]) -> Result<()> {
     for (arg, column) in out.iter_mut().enumerate().filter(|(arg, _)| !r.is_null(*arg)) {
-        arrays::each_leaf(r.bytes(arg), r.ty(arg).element().is_some_and(compound::nests), &mut |item| {
-            column.push_item(item)
-        });
+        for item in list::items(r.bytes(arg)) {
+            match item.is_list() && r.ty(arg).element().is_some_and(compound::nests) {
+                true => arrays::each_leaf(item.payload, true, &mut |leaf| column.push_item(leaf)),
+                false => column.push_item(item),
+            }
+        }
     }
     let longest = out.iter().map(ColumnBuilder::rows).max().unwrap_or(0);
     out.iter_mut().for_each(|column| (column.rows()..longest).for_each(|_| column.push_null()));

@@ -1,6 +1,8 @@
 //! The four operations and rounding, with the scales that PostgreSQL gives their results.
 
-use super::{Arithmetic, BigInt, MAX_SCALE, MAX_WHOLE_DIGITS, Numeric, POWERS_OF_TEN, Sign, power_of_ten, shifted};
+use super::{
+    Arithmetic, BigInt, MAX_SCALE, MAX_WHOLE_DIGITS, Numeric, POWERS_OF_TEN, Sign, power_of_ten, shifted,
+};
 use crate::{Error, Result, SqlState};
 
 /// A quotient has at least this many significant digits.
@@ -33,7 +35,8 @@ impl Rounding {
 pub fn divide_rounded(dividend: i128, divisor: i128, rounding: Rounding) -> i128 {
     let (top, bottom) = (dividend.unsigned_abs(), divisor.unsigned_abs());
     let negative = (dividend < 0) != (divisor < 0);
-    let quotient = if (top | bottom) >> 64 == 0 { u128::from(top as u64 / bottom as u64) } else { top / bottom };
+    let quotient =
+        if (top | bottom) >> 64 == 0 { u128::from(top as u64 / bottom as u64) } else { top / bottom };
     let remainder = top - quotient * bottom;
     let step = if remainder == 0 { 0 } else { rounding.step(negative, remainder >= bottom - remainder) };
     i128::from(step) + if negative { (quotient as i128).wrapping_neg() } else { quotient as i128 }
@@ -55,9 +58,39 @@ pub fn division_by_zero() -> Error {
 
 /// PostgreSQL estimates a quotient's size from its operands' first digits in base 10,000.
 pub fn quotient_scale(dividend: &Numeric, divisor: &Numeric) -> i32 {
-    let ((top_weight, top), (bottom_weight, bottom)) = (dividend.first_group(), divisor.first_group());
+    scale_for(dividend.first_group(), divisor.first_group(), dividend.scale().max(divisor.scale()))
+}
+
+#[inline(always)]
+fn scale_for((top_weight, top): (i32, u64), (bottom_weight, bottom): (i32, u64), least: i32) -> i32 {
     let weight = top_weight - bottom_weight - i32::from(top <= bottom);
-    (QUOTIENT_DIGITS - 4 * weight).max(dividend.scale()).max(divisor.scale()).min(MAX_QUOTIENT_SCALE)
+    (QUOTIENT_DIGITS - 4 * weight).max(least).min(MAX_QUOTIENT_SCALE)
+}
+
+/// The position and the value of the first digit in base 10,000.
+#[inline(always)]
+fn first_narrow_group(magnitude: u64, scale: i32) -> (i32, u64) {
+    let Some(log) = magnitude.checked_ilog10() else { return (0, 0) };
+    let weight = (log as i32 - scale) >> 2;
+    match 4 * weight + scale {
+        below @ 0.. => (weight, magnitude / POWERS_OF_TEN[below as usize] as u64),
+        above => (weight, magnitude * POWERS_OF_TEN[-above as usize] as u64),
+    }
+}
+
+/// Divides digits at a scale by others, unless the divisor is zero or 128 bits are too few.
+#[inline(always)]
+pub(super) fn divide_narrow(
+    (left, left_scale): (i64, i32),
+    (right, right_scale): (i64, i32),
+) -> Option<(i128, i32)> {
+    let (top, bottom) = (left.unsigned_abs(), right.unsigned_abs());
+    let groups = (first_narrow_group(top, left_scale), first_narrow_group(bottom, right_scale));
+    let scale = scale_for(groups.0, groups.1, left_scale.max(right_scale));
+    let top = u128::from(top)
+        .checked_mul(*POWERS_OF_TEN.get((scale + right_scale - left_scale) as usize)? as u128)?;
+    let quotient = i128::try_from(top.checked_add((bottom / 2).into())?.checked_div(bottom.into())?).ok()?;
+    Some((if (left < 0) != (right < 0) { -quotient } else { quotient }, scale))
 }
 
 impl Numeric {
@@ -78,7 +111,11 @@ impl Numeric {
                 let scale = Some(left_scale + right_scale).filter(|scale| i32::from(*scale) <= MAX_SCALE)?;
                 (left.checked_mul(right)?, scale)
             }
-            Arithmetic::Divide => return None,
+            Arithmetic::Divide => {
+                let narrow =
+                    |number: &Numeric| Some((number.to_scaled()?.0.try_into().ok()?, number.scale()));
+                divide_narrow(narrow(self)?, narrow(other)?).map(|(digits, scale)| (digits, scale as i16))?
+            }
             _ => {
                 let (left, right, scale) = self.aligned(other)?;
                 match operation {
@@ -115,7 +152,9 @@ impl Numeric {
         if self.is_nan() || other.is_nan() {
             return Ok(Numeric::NAN);
         }
-        let stand_in = |number: &Numeric| f64::from(number.signum()) * if number.is_finite() { 1.0 } else { f64::INFINITY };
+        let stand_in = |number: &Numeric| {
+            f64::from(number.signum()) * if number.is_finite() { 1.0 } else { f64::INFINITY }
+        };
         let (left, right) = (stand_in(self), stand_in(other));
         Ok(Numeric::from_f64(match operation {
             Arithmetic::Divide | Arithmetic::Remainder if other.is_zero() => return Err(division_by_zero()),
@@ -164,15 +203,15 @@ impl Numeric {
         }
     }
 
-    /// The position and the value of the first digit in base 10,000.
-    fn first_group(&self) -> (i32, i128) {
+    fn first_group(&self) -> (i32, u64) {
         let weight = self.exponent().div_euclid(4);
         let below = 4 * weight + self.scale();
-        let group = match self.to_scaled() {
-            Some((0, _)) => 0,
-            Some((digits, _)) if below < 0 => digits.abs() * POWERS_OF_TEN[-below as usize],
-            Some((digits, _)) => divide_rounded(digits.abs(), POWERS_OF_TEN[below as usize], Rounding::TowardZero),
-            None => i128::try_from(self.digits() / power_of_ten(below)).map_or(0, i128::abs),
+        let group = match self.to_scaled().map(|(digits, _)| digits.unsigned_abs()) {
+            Some(magnitude) if let Ok(narrow) = magnitude.try_into() => {
+                return first_narrow_group(narrow, self.scale());
+            }
+            Some(magnitude) => (magnitude / POWERS_OF_TEN[below as usize] as u128) as u64,
+            None => i64::try_from(self.digits() / power_of_ten(below)).map_or(0, i64::unsigned_abs),
         };
         (weight, group)
     }

@@ -1,13 +1,16 @@
 //! The three forms of a numeric column.
 
+use std::sync::Arc;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal64Type, Decimal128Type};
 use arrow_array::{Array, BinaryViewArray};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::DataType;
 
+use super::arithmetic::divide_narrow;
 use super::{Numeric, POWERS_OF_TEN};
-use crate::view_builder::ViewBuilder;
+use crate::view_builder::{INLINE_BYTES, ViewBuilder};
 use crate::{ArrayRef, column, simd};
 
 #[derive(Clone, Copy)]
@@ -21,8 +24,12 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn new(column: &'a dyn Array) -> Reader<'a> {
         match column.data_type() {
-            DataType::Decimal64(_, scale) => Reader::Narrow(column.as_primitive::<Decimal64Type>().values(), *scale),
-            DataType::Decimal128(_, scale) => Reader::Wide(column.as_primitive::<Decimal128Type>().values(), *scale),
+            DataType::Decimal64(_, scale) => {
+                Reader::Narrow(column.as_primitive::<Decimal64Type>().values(), *scale)
+            }
+            DataType::Decimal128(_, scale) => {
+                Reader::Wide(column.as_primitive::<Decimal128Type>().values(), *scale)
+            }
             _ => Reader::Mixed(column.as_binary_view()),
         }
     }
@@ -32,7 +39,14 @@ impl<'a> Reader<'a> {
         match self {
             Reader::Narrow(digits, scale) => Numeric::from_scaled(digits[row].into(), scale.into()),
             Reader::Wide(digits, scale) => Numeric::from_scaled(digits[row], scale.into()),
-            Reader::Mixed(views) => Numeric::from_stored(views.value(row)),
+            Reader::Mixed(views) => match (views.views()[row], (views.views()[row] >> 32) as i16) {
+                // The view holds the stored form: after its length, the scale and then the digits.
+                (view, scale @ 0..) if (3..=INLINE_BYTES).contains(&(view as u32 as usize)) => {
+                    let unused_bits = 128 - 8 * (view as u32 - 2);
+                    Numeric::small(((view >> 48 << unused_bits) as i128) >> unused_bits, scale)
+                }
+                _ => Numeric::from_stored(views.value(row)),
+            },
         }
     }
 }
@@ -50,7 +64,8 @@ pub fn column(values: &[Option<Numeric>]) -> ArrayRef {
     let scale = values.iter().flatten().next().map_or(0, Numeric::scale);
     let fits = |value: &Numeric| value.to_scaled().is_some_and(|(_, own)| i32::from(own) == scale);
     if scale <= 38 && values.iter().flatten().all(fits) {
-        let digits = |value: &Option<Numeric>| value.as_ref().and_then(Numeric::to_scaled).map_or(0, |small| small.0);
+        let digits =
+            |value: &Option<Numeric>| value.as_ref().and_then(Numeric::to_scaled).map_or(0, |small| small.0);
         return scaled_column(values.iter().map(digits).collect(), scale as i8, nulls);
     }
     let mut views = ViewBuilder::with_capacity(values.len());
@@ -76,4 +91,45 @@ pub fn widen(column: &dyn Array) -> ArrayRef {
         views.write(|out| reader.get(row).write_stored(out));
     }
     views.take_bytes(column.nulls().cloned())
+}
+
+/// The quotients of two `Decimal64` columns, of which one with a single row stands for all rows.
+/// `None` if they have another form, or if some row needs `Numeric::apply`, as one that divides by zero does.
+pub fn divide_columns(
+    left: &dyn Array,
+    right: &dyn Array,
+    rows: usize,
+    nulls: Option<&NullBuffer>,
+) -> Option<ArrayRef> {
+    let (Reader::Narrow(left, left_scale), Reader::Narrow(right, right_scale)) =
+        (Reader::new(left), Reader::new(right))
+    else {
+        return None;
+    };
+    let [left_mask, right_mask] = [left, right].map(|side| if side.len() == 1 { 0 } else { usize::MAX });
+    let (mut views, mut scales) = (Vec::with_capacity(rows), 0u64);
+    for row in 0..rows {
+        if nulls.is_some_and(|nulls| nulls.is_null(row)) {
+            views.push(0);
+            continue;
+        }
+        let (digits, scale) = divide_narrow(
+            (left[row & left_mask], left_scale.into()),
+            (right[row & right_mask], right_scale.into()),
+        )?;
+        if digits << 48 >> 48 != digits || scale > 38 {
+            return None;
+        }
+        scales |= 1 << scale;
+        views.push((digits << 48) as u128 | (scale as u128) << 32 | INLINE_BYTES as u128);
+    }
+    if scales.is_power_of_two() {
+        return Some(scaled_column(
+            simd::map(&views, |view| view as i128 >> 48),
+            scales.ilog2() as i8,
+            nulls.cloned(),
+        ));
+    }
+    // SAFETY: every view holds its bytes itself.
+    Some(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), [].into(), nulls.cloned()) }))
 }

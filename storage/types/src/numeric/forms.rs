@@ -84,15 +84,19 @@ impl Numeric {
         Numeric::parse(&printed).map_or(Numeric::NAN, |number| number.trimmed())
     }
 
-    /// A decimal with few digits that reads back as the float is also the float's rounding to those digits.
+    /// Scaling by an exact power of ten errs by less than the distance to a tie, unless the product is a tie.
     fn from_short_float(float: f64, significant_digits: usize) -> Option<Numeric> {
-        let limit = POWERS_OF_TEN[significant_digits] as i64 as f64;
-        (0..=6).find_map(|scale| {
-            let power = POWERS_OF_TEN[scale] as i64 as f64;
-            let digits = (float * power + 0.5f64.copysign(float)) as i64;
-            ((digits as f64).abs() < limit && digits as f64 / power == float)
-                .then(|| Numeric::small(digits.into(), scale as i16))
-        })
+        let least = POWERS_OF_TEN[significant_digits - 1] as i64 as f64;
+        let (mut scale, mut power) = (0, 1.0);
+        while scale < 22 && float.abs() * power < least {
+            (scale, power) = (scale + 1, power * 10.0);
+        }
+        let scaled = float.abs() * power;
+        let (whole, in_range) = (scaled as i64, (least..10.0 * least).contains(&scaled) || float == 0.0);
+        let fraction = scaled - whole as f64;
+        let digits = i128::from(whole) + i128::from(fraction > 0.5);
+        (in_range && fraction != 0.5)
+            .then(|| Numeric::small(if float < 0.0 { -digits } else { digits }, scale).trimmed())
     }
 
     /// The stored form: a little-endian 16-bit scale, then the fewest bytes of two's complement.
@@ -121,7 +125,8 @@ impl Numeric {
             (STORED_NEGATIVE_INFINITY, _) => Numeric::infinity(true),
             (..0, _) | (_, []) => Numeric::NAN,
             (scale, [rest @ .., top]) if rest.len() < 16 => {
-                let digits = rest.iter().rev().fold(i128::from(*top as i8), |sum, byte| sum << 8 | i128::from(*byte));
+                let digits =
+                    rest.iter().rev().fold(i128::from(*top as i8), |sum, byte| sum << 8 | i128::from(*byte));
                 Numeric::from_scaled(digits, scale)
             }
             (scale, _) => Numeric(Form::Large { digits: digits.into(), scale }),
@@ -137,8 +142,10 @@ impl Numeric {
             _ if self.signum() < 0 => WIRE_NEGATIVE,
             _ => 0,
         };
-        let (mut small, large) = (itoa::Buffer::new(), self.to_scaled().is_none().then(|| self.digits().to_string()));
-        let digits = large.as_deref().unwrap_or_else(|| small.format(self.to_scaled().map_or(0, |small| small.0)));
+        let (mut small, large) =
+            (itoa::Buffer::new(), self.to_scaled().is_none().then(|| self.digits().to_string()));
+        let digits =
+            large.as_deref().unwrap_or_else(|| small.format(self.to_scaled().map_or(0, |small| small.0)));
         let digits = digits.trim_start_matches(['-', '0']);
         let exponent = if digits.is_empty() { 0 } else { digits.len() as i32 - 1 - self.scale() };
         let digits = digits.trim_end_matches('0').as_bytes();
@@ -147,28 +154,36 @@ impl Numeric {
         for word in [groups as u16, exponent.div_euclid(4) as u16, sign, self.scale() as u16] {
             out.extend(word.to_be_bytes());
         }
-        let digit = |place: usize| digits.get(place.wrapping_sub(padding)).map_or(0, |digit| u16::from(digit - b'0'));
+        let digit =
+            |place: usize| digits.get(place.wrapping_sub(padding)).map_or(0, |digit| u16::from(digit - b'0'));
         for group in 0..groups {
-            out.extend((4 * group..4 * group + 4).fold(0, |sum, place| sum * 10 + digit(place)).to_be_bytes());
+            out.extend(
+                (4 * group..4 * group + 4).fold(0, |sum, place| sum * 10 + digit(place)).to_be_bytes(),
+            );
         }
     }
 
     pub fn from_binary(bytes: &[u8]) -> Result<Numeric> {
-        let invalid = || Error::new(SqlState::INVALID_BINARY_REPRESENTATION, "invalid external \"numeric\" value");
+        let invalid =
+            || Error::new(SqlState::INVALID_BINARY_REPRESENTATION, "invalid external \"numeric\" value");
         let (words, []) = bytes.as_chunks::<2>() else { return Err(invalid()) };
         let (header, groups) = words.split_first_chunk::<4>().ok_or_else(invalid)?;
         let [count, weight, sign, scale] = header.map(u16::from_be_bytes);
         let groups = groups.iter().map(|group| u16::from_be_bytes(*group));
-        if groups.len() != usize::from(count) || i32::from(scale) > MAX_SCALE || groups.clone().any(|group| group > 9999) {
+        if groups.len() != usize::from(count)
+            || i32::from(scale) > MAX_SCALE
+            || groups.clone().any(|group| group > 9999)
+        {
             return Err(invalid());
         }
         let exact_scale = 4 * (i32::from(count) - 1 - i32::from(weight as i16));
         let magnitude = match sign {
             WIRE_NAN => return Ok(Numeric::NAN),
             WIRE_INFINITY | WIRE_NEGATIVE_INFINITY => return Ok(Numeric::infinity(sign != WIRE_INFINITY)),
-            0 | WIRE_NEGATIVE if count <= 9 && exact_scale.abs() <= MAX_SCALE => {
-                Numeric::from_scaled(groups.fold(0, |sum, group| sum * 10_000 + i128::from(group)), exact_scale as i16)
-            }
+            0 | WIRE_NEGATIVE if count <= 9 && exact_scale.abs() <= MAX_SCALE => Numeric::from_scaled(
+                groups.fold(0, |sum, group| sum * 10_000 + i128::from(group)),
+                exact_scale as i16,
+            ),
             0 | WIRE_NEGATIVE => {
                 let digits = groups.fold(BigInt::default(), |sum, group| sum * 10_000 + group);
                 let excess = super::power_of_ten((exact_scale - MAX_SCALE).max(0));

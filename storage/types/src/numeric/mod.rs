@@ -9,7 +9,7 @@ use std::cmp::Ordering;
 pub use num_bigint::{BigInt, Sign};
 
 pub use self::arithmetic::{Rounding, divide_big, divide_rounded, division_by_zero, quotient_scale};
-pub use self::columns::{Reader, column, get, scaled_column, widen};
+pub use self::columns::{Reader, column, divide_columns, get, scaled_column, widen};
 pub use self::forms::write_scaled;
 use crate::{Digits, Error, Result, SqlState};
 
@@ -28,7 +28,17 @@ pub const POWERS_OF_TEN: [i128; 39] = {
 };
 
 /// `==` is sameness: 1.0 differs from 1.00.
-#[derive(Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(
+    Clone,
+    PartialEq,
+    Eq,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
 #[serde(into = "String", try_from = "String")]
 pub struct Numeric(Form);
 
@@ -36,9 +46,16 @@ pub struct Numeric(Form);
 #[derive(Clone, PartialEq, Eq, Hash, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 enum Form {
     /// At most 38 digits. In halves, since an `i128` would double the alignment of every `Value`.
-    Small { low: u64, high: i64, scale: i16 },
+    Small {
+        low: u64,
+        high: i64,
+        scale: i16,
+    },
     /// Little-endian two's complement.
-    Large { digits: Box<[u8]>, scale: i16 },
+    Large {
+        digits: Box<[u8]>,
+        scale: i16,
+    },
     NegativeInfinity,
     Infinity,
     NaN,
@@ -80,7 +97,8 @@ impl Numeric {
     /// Like `from_scaled`. Fails if the number is beyond the type's range.
     pub fn from_big(digits: BigInt, scale: i32) -> Result<Numeric> {
         let fewest_digits = (digits.bits().saturating_sub(1) as f64 * std::f64::consts::LOG10_2) as i64 + 1;
-        let too_large = digits.sign() != Sign::NoSign && fewest_digits - i64::from(scale) > MAX_WHOLE_DIGITS.into();
+        let too_large =
+            digits.sign() != Sign::NoSign && fewest_digits - i64::from(scale) > MAX_WHOLE_DIGITS.into();
         if too_large || scale > MAX_SCALE {
             return Err(overflow());
         }
@@ -177,11 +195,13 @@ impl Numeric {
 
     /// The same number at the smallest scale.
     pub fn trimmed(&self) -> Numeric {
-        if let Some((mut digits, mut scale)) = self.to_scaled() {
+        if let Some((Ok(mut digits), mut scale)) =
+            self.to_scaled().map(|(digits, scale)| (i64::try_from(digits), scale))
+        {
             while scale > 0 && digits % 10 == 0 {
                 (digits, scale) = (digits / 10, scale - 1);
             }
-            return Numeric::small(digits, scale);
+            return Numeric::small(digits.into(), scale);
         }
         let zeros = self.digits().to_string().bytes().rev().take_while(|digit| *digit == b'0').count();
         self.rounded((self.scale() - zeros as i32).max(0), Rounding::Nearest)
@@ -207,7 +227,11 @@ impl Numeric {
     fn aligned(&self, other: &Numeric) -> Option<(i128, i128, i16)> {
         let ((left, left_scale), (right, right_scale)) = (self.to_scaled()?, other.to_scaled()?);
         let scale = left_scale.max(right_scale);
-        Some((shifted(left, (scale - left_scale).into())?, shifted(right, (scale - right_scale).into())?, scale))
+        Some((
+            shifted(left, (scale - left_scale).into())?,
+            shifted(right, (scale - right_scale).into())?,
+            scale,
+        ))
     }
 
     /// Rounds to the declared scale, and fails if the declared precision cannot hold the result.

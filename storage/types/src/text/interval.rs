@@ -18,7 +18,9 @@ enum Unit {
 fn unit(word: &str) -> Option<Unit> {
     Some(match word {
         "us" | "usec" | "usecs" | "usecond" | "useconds" | "microsecond" | "microseconds" => Unit::Micros(1),
-        "ms" | "msec" | "msecs" | "msecond" | "mseconds" | "millisecond" | "milliseconds" => Unit::Micros(1000),
+        "ms" | "msec" | "msecs" | "msecond" | "mseconds" | "millisecond" | "milliseconds" => {
+            Unit::Micros(1000)
+        }
         "s" | "sec" | "secs" | "second" | "seconds" => Unit::Micros(SECOND),
         "m" | "min" | "mins" | "minute" | "minutes" => Unit::Micros(MINUTE),
         "h" | "hr" | "hrs" | "hour" | "hours" => Unit::Micros(HOUR),
@@ -57,7 +59,8 @@ impl Sum {
             return Err(Fault::Syntax);
         }
         let sign = if negative { -1 } else { 1 };
-        let whole = i128::from(format!("0{whole}").parse::<i64>().map_err(|_| Fault::Field)? * sign);
+        let whole =
+            i128::from(format!("0{whole}").parse::<u64>().map_err(|_| Fault::Field)?) * i128::from(sign);
         let fraction = format!("0{fraction}").parse::<f64>().map_err(|_| Fault::Syntax)? * sign as f64;
         match unit {
             Unit::Micros(size) => {
@@ -69,7 +72,8 @@ impl Sum {
                 self.add_days(0, fraction * 30.0);
             }
             Unit::Years(size) => {
-                self.months += whole * i128::from(12 * size) + (fraction * size as f64 * 12.0).round_ties_even() as i128;
+                self.months +=
+                    whole * i128::from(12 * size) + (fraction * size as f64 * 12.0).round_ties_even() as i128;
             }
         }
         self.mark(unit)
@@ -97,10 +101,15 @@ impl Sum {
                 current = unit(word).ok_or(Fault::Syntax)?;
             } else if word.contains(':') {
                 let short = minutes_first && word.matches(':').count() == 1;
-                self.add_clock(&if short { format!("{}0:{unsigned}", if negative { "-" } else { "" }) } else { word.clone() })?;
+                self.add_clock(&if short {
+                    format!("{}0:{unsigned}", if negative { "-" } else { "" })
+                } else {
+                    word.clone()
+                })?;
                 current = Unit::Days(1);
             } else if let Some((years, months)) = unsigned.split_once('-') {
-                let (years, months) = years.parse::<u32>().ok().zip(months.parse::<u32>().ok()).ok_or(Fault::Syntax)?;
+                let (years, months) =
+                    years.parse::<u32>().ok().zip(months.parse::<u32>().ok()).ok_or(Fault::Syntax)?;
                 if months > 11 {
                     return Err(Fault::Field);
                 }
@@ -121,17 +130,21 @@ impl Sum {
     /// What follows the `P` of `P1Y2M3DT4H5M6S` or `P0001-02-03T04:05:06`.
     fn read_iso(&mut self, text: &str) -> Result<(), Fault> {
         let (date, time) = text.split_once('t').unwrap_or((text, ""));
-        let date_units = [('y', Unit::Years(1)), ('m', Unit::Month), ('d', Unit::Days(1)), ('w', Unit::Days(7))];
-        let time_units = [('h', Unit::Micros(HOUR)), ('m', Unit::Micros(MINUTE)), ('s', Unit::Micros(SECOND))];
+        let date_units =
+            [('y', Unit::Years(1)), ('m', Unit::Month), ('d', Unit::Days(1)), ('w', Unit::Days(7))];
+        let time_units =
+            [('h', Unit::Micros(HOUR)), ('m', Unit::Micros(MINUTE)), ('s', Unit::Micros(SECOND))];
         for (part, units, separator) in [(date, &date_units[..], '-'), (time, &time_units[..], ':')] {
             let is_letter = |next: char| next.is_ascii_alphabetic();
             if !part.is_empty() && !part.contains(is_letter) {
                 let mut units = units[..3].iter();
-                part.split(separator).try_for_each(|amount| self.add(amount, units.next().ok_or(Fault::Syntax)?.1))?;
+                part.split(separator)
+                    .try_for_each(|amount| self.add(amount, units.next().ok_or(Fault::Syntax)?.1))?;
                 continue;
             }
             for item in part.split_inclusive(is_letter) {
-                let found = units.iter().find_map(|(letter, unit)| Some((item.strip_suffix(*letter)?, *unit)));
+                let found =
+                    units.iter().find_map(|(letter, unit)| Some((item.strip_suffix(*letter)?, *unit)));
                 found.map_or(Err(Fault::Syntax), |(amount, unit)| self.add(amount, unit))?;
             }
         }
@@ -144,7 +157,8 @@ fn words(text: &str) -> Vec<String> {
     let (mut words, mut previous) = (Vec::<String>::new(), ' ');
     for next in text.chars() {
         let after_sign = words.last().is_some_and(|word| word == "+" || word == "-");
-        let same_kind = !matches!(previous, ' ' | ',' | '@' | '\t'..='\r') && previous.is_alphabetic() == next.is_alphabetic();
+        let same_kind = !matches!(previous, ' ' | ',' | '@' | '\t'..='\r')
+            && previous.is_alphabetic() == next.is_alphabetic();
         match words.last_mut() {
             _ if matches!(next, ' ' | ',' | '@' | '\t'..='\r') => {}
             Some(word) if after_sign || same_kind && next != '+' => word.push(next),
@@ -167,21 +181,28 @@ fn parse_with(text: &str, last_unit: Unit, minutes_first: bool) -> Result<Interv
         None => sum.read_words(&lower, last_unit, minutes_first),
     };
     match (outcome, sum.months.try_into(), sum.days.try_into(), sum.micros.try_into()) {
-        (Ok(()), Ok(months), Ok(days), Ok(micros)) if !sum.used.is_empty() => Ok(Interval { months, days, micros }),
+        (Ok(()), Ok(months), Ok(days), Ok(micros)) if !sum.used.is_empty() => {
+            Ok(Interval { months, days, micros })
+        }
         (Ok(()), Err(_), ..) if sum.used.iter().any(|unit| matches!(unit, Unit::Years(_))) => {
             Err(calendar::out_of_range("interval"))
         }
-        (Ok(()), Ok(_), Ok(_), Ok(_)) | (Err(Fault::Syntax), ..) => {
-            Err(Error::new(SqlState::INVALID_DATETIME_FORMAT, format!("invalid input syntax for type interval: \"{text}\"")))
-        }
-        _ => Err(Error::new(SqlState::INTERVAL_FIELD_OVERFLOW, format!("interval field value out of range: \"{text}\""))),
+        (Ok(()), Ok(_), Ok(_), Ok(_)) | (Err(Fault::Syntax), ..) => Err(Error::new(
+            SqlState::INVALID_DATETIME_FORMAT,
+            format!("invalid input syntax for type interval: \"{text}\""),
+        )),
+        _ => Err(Error::new(
+            SqlState::INTERVAL_FIELD_OVERFLOW,
+            format!("interval field value out of range: \"{text}\""),
+        )),
     }
 }
 
 /// Reads `INTERVAL 'text' first [TO last]`, where the fields are lower-case words such as `day`.
 pub fn parse_interval_fields(text: &str, first: &str, last: Option<&str>) -> Result<Interval> {
     let last = last.unwrap_or(first);
-    let last = unit(last).ok_or_else(|| Error::new(SqlState::SYNTAX_ERROR, format!("syntax error at or near \"{last}\"")))?;
+    let last = unit(last)
+        .ok_or_else(|| Error::new(SqlState::SYNTAX_ERROR, format!("syntax error at or near \"{last}\"")))?;
     let minutes_first = unit(first) == Some(Unit::Micros(MINUTE)) && last == Unit::Micros(SECOND);
     let Interval { months, days, micros } = parse_with(text, last, minutes_first)?;
     Ok(match last {
@@ -204,7 +225,9 @@ pub(super) fn write(interval: Interval, out: &mut Vec<u8>) {
         }
         after_negative = negative;
     };
-    for (count, name) in [(interval.months / 12, " years"), (interval.months % 12, " mons"), (interval.days, " days")] {
+    for (count, name) in
+        [(interval.months / 12, " years"), (interval.months % 12, " mons"), (interval.days, " days")]
+    {
         if count != 0 {
             begin_field(out, count < 0);
             out.extend_from_slice(itoa::Buffer::new().format(count.unsigned_abs()).as_bytes());

@@ -6,7 +6,7 @@ mod time_template;
 mod write_time;
 
 use damson_types::text::{quote_identifier, quote_literal, split_digits};
-use damson_types::{Numeric, Result, SqlState, Type, calendar};
+use damson_types::{Numeric, Result, SqlState, Type, Value, calendar};
 
 use self::number::NumberTemplate;
 use super::strings::characters;
@@ -27,7 +27,8 @@ pub const LIST: &[Function] = functions! {
     }),
     "to_number(text, text) numeric" [stable] => Any(|r, out| {
         let template = r.prepared([1, 1], || NumberTemplate::parse(r.text(1)))?;
-        if r.text(1).is_empty() { Ok(out.push_null()) } else { template.read(r.text(0)).map(|number| out.push(&damson_types::Value::Numeric(number))) }
+        out.push(&if r.text(1).is_empty() { Value::Null } else { Value::Numeric(template.read(r.text(0))?) });
+        Ok(())
     }),
     "to_date(text, text) date" [stable] => Int(|r| calendar::checked_date(read_time::read(r)?.days)),
     "to_timestamp(text, text) timestamptz" [stable] => Int(|r| {

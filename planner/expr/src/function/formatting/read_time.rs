@@ -101,9 +101,10 @@ impl Reader<'_> {
         self.rest = &self.rest[self.skipped.map_or(0, char::len_utf8)..];
     }
 
+    #[inline]
     fn skip_spaces(&mut self) -> isize {
         let before = self.rest.len();
-        if !self.exact {
+        if !self.exact && self.rest.as_bytes().first().is_some_and(|byte| *byte <= b' ') {
             self.rest = self.rest.trim_start_matches(is_space);
         }
         (before - self.rest.len()) as isize
@@ -120,7 +121,20 @@ impl Reader<'_> {
     }
 
     /// The value, and its length in the text. Before more digits, it must have exactly its width.
+    #[inline(always)]
     fn integer(&mut self, name: &str, width: Option<usize>) -> Result<(i64, usize)> {
+        const MOST_DIGITS: usize = 9;
+        let digits = self.rest.bytes().take(width.unwrap_or(MOST_DIGITS)).take_while(u8::is_ascii_digit);
+        let (value, length) =
+            digits.fold((0, 0), |(value, length), digit| (value * 10 + i64::from(digit - b'0'), length + 1));
+        if !width.map_or((1..MOST_DIGITS).contains(&length), |width| length == width) {
+            return self.unusual_integer(name, width);
+        }
+        self.rest = &self.rest[length..];
+        Ok((value, length))
+    }
+
+    fn unusual_integer(&mut self, name: &str, width: Option<usize>) -> Result<(i64, usize)> {
         let text = self.rest.trim_start_matches(is_space);
         let length = text.len() - split_digits(split_sign(text).1).1.len();
         let length = match width {
@@ -249,6 +263,7 @@ impl Reader<'_> {
     }
 }
 
+#[inline]
 fn set(slot: &mut i64, value: i64, name: &str) -> Result<()> {
     match std::mem::replace(slot, value) {
         old if old != 0 && old != value => {
@@ -269,6 +284,7 @@ fn nearest_to_2020(year: i64) -> i64 {
 
 impl Fields {
     /// ISO weeks and Gregorian dates do not mix.
+    #[inline]
     fn note_convention(&mut self, name: &str) -> Result<()> {
         let iso = match name.as_bytes() {
             [b'I', ..] => true,
@@ -297,13 +313,13 @@ impl Fields {
 
     fn days(&self) -> Option<i64> {
         let year = i32::try_from(self.year()).ok()?;
-        let first_monday = calendar::monday(calendar::new_year(year) + 3);
+        let first_monday = || calendar::monday(calendar::new_year(year) + 3);
         let day_of_year = if self.week != 0 { self.week * 7 - 6 } else { self.day_of_year };
         let day = if self.week_of_month != 0 { self.week_of_month * 7 - 6 } else { self.day };
         match self.iso {
             _ if self.julian != 0 => Some(self.julian - JULIAN_DAYS),
-            Some(true) if self.week != 0 => Some(first_monday + day_of_year - 2 + self.weekday.max(1)),
-            Some(true) if day_of_year != 0 => Some(first_monday + day_of_year - 1),
+            Some(true) if self.week != 0 => Some(first_monday() + day_of_year - 2 + self.weekday.max(1)),
+            Some(true) if day_of_year != 0 => Some(first_monday() + day_of_year - 1),
             _ if day_of_year != 0 && (self.month <= 1 || day <= 1) => {
                 Some(calendar::new_year(year) + day_of_year - 1)
                     .filter(|days| day_of_year > 0 && *days < calendar::new_year(year + 1))

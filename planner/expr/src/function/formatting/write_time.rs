@@ -50,11 +50,14 @@ pub fn to_char(r: &Row, out: &mut String) -> Result<()> {
     };
     for piece in r.prepared([1, 1], || Ok(time_template::parse(r.text(1))))?.iter() {
         match *piece {
+            Piece::Literal(ref text) if let [byte] = text.as_bytes() => out.push(char::from(byte & 0x7f)),
             Piece::Literal(ref text) => out.push_str(text),
             Piece::Number { number, padded, ordinal, .. } => {
                 let start = out.len();
                 fields.write_number(number, padded, out)?;
-                out.push_str(ordinal.map_or("", |upper| ordinal_suffix(&out[start..], upper)));
+                if let Some(upper) = ordinal {
+                    out.push_str(ordinal_suffix(&out[start..], upper));
+                }
             }
             Piece::Word { word, padded, case, .. } => {
                 let start = out.len();
@@ -71,7 +74,19 @@ pub fn to_char(r: &Row, out: &mut String) -> Result<()> {
     Ok(())
 }
 
+#[inline(always)]
 fn write_integer(value: i64, width: usize, out: &mut String) {
+    let mut two_digits = |value: i64| {
+        [value / 10, value % 10].into_iter().for_each(|digit| out.push(char::from(b'0' | digit as u8 & 0xf)))
+    };
+    match (value, width) {
+        (0..100, 2) => two_digits(value),
+        (0..10_000, 4) => [value / 100, value % 100].into_iter().for_each(two_digits),
+        _ => write_any_integer(value, width, out),
+    }
+}
+
+fn write_any_integer(value: i64, width: usize, out: &mut String) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value.unsigned_abs());
     if value < 0 {
@@ -101,6 +116,7 @@ impl Fields {
         })
     }
 
+    #[inline(always)]
     fn write_number(&self, number: Number, padded: bool, out: &mut String) -> Result<()> {
         let value = match number {
             Number::Century if self.days.is_none() => self.year / 100,
@@ -110,7 +126,8 @@ impl Fields {
             Number::YearWithComma => {
                 write_integer(self.shown_year(self.year, 4) / 1000, 1, out);
                 out.push(',');
-                return Ok(write_integer(self.shown_year(self.year, 3), 3, out));
+                write_integer(self.shown_year(self.year, 3), 3, out);
+                return Ok(());
             }
             Number::IsoYear(digits) => self.shown_year(calendar::iso_week(self.date()?).0.into(), digits),
             Number::Quarter if self.month == 0 => return Ok(()),

@@ -45,7 +45,10 @@ pub const LIST: &[Function] = functions! {
         finish(r, out)
     }),
     "json_build_array() json; json_build_array(...any) json; jsonb_build_array() jsonb; jsonb_build_array(...any) jsonb" [sees_nulls, stable] => Text(|r, out| {
-        write_list("[]", ", ", 0..r.count(), out, &mut |arg, out| Ok(write_argument(r, arg, out)))?;
+        write_list("[]", ", ", 0..r.count(), out, &mut |arg, out| {
+            write_argument(r, arg, out);
+            Ok(())
+        })?;
         finish(r, out)
     }),
     "json_build_object() json; json_build_object(...any) json; jsonb_build_object() jsonb; jsonb_build_object(...any) jsonb" [sees_nulls, stable] => Text(|r, out| {
@@ -72,16 +75,31 @@ fn strings<'a>(r: &Row<'a>, arg: usize) -> impl Iterator<Item = Option<&'a str>>
     items(r.bytes(arg)).map(|item| item.as_text())
 }
 
-#[inline]
+#[inline(always)]
 fn is_named(quoted: &str, name: &str) -> bool {
-    quoted.len() >= name.len() + 2 && json::string(quoted) == name
+    let could_be = || {
+        quoted.as_bytes()[1] == b'\\'
+            || name.as_bytes().first().is_none_or(|first| *first == quoted.as_bytes()[1])
+    };
+    quoted.len() >= name.len() + 2 && could_be() && json::string(quoted) == name
 }
 
 /// In `json` a name may repeat, and then the last counts.
 #[inline]
 fn member<'a>(document: &'a str, name: &str, ty: &Type) -> Option<&'a str> {
     let mut named = members(document).filter(|(quoted, _)| is_named(quoted, name)).map(|(_, member)| member);
-    if *ty == Type::Json { named.last() } else { named.next() }
+    let first = named.next()?;
+    let rest = &document.as_bytes()[first.as_ptr() as usize - document.as_ptr() as usize + first.len()..];
+    let may_repeat = |start: &u8| {
+        memchr::memchr2_iter(*start, b'\\', rest).any(|at| {
+            rest[at] == b'\\' || at > 0 && rest[at - 1] == b'"' && rest[at..].starts_with(name.as_bytes())
+        })
+    };
+    if *ty == Type::Json && name.as_bytes().first().is_none_or(may_repeat) {
+        named.last().or(Some(first))
+    } else {
+        Some(first)
+    }
 }
 
 /// A negative position counts from the end.
@@ -167,8 +185,26 @@ pub fn write_argument(r: &Row, arg: usize, out: &mut String) {
         _ if r.is_null(arg) => out.push_str("null"),
         Type::Text | Type::Varchar(_) => json::write_string(r.text(arg), out),
         Type::Int2 | Type::Int4 | Type::Int8 => r.write(arg, out),
+        Type::Array(element) if element.is_integer() || **element == Type::Text => {
+            write_plain_array(r.bytes(arg), out)
+        }
         ty => write_value(&r.value(arg), ty, &r.context, ",", out),
     }
+}
+
+/// An array of integers or text, without decoding it.
+fn write_plain_array(list: &[u8], out: &mut String) {
+    out.push('[');
+    for (position, item) in items(list).enumerate() {
+        out.extend((position > 0).then_some(','));
+        match (item.as_int(), item.as_text()) {
+            (Some(integer), _) => out.push_str(itoa::Buffer::new().format(integer)),
+            (_, Some(text)) => json::write_string(text, out),
+            _ if item.is_list() => write_plain_array(item.payload, out),
+            _ => out.push_str("null"),
+        }
+    }
+    out.push(']');
 }
 
 /// Writes an argument as a name, and the next as its value.
@@ -201,6 +237,8 @@ fn write_value(value: &Value, ty: &Type, context: &Context, separator: &str, out
         (Value::Null, _) => out.push_str("null"),
         (Value::Bool(truth), _) => out.push_str(if *truth { "true" } else { "false" }),
         (Value::Text(document), Type::Json | Type::Jsonb) => out.push_str(document),
+        (Value::Text(text), Type::Text | Type::Varchar(_)) => json::write_string(text, out),
+        (Value::Int(integer), _) if ty.is_integer() => out.push_str(itoa::Buffer::new().format(*integer)),
         (Value::Int(micros), Type::Timestamp(_) | Type::TimestampTz(_)) => {
             let mut written = Vec::new();
             datetime::write_timestamp(
@@ -233,8 +271,8 @@ fn write_value(value: &Value, ty: &Type, context: &Context, separator: &str, out
         }
         _ => {
             let written = text::format(value, ty, context);
-            let is_number = ty.is_integer()
-                || matches!(value, Value::Float(_) | Value::Numeric(_)) && !written.ends_with(['N', 'y']);
+            let is_number =
+                matches!(value, Value::Float(_) | Value::Numeric(_)) && !written.ends_with(['N', 'y']);
             if is_number { out.push_str(&written) } else { json::write_string(&written, out) }
         }
     }

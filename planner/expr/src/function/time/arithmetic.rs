@@ -53,13 +53,14 @@ pub fn scale(span: Interval, by: impl Fn(f64) -> f64) -> Result<Interval> {
 }
 
 /// A day of the month that the new month lacks becomes its last.
-#[inline]
-fn add_months(local: i64, months: i32) -> Result<i64> {
-    let (days, time) = calendar::split(local);
+#[inline(always)]
+pub fn add_months(days: i32, months: i32) -> i64 {
     let civil = Civil::of(days);
-    let count = i64::from(civil.year) * 12 + i64::from(civil.month) - 1 + i64::from(months);
-    let (year, month) = (count.div_euclid(12) as i32, count.rem_euclid(12) as u32 + 1);
-    calendar::join(Civil { year, month, day: civil.day.min(days_in_month(year, month)) }.days(), time)
+    let from_january = civil.month - 1 + months.rem_euclid(12) as u32;
+    let (year, month) =
+        (civil.year + months.div_euclid(12) + i32::from(from_january >= 12), from_january % 12 + 1);
+    let day = if civil.day > 28 { civil.day.min(days_in_month(year, month)) } else { civil.day };
+    Civil { year, month, day }.days()
 }
 
 /// With a zone, the timestamp is an instant, and months and days move the zone's clock.
@@ -71,7 +72,8 @@ pub fn add(mut timestamp: i64, span: Interval, zone: Option<&Zone>) -> Result<i6
     let to_local = |instant| zone.map_or(instant, |zone| zone.to_local(instant));
     let to_instant = |local| zone.map_or(Ok(local), |zone| zone.to_instant(local));
     if span.months != 0 {
-        timestamp = to_instant(add_months(to_local(timestamp), span.months)?)?;
+        let (days, time) = calendar::split(to_local(timestamp));
+        timestamp = to_instant(calendar::join(add_months(days, span.months), time)?)?;
     }
     if span.days != 0 {
         timestamp = to_instant(calendar::join(span.days.into(), to_local(timestamp))?)?;
@@ -106,18 +108,24 @@ pub fn age(left: i64, right: i64) -> Result<Interval> {
     if !calendar::is_finite(left) || !calendar::is_finite(right) {
         return Err(out_of_range("timestamp"));
     }
-    if left < right {
-        return negate(age(right, left)?);
-    }
-    let [(late, late_time), (early, early_time)] =
-        [left, right].map(calendar::split).map(|(days, time)| (Civil::of(days), time));
+    let (sign, late, early) = (
+        if left < right { -1 } else { 1 },
+        calendar::split(left.max(right)),
+        calendar::split(left.min(right)),
+    );
+    let ((late, late_time), (early, early_time)) =
+        ((Civil::of(late.0), late.1), (Civil::of(early.0), early.1));
     let time = late_time - early_time;
-    let mut days = i64::from(late.day) - i64::from(early.day) + time.div_euclid(DAY);
+    let mut days = i64::from(late.day) - i64::from(early.day) + if time < 0 { -1 } else { 0 };
     let mut months = i64::from(late.year - early.year) * 12 + i64::from(late.month) - i64::from(early.month);
     if days < 0 {
         (days, months) = (days + i64::from(days_in_month(early.year, early.month)), months - 1);
     }
-    interval(months, days, time.rem_euclid(DAY).into())
+    Ok(Interval::new(
+        (sign * months) as i32,
+        (sign * days) as i32,
+        sign * if time < 0 { time + DAY } else { time },
+    ))
 }
 
 /// Moves whole units from `small` to `large`, and leaves both with one sign.

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int32Type;
+use arrow_array::types::{Int32Type, IntervalMonthDayNanoType};
 use damson_types::builder::{float_column, integer_column};
 use damson_types::calendar::{self, Civil, DAY, HOUR, JULIAN_DAYS, MINUTE, SECOND, UNIX_SECONDS};
 use damson_types::numeric::POWERS_OF_TEN;
 use damson_types::{ArrayRef, Interval, Numeric, Result, SqlState, Type, Value, Zone, column, simd};
 
+use super::columns::is_ordinary;
 use crate::Arithmetic;
 use crate::errors::{bad_argument, fail};
 use crate::function::{Call, Kernel, Row};
@@ -146,26 +147,28 @@ impl Field {
             Field::Month => simd::map(days, |days| Field::Month.of_date(days)),
             Field::Day => simd::map(days, |days| Field::Day.of_date(days)),
             Field::DayOfWeek => simd::map(days, |days| Field::DayOfWeek.of_date(days)),
+            Field::Week => simd::map(days, |days| Field::Week.of_date(days)),
             _ => days.iter().map(|days| self.of_date(*days)).collect(),
         }
     }
 
-    fn of_interval(self, span: Interval) -> Numeric {
+    /// The digits and the scale.
+    #[inline(always)]
+    fn of_interval(self, span: Interval) -> (i128, i8) {
         let (months, days) = (i64::from(span.months), i64::from(span.days));
-        Numeric::from(match self {
+        let digits = match self {
             Field::Day => days,
             Field::Month => months % 12,
             Field::Quarter => months % 12 / 3 + 1,
-            Field::Year | Field::Decade | Field::Century | Field::Millennium => months / self.months(),
+            Field::Year => months / 12,
+            Field::Decade | Field::Century | Field::Millennium => months / self.months(),
             Field::Epoch => {
                 let quarter_days = 1461 * (months / 12) + 120 * (months % 12) + 4 * days;
-                return Numeric::from_scaled(
-                    i128::from(quarter_days) * i128::from(DAY / 4) + i128::from(span.micros),
-                    6,
-                );
+                return (i128::from(quarter_days) * i128::from(DAY / 4) + i128::from(span.micros), 6);
             }
-            _ => return Numeric::from_scaled(self.of_time(span.micros).into(), self.scale().into()),
-        })
+            _ => self.of_time(span.micros),
+        };
+        (digits.into(), self.scale())
     }
 
     /// The length of a field of at least a month.
@@ -227,7 +230,10 @@ fn field(r: &Row, to_truncate: bool) -> Result<Field> {
 fn extract_row(r: &Row) -> Result<Option<Numeric>> {
     let (field, ty) = (field(r, false)?, r.ty(1));
     let value = match ty {
-        Type::Interval => return Ok(Some(field.of_interval(r.interval(1)))),
+        Type::Interval => {
+            let (digits, scale) = field.of_interval(r.interval(1));
+            return Ok(Some(Numeric::from_scaled(digits, scale.into())));
+        }
         Type::Date => calendar::midnight(r.int(1)),
         _ => r.int(1),
     };
@@ -257,28 +263,26 @@ fn extract_row(r: &Row) -> Result<Option<Numeric>> {
     }))
 }
 
-/// Leaves room for any offset or change of epoch.
-fn all_ordinary(timestamps: &[i64]) -> bool {
-    timestamps
-        .iter()
-        .fold(true, |all, timestamp| all & (-JULIAN_DAYS * DAY / 2..i64::MAX / 2).contains(timestamp))
-}
-
 /// The digits and the scale of a field of a whole column, in the common cases.
 fn extract_column(call: &Call) -> Result<Option<(Vec<i64>, i8)>> {
     let (ty, values) = (&call.arg_types[1], call.column(1));
     let Some(Value::Text(name)) = call.constant(0) else { return Ok(None) };
     let Ok(field) = Field::of(&name, ty, false) else { return Ok(None) };
-    if *ty == Type::Date {
-        let days = values.as_primitive::<Int32Type>().values();
-        let finite = days.iter().fold(true, |all, days| all & calendar::is_finite_date((*days).into()));
-        return Ok(finite.then(|| (field.of_dates(days), 0)));
+    if let Some(spans) = values.as_primitive_opt::<IntervalMonthDayNanoType>().map(|spans| spans.values()) {
+        let (mut fits, scale) = (true, field.of_interval(Interval::default()).1);
+        let digits = spans
+            .iter()
+            .map(|span| field.of_interval((*span).into()).0)
+            .inspect(|digits| fits &= i128::from(*digits as i64) == *digits);
+        return Ok(Some((digits.map(|digits| digits as i64).collect(), scale)).filter(|_| fits));
     }
-    let Some(mut micros) =
-        column::integers(&values).filter(|micros| !matches!(ty, Type::Time(_)) && all_ordinary(micros))
-    else {
+    if matches!(ty, Type::Time(_)) || !is_ordinary(call, 1) {
         return Ok(None);
-    };
+    }
+    if *ty == Type::Date {
+        return Ok(Some((field.of_dates(values.as_primitive::<Int32Type>().values()), 0)));
+    }
+    let mut micros = column::integers(&values).unwrap_or_default();
     let zone = call.settings.context()?.zone;
     if matches!(ty, Type::TimestampTz(_)) && !zone.is_utc() && field < Field::Julian {
         micros = Cow::Owned(micros.iter().map(|instant| zone.to_local(*instant)).collect());
@@ -323,7 +327,7 @@ pub fn date_trunc(call: &Call) -> Result<ArrayRef> {
         }
         _ => None,
     };
-    let truncated = match field.filter(|_| all_ordinary(&micros)) {
+    let truncated = match field.filter(|_| is_ordinary(call, 1)) {
         Some(Field::Month) => simd::map(&micros, |micros| Field::Month.truncate(micros)),
         Some(Field::Day) => simd::map(&micros, |micros| Field::Day.truncate(micros)),
         Some(Field::Hour) => simd::map(&micros, |micros| Field::Hour.truncate(micros)),

@@ -1,6 +1,7 @@
 //! Functions of dates, times, timestamps and intervals.
 
 pub mod arithmetic;
+mod columns;
 mod fields;
 
 use damson_types::calendar::{self, Civil, DAY, HOUR, MINUTE, SECOND, UNIX_SECONDS, out_of_range};
@@ -21,21 +22,21 @@ pub const LIST: &[Function] = functions! {
     "localtimestamp() timestamp" [stable] => Int(|r| Ok(local_now(r))),
     "localtime() time" [stable] => Int(|r| Ok(local_now(r).rem_euclid(DAY))),
 
-    "+(date, int4) date" => Int(|r| add_days(r.int(0), r.int(1))),
-    "-(date, int4) date" => Int(|r| add_days(r.int(0), -r.int(1))),
-    "-(date, date) int4" => Int(|r| arithmetic::days_between(r.int(0), r.int(1))),
+    "+(date, int4) date" => Column(|call| columns::add_days(call, 1, |r| add_days(r.int(0), r.int(1)))),
+    "-(date, int4) date" => Column(|call| columns::add_days(call, -1, |r| add_days(r.int(0), -r.int(1)))),
+    "-(date, date) int4" => Column(columns::days_between),
     "+(date, time) timestamp" => Int(|r| add(timestamp(r, 0)?, Interval::new(0, 0, r.int(1)), None)),
-    "+(date, interval) timestamp; +($, interval) $ for timestamp timestamptz" [zoned] => Int(|r| {
-        add(timestamp(r, 0)?, r.interval(1), zone_of(r, 0))
+    "+(date, interval) timestamp; +($, interval) $ for timestamp timestamptz" [zoned] => Column(|call| {
+        columns::add_interval(call, 1, |r| add(timestamp(r, 0)?, r.interval(1), zone_of(r, 0)))
     }),
-    "-(date, interval) timestamp; -($, interval) $ for timestamp timestamptz" [zoned] => Int(|r| {
-        add(timestamp(r, 0)?, negate(r.interval(1))?, zone_of(r, 0))
+    "-(date, interval) timestamp; -($, interval) $ for timestamp timestamptz" [zoned] => Column(|call| {
+        columns::add_interval(call, -1, |r| add(timestamp(r, 0)?, negate(r.interval(1))?, zone_of(r, 0)))
     }),
     "+(time, interval) time" => Int(|r| Ok((r.int(0) + r.interval(1).micros % DAY).rem_euclid(DAY))),
     "-(time, interval) time" => Int(|r| Ok((r.int(0) - r.interval(1).micros % DAY).rem_euclid(DAY))),
     "+($, date) date for int4 time; +(interval, $) $ for date time timestamp timestamptz" => Rewrite(|args| swapped("+", args)),
     "-(time, time) interval" => Interval(|r| Ok(Interval::new(0, 0, r.int(0) - r.int(1)))),
-    "-($, $) interval for timestamp timestamptz" => Interval(|r| arithmetic::difference(r.int(0), r.int(1))),
+    "-($, $) interval for timestamp timestamptz" => Column(columns::difference),
     "+(interval, interval) interval" => Interval(|r| combine(r.interval(0), r.interval(1), 1)),
     "-(interval, interval) interval" => Interval(|r| combine(r.interval(0), r.interval(1), -1)),
     "-(interval) interval" => Interval(|r| negate(r.interval(0))),
