@@ -10,12 +10,14 @@ use imbl::{OrdMap, OrdSet};
 
 use crate::{Database, Definition, Namespace, Object, Privileges, Role, Table, oids};
 
+type IsIndex = bool;
+
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     objects: OrdMap<Oid, Arc<Object>>,
     names: OrdSet<(Oid, Namespace, Arc<str>, Oid)>,
-    /// An object, and one that needs it.
-    dependents: OrdSet<(Oid, Oid)>,
+    /// An object, and one that needs it. Indexes come last, so that finding them skips a table's partitions.
+    dependents: OrdSet<(Oid, IsIndex, Oid)>,
     statistics: OrdMap<StorageId, Arc<TableStatistics>>,
     version: u64,
 }
@@ -74,7 +76,9 @@ impl Catalog {
         let object = object.into();
         self.remove(object.oid);
         self.names.insert((object.parent, object.namespace(), object.name.as_str().into(), object.oid));
-        self.dependents.extend(object.requirements().iter().map(|needed| (needed.object, object.oid)));
+        self.dependents.extend(
+            object.requirements().iter().map(|needed| (needed.object, object.index().is_some(), object.oid)),
+        );
         self.objects.insert(object.oid, object);
     }
 
@@ -84,7 +88,7 @@ impl Catalog {
         let Some(object) = self.objects.remove(&oid) else { return };
         self.names.remove(&(object.parent, object.namespace(), object.name.as_str().into(), oid));
         for needed in object.requirements() {
-            self.dependents.remove(&(needed.object, oid));
+            self.dependents.remove(&(needed.object, object.index().is_some(), oid));
         }
     }
 
@@ -137,13 +141,20 @@ impl Catalog {
         self.names.range(range).map(|entry| &self.objects[&entry.3])
     }
 
-    /// The objects that have this one among their [`Object::requirements`], by oid.
+    /// The objects that have this one among their [`Object::requirements`].
     pub fn dependents(&self, oid: Oid) -> impl Iterator<Item = &Arc<Object>> + use<'_> {
-        self.dependents.range((oid, Oid(0))..=(oid, Oid(u32::MAX))).map(|entry| &self.objects[&entry.1])
+        self.dependents_from(oid, false)
+    }
+
+    fn dependents_from(&self, oid: Oid, first: IsIndex) -> impl Iterator<Item = &Arc<Object>> + use<'_> {
+        self.dependents
+            .range((oid, first, Oid(0))..=(oid, true, Oid(u32::MAX)))
+            .map(|entry| &self.objects[&entry.2])
     }
 
     pub fn indexes(&self, table: Oid) -> impl Iterator<Item = &Arc<Object>> + use<'_> {
-        self.dependents(table).filter(move |object| object.index().is_some_and(|index| index.table == table))
+        self.dependents_from(table, true)
+            .filter(move |object| object.index().is_some_and(|index| index.table == table))
     }
 
     /// The indexes that segments hold for a table.

@@ -62,6 +62,8 @@ pub struct ResultColumn {
 pub struct Ddl {
     pub changes: Vec<Change>,
     pub steps: Vec<Step>,
+    /// The role to run the steps as, if not the user. A table's owner must not borrow its maintainer's privileges.
+    pub role: Option<Oid>,
 }
 
 /// Plan a step's query with the step's catalog.

@@ -50,15 +50,12 @@ impl Binder<'_> {
     pub(super) fn same(&mut self, left: &ast::Expr, right: &ast::Expr) -> Result<Expr> {
         let (left, right) = self.operand_pair(left, right)?;
         check_widths(&left, &right)?;
-        let same = |(left, right): (Expr, Expr)| {
-            let equal = resolve::operator("=", vec![left.clone(), right.clone()])?;
-            if equal.kind == ExprKind::Compare(Comparison::Equal) {
-                return Ok(Expr { kind: ExprKind::Compare(Comparison::Same), ..equal });
-            }
-            let both_null = Expr::all([known(left)?.null_test(), known(right)?.null_test()]);
-            Ok(Expr::new(ExprKind::Coalesce, vec![equal, both_null], Type::Bool))
-        };
-        Ok(Expr::all(left.into_iter().zip(right).map(same).collect::<Result<Vec<_>>>()?))
+        Ok(Expr::all(
+            left.into_iter()
+                .zip(right)
+                .map(|(left, right)| not_distinct(left, right))
+                .collect::<Result<Vec<_>>>()?,
+        ))
     }
 
     pub(super) fn overlaps(&mut self, left: &ast::Expr, right: &ast::Expr) -> Result<Expr> {
@@ -173,7 +170,7 @@ impl Binder<'_> {
         let ctes = first_cte..self.ctes.len();
         self.level().pending.add(Producer::Subquery {
             kind,
-            node,
+            node: Box::new(node),
             guard: Expr::boolean(true),
             masks: vec![],
             columns,
@@ -212,6 +209,15 @@ impl Binder<'_> {
             Err(_) => fail(SqlState::SYNTAX_ERROR, "subquery must return only one column"),
         }
     }
+}
+
+pub fn not_distinct(left: Expr, right: Expr) -> Result<Expr> {
+    let equal = resolve::operator("=", vec![left.clone(), right.clone()])?;
+    if equal.kind == ExprKind::Compare(Comparison::Equal) {
+        return Ok(Expr { kind: ExprKind::Compare(Comparison::Same), ..equal });
+    }
+    let both_null = Expr::all([known(left)?.null_test(), known(right)?.null_test()]);
+    Ok(Expr::new(ExprKind::Coalesce, vec![equal, both_null], Type::Bool))
 }
 
 /// The items that compare with the value in one type share a list.

@@ -1,6 +1,5 @@
 //! `WITH` queries, recursive and data-modifying ones included.
 
-use damson_expr::{CastKind, resolve};
 use damson_plan::logical::{Column, Cte, Node, Operator, SetKind};
 use damson_types::{Error, Result, SqlState, Type};
 use sqlparser::ast::{self, SetExpr};
@@ -128,9 +127,7 @@ impl Binder<'_> {
             return Err(Error::unsupported("a recursive reference within an inner WITH query"));
         }
         for ((overall, first), number) in common_types(SetKind::Union, &inputs)?.iter().zip(&types).zip(1..) {
-            if !overall.is_like(first)
-                && !(overall.is_string() && resolve::can_cast(overall, first, CastKind::Implicit))
-            {
+            if !(overall.is_like(first) || (overall.is_string() && first.is_string())) {
                 let (name, first, overall) = (&alias.name.value, first.name(), overall.name());
                 let message = format!(
                     "recursive query \"{name}\" column {number} has type {first} in non-recursive term but type {overall} overall"

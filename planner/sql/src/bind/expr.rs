@@ -46,8 +46,13 @@ impl Binder<'_> {
             Is::Cast { kind: _, expr, data_type, format: _ } => {
                 self.cast(expr, &parse::resolve_type(data_type)?)
             }
+            Is::Function(_)
+                if let Some(items) = call_of(syntax, None, "decode").filter(|items| items.len() > 2) =>
+            {
+                self.decode(&items)
+            }
             Is::Function(call) => match call_of(syntax, None, "coalesce") {
-                Some(items) if call.filter.is_none() && call.within_group.is_empty() => self.coalesce(&items),
+                Some(items) => self.coalesce(&items),
                 _ => self.call(call),
             },
             Is::Case { case_token: _, end_token: _, operand, conditions, else_result } => {
@@ -176,62 +181,6 @@ impl Binder<'_> {
             _ => self.expr(element),
         };
         resolve::array(elements.iter().map(bind).collect::<Result<_>>()?, element_type)
-    }
-
-    fn case(
-        &mut self,
-        operand: Option<&ast::Expr>,
-        arms: &[ast::CaseWhen],
-        otherwise: Option<&ast::Expr>,
-    ) -> Result<Expr> {
-        let operand = operand
-            .map(|operand| self.expr(operand).and_then(known).and_then(|expr| self.share(expr)))
-            .transpose()?;
-        let (mut conditions, mut results) = (vec![], vec![]);
-        for ast::CaseWhen { condition, result } in arms {
-            let condition = self.case_part(&conditions, None, |binder| match &operand {
-                Some(operand) => resolve::operator("=", vec![operand.clone(), binder.expr(condition)?]),
-                None => binder.condition(condition, "CASE/WHEN"),
-            })?;
-            results.push(self.case_part(&conditions, Some(&condition), |binder| binder.expr(result))?);
-            conditions.push(condition);
-        }
-        let otherwise =
-            otherwise.map(|otherwise| self.case_part(&conditions, None, |binder| binder.expr(otherwise)));
-        let otherwise = otherwise.unwrap_or(Ok(Expr::null(Type::Unknown)))?;
-        // PostgreSQL lets ELSE choose the type first.
-        let ty =
-            resolve::common_type("CASE", [&otherwise].into_iter().chain(&results).map(|result| &result.ty))?;
-        let mut args = vec![];
-        for (condition, result) in conditions.into_iter().zip(results) {
-            args.extend([condition, resolve::coerce(result, &ty, CastKind::Implicit)?]);
-        }
-        args.push(resolve::coerce(otherwise, &ty, CastKind::Implicit)?);
-        Ok(Expr::new(ExprKind::Case, args, ty))
-    }
-
-    /// Binds a part of a `CASE` that is reached when no condition in `failed` is true, and `held` is.
-    fn case_part(
-        &mut self,
-        failed: &[Expr],
-        held: Option<&Expr>,
-        bind: impl FnOnce(&mut Self) -> Result<Expr>,
-    ) -> Result<Expr> {
-        let untrue =
-            |condition: &Expr| condition.clone().compare(Comparison::Same, Expr::boolean(true)).negated();
-        self.guarded(|| Expr::all(failed.iter().map(untrue).chain(held.cloned())), bind)
-    }
-
-    /// Each argument is reached only if those before it are NULL.
-    fn coalesce(&mut self, items: &[&ast::Expr]) -> Result<Expr> {
-        let mut args: Vec<Expr> = vec![];
-        for item in items {
-            let typed = || args.iter().filter(|arg| arg.ty != Type::Unknown);
-            let arg = self
-                .guarded(|| Expr::all(typed().cloned().map(Expr::null_test)), |binder| binder.expr(item))?;
-            args.push(arg);
-        }
-        resolve::function("coalesce", args)
     }
 
     fn truth_test(&mut self, operand: &ast::Expr, truth: Option<bool>) -> Result<Expr> {
@@ -375,11 +324,16 @@ pub fn call_of<'s>(syntax: &'s ast::Expr, schema: Option<&str>, name: &str) -> O
         name: called,
         args: ast::FunctionArguments::List(list),
         over: None,
+        filter: None,
+        within_group,
         ..
     }) = syntax
     else {
         return None;
     };
+    if list.duplicate_treatment.is_some() || !list.clauses.is_empty() || !within_group.is_empty() {
+        return None;
+    }
     let parts = called.0.iter().filter_map(|part| part.as_ident()).map(|part| part.value.as_str());
     let plain = |arg: &'s ast::FunctionArg| match arg {
         ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr)) => Some(expr),

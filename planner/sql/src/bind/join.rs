@@ -124,19 +124,23 @@ impl Binder<'_> {
         right: Side,
         condition: Expr,
     ) -> Result<Node> {
-        let (left_ids, right_ids, mut left, mut right) = (ids(&left.1), ids(&right.1), left.0, right.0);
+        let mut sides = [left, right].map(|(node, scope)| (node, ids(&scope)));
         let mut columns: Vec<ColumnId> = condition.columns().collect();
         columns.sort_unstable();
         for column in columns {
             let read = self.inputs_of(column);
-            if !read.iter().any(|id| right_ids.contains(id)) {
-                left = self.provide_columns(left, vec![column])?;
-            } else if kind == JoinKind::Left || !read.iter().any(|id| left_ids.contains(id)) {
-                right = self.provide_columns(right, vec![column])?;
-            } else {
-                return Err(Error::unsupported("a subquery on both sides of a FULL JOIN in its condition"));
-            }
+            let side = match sides.each_ref().map(|(_, own)| read.iter().any(|id| own.contains(id))) {
+                [true, true] if kind != JoinKind::Left => {
+                    return Err(Error::unsupported(
+                        "a subquery on both sides of a FULL JOIN in its condition",
+                    ));
+                }
+                [_, reads_right] => &mut sides[usize::from(reads_right)],
+            };
+            side.1.extend(read.into_iter().chain([column]).filter(|id| self.level().pending.defines(*id)));
+            side.0 = self.provide_columns(std::mem::take(&mut side.0), vec![column])?;
         }
+        let [(left, _), (right, _)] = sides;
         Ok(left.join(kind, right, condition))
     }
 }

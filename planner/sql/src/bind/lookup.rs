@@ -45,7 +45,7 @@ impl Binder<'_> {
         }
         match self.frame.origin {
             Origin::Stored(_) => Ok(()),
-            _ => self.catalog.require(self.context.role, schema, Privileges::USAGE),
+            _ => self.catalog.require(self.invoker, schema, Privileges::USAGE),
         }
     }
 

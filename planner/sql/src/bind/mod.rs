@@ -3,6 +3,7 @@
 
 mod aggregate;
 mod call;
+mod case;
 mod compare;
 mod conflict;
 mod copy;
@@ -59,6 +60,8 @@ pub struct Binder<'a> {
     pub catalog: Cow<'a, Catalog>,
     /// The text that the statement's positions refer to.
     pub source: &'a str,
+    /// Whose privileges the functions that it calls have.
+    pub invoker: Oid,
     pub ids: ColumnIds,
     pub frame: Frame<'a>,
     pub notices: Vec<Error>,
@@ -120,6 +123,7 @@ impl<'a> Binder<'a> {
             context,
             catalog: Cow::Borrowed(context.catalog),
             source,
+            invoker: context.role,
             ids: ColumnIds::default(),
             frame: Frame::new(Cow::Borrowed(context.path), context.role, Origin::Statement),
             notices: vec![],

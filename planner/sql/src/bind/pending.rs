@@ -34,7 +34,7 @@ pub enum Producer {
     /// `columns` are those that it gives, and `ctes` the places of the `WITH` queries within it.
     Subquery {
         kind: JoinKind,
-        node: Node,
+        node: Box<Node>,
         /// The condition of the join.
         guard: Expr,
         /// Columns to compute on the left, for it to read.
@@ -126,6 +126,11 @@ impl Pending {
     /// Grows with each producer.
     pub fn added(&self) -> usize {
         self.added
+    }
+
+    /// Whether a waiting producer gives this column.
+    pub fn defines(&self, column: ColumnId) -> bool {
+        self.by_column.get(&column).is_some_and(|number| self.producers.contains_key(number))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -320,7 +325,7 @@ fn has_one_row_at_most(mut node: &Node) -> bool {
 fn attach(node: Node, producer: Producer, later: &mut Vec<Producer>) -> Node {
     match producer {
         Producer::Subquery { kind, node: right, guard, masks, .. } => {
-            node.project(masks).join(kind, right, guard)
+            node.project(masks).join(kind, *right, guard)
         }
         Producer::Value(id, expr) => node.project(vec![(id, expr)]),
         Producer::Window(mut window) => {

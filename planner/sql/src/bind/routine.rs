@@ -149,7 +149,7 @@ impl<'a> Binder<'a> {
             invocation.args.retain(|_| inputs.next().unwrap_or(true));
         }
         invocation.args.iter_mut().try_for_each(|arg| self.settle_relations(arg))?;
-        self.catalog.require(self.context.role, &invocation.object, Privileges::EXECUTE)?;
+        self.catalog.require(self.invoker, &invocation.object, Privileges::EXECUTE)?;
         self.record_function(name, &invocation.object);
         Ok(invocation)
     }
@@ -176,8 +176,8 @@ impl<'a> Binder<'a> {
         Ok(Signature::new(parameters, function.returns.clone()))
     }
 
-    pub fn argument_default(&mut self, text: &str, ty: &Type) -> Result<Expr> {
-        let frame = Frame::new(self.frame.path.clone(), self.frame.role, Origin::Stored(vec![]));
+    fn argument_default(&mut self, text: &str, ty: &Type) -> Result<Expr> {
+        let frame = Frame::new(Cow::Owned(self.stored_path()), self.frame.role, Origin::Stored(vec![]));
         let syntax = parse::expression(text)?;
         let bind = |binder: &mut Self| {
             binder.in_level(Scope::default(), Clause::Bare("DEFAULT expressions"), |binder| {
@@ -255,8 +255,7 @@ impl<'a> Binder<'a> {
         let names = function.inputs().map(|argument| argument.name.clone());
         let inlined =
             Inlined { name: object.name.clone(), arguments: names.zip(invocation.args.clone()).collect() };
-        let frame =
-            Frame::new(Cow::Borrowed(self.context.path), self.context.role, Origin::Function(inlined));
+        let frame = Frame::new(Cow::Borrowed(self.context.path), self.invoker, Origin::Function(inlined));
         self.expanding.push(object.oid);
         let relation = self.in_frame(frame, |binder| binder.query(&query.tree));
         self.expanding.pop();

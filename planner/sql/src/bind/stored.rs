@@ -118,12 +118,14 @@ impl Binder<'_> {
         Ok(())
     }
 
+    /// In stored text, a name without a schema is in `pg_catalog`.
+    pub(super) fn stored_path(&self) -> SearchPath {
+        SearchPath { temporary: self.frame.path.temporary, ..SearchPath::system(self.frame.path.database) }
+    }
+
     /// Binds a stored expression on a row that has these `values` for its table's `columns`.
     pub fn stored_expression(&mut self, sql: &Sql, columns: &[Column], values: &[Expr]) -> Result<Expr> {
-        let path = SearchPath {
-            temporary: self.frame.path.temporary,
-            ..SearchPath::system(self.frame.path.database)
-        };
+        let path = self.stored_path();
         let syntax = parse::expression(&sql.render(&self.catalog, &path, columns))?;
         let visible =
             columns.iter().zip(values).map(|(column, value)| Named::new(&column.name, value.clone()));

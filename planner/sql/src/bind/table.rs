@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use damson_catalog::{Definition, Object, Policy, Privileges, Referent, SearchPath, Sql, TableKind, View};
+use damson_catalog::{Definition, Object, Policy, Privileges, Referent, Sql, TableKind, View};
 use damson_expr::Expr;
 use damson_plan::logical::{Column, Field, Node, Operator, RowIdentity, Sample, Scan, Source};
 use damson_types::{Error, Result, SqlState, Type, Value};
@@ -265,13 +265,10 @@ impl<'a> Binder<'a> {
 
     pub(super) fn view_frame(&self, object: &Object, sql: &Sql) -> Frame<'a> {
         let invoker = object.view().is_some_and(|view| has_option(view, "security_invoker"));
-        let path = SearchPath {
-            temporary: self.frame.path.temporary,
-            ..SearchPath::system(self.frame.path.database)
-        };
+        let path = self.stored_path();
         Frame::new(
             Cow::Owned(path),
-            if invoker { self.context.role } else { object.owner },
+            if invoker { self.invoker } else { object.owner },
             Origin::Stored(sql.references.clone()),
         )
     }

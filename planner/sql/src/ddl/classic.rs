@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use damson_catalog::{Bound, Object, Partition, RangeDatum, Strategy};
+use damson_catalog::{Bound, Object, Partition, RangeDatum, Strategy, quote_identifier};
 use damson_expr::{CastKind, Expr, resolve};
 use damson_types::ids::Oid;
 use damson_types::{Error, Result, SqlState, Type, Value};
@@ -14,10 +14,10 @@ use super::partition::{
 };
 use super::{Editor, table_of};
 use crate::bind::fail;
-use crate::parse;
 use crate::parse::syntax::{
     ClassicBound, ClassicPartition, Edge, Name, PartitionAction, PartitionLevel, Selector, Storage,
 };
+use crate::parse::{self, Deep};
 
 /// How many tables one statement may create.
 const MAX_NEW_PARTITIONS: usize = 32_767;
@@ -26,6 +26,11 @@ type Key = Vec<RangeDatum>;
 
 fn classic_name(partition: &Object) -> Option<&str> {
     table_of(partition).partition.as_ref()?.name.as_deref()
+}
+
+/// The levels under a table's own partitions.
+fn levels_below(parent: &Object) -> Result<Deep<Vec<PartitionLevel>>> {
+    parse::template(partitioning(parent)?.template.as_deref().unwrap_or_default())
 }
 
 fn too_many() -> Error {
@@ -293,13 +298,9 @@ impl Editor<'_, '_> {
     pub(super) fn classic_action(&mut self, parent: &Arc<Object>, action: &PartitionAction) -> Result<()> {
         match action {
             PartitionAction::Add(syntax) => {
-                let below = partitioning(parent)?.template.as_deref().map(parse::template).transpose()?;
-                self.create_classic(
-                    parent.oid,
-                    std::slice::from_ref(syntax),
-                    below.as_ref().map_or(&[], |levels| levels.as_slice()),
-                )
+                self.create_classic(parent.oid, std::slice::from_ref(syntax), &levels_below(parent)?)
             }
+            PartitionAction::Template(list) => self.set_template(parent, &self.source[list.clone()]),
             PartitionAction::Drop { partition, if_exists, cascade } => match self.select(parent, partition) {
                 Err(error) if error.state == SqlState::UNDEFINED_OBJECT => self.skip(*if_exists, error),
                 found => self.drop_all(&[found?.oid], *cascade),
@@ -325,6 +326,25 @@ impl Editor<'_, '_> {
                 self.select(parent, partition).and_then(|partition| self.classic_action(&partition, action))
             }
         }
+    }
+
+    fn set_template(&mut self, parent: &Object, list: &str) -> Result<()> {
+        let levels = levels_below(parent)?;
+        let Some(PartitionLevel { strategy, keys, below, .. }) = levels.first() else {
+            return fail(
+                SqlState::INVALID_TABLE_DEFINITION,
+                format!("\"{}\" has no SUBPARTITION BY clause", parent.name),
+            );
+        };
+        let (keys, below) = (
+            keys.iter().map(|key| quote_identifier(key)).collect::<Vec<_>>().join(", "),
+            below.as_deref().unwrap_or_default(),
+        );
+        let text = format!("SUBPARTITION BY {strategy:?} ({keys}) SUBPARTITION TEMPLATE {list} {below}");
+        self.update_table(parent.oid, |table| {
+            table.partitioning.iter_mut().for_each(|own| own.template = Some(text.clone()))
+        })
+        .map(drop)
     }
 
     /// The table takes the partition's place and name, and the partition the table's.
@@ -361,8 +381,11 @@ impl Editor<'_, '_> {
         at: &ClassicBound,
         into: Option<&[Option<String>; 2]>,
     ) -> Result<()> {
-        if table_of(old).partitioning.is_some() {
-            return Err(Error::unsupported("splitting a partition that has subpartitions"));
+        let (below, leaves) = (levels_below(parent)?, self.tree(old.oid));
+        if leaves.len() > 1 && below.is_empty() {
+            return Err(Error::unsupported(
+                "splitting a partition that has subpartitions but no SUBPARTITION TEMPLATE",
+            ));
         }
         let (bounds, old_name) =
             (self.split_bounds(parent, bound_of(old), at)?, classic_name(old).map(str::to_owned));
@@ -389,10 +412,13 @@ impl Editor<'_, '_> {
         }
         self.check_partitions(parent)?;
         for part in parts {
-            let rows = self.rows_of(old);
-            let (values, wanted) =
-                (rows.values_for(old, &part), belongs(&self.catalog, &part, old, &rows.values)?);
-            self.fill_step(&part, rows.node.filter(wanted), values, false)?;
+            self.create_below(part.oid, &[], &below)?;
+            for leaf in leaves.iter().filter(|leaf| table_of(leaf).is_stored()) {
+                let rows = self.rows_of(leaf);
+                let (values, wanted) =
+                    (rows.values_for(leaf, &part), belongs(&self.catalog, &part, leaf, &rows.values)?);
+                self.fill_step(&self.get(part.oid), rows.node.filter(wanted), values, false)?;
+            }
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use damson_types::{Error, Result, SqlState, Type, Value};
 
 use super::table::check_new_column;
 use super::{Editor, table_of};
-use crate::bind::{Clause, assign, fail, places};
+use crate::bind::{Clause, Scope, assign, fail, places};
 use crate::parse::syntax::{ColumnChange, ColumnDefinition, DefaultSyntax, Expression};
 
 /// `ALTER COLUMN ... TYPE`.
@@ -27,22 +27,21 @@ pub fn column_named<'o>(object: &'o Object, name: &str) -> Result<&'o Column> {
 }
 
 impl Editor<'_, '_> {
-    /// Gives a new table's column its default and `NOT NULL`.
-    pub(super) fn finish_column(&mut self, oid: Oid, syntax: &ColumnDefinition) -> Result<()> {
-        column_named(&self.get(oid), &syntax.name)?;
-        if syntax.default.is_none() && !syntax.not_null {
-            return Ok(());
-        }
-        let default = syntax
-            .default
-            .as_ref()
-            .map(|default| self.column_default(oid, &syntax.name, default))
-            .transpose()?;
-        let finish = |column: &mut Column| {
+    /// Gives a new table's columns their defaults and `NOT NULL`.
+    pub(super) fn finish_columns(&mut self, oid: Oid, definitions: &[&ColumnDefinition]) -> Result<()> {
+        let mut object = Object::clone(&self.get(oid));
+        for syntax in definitions {
+            let place = places(&object, std::slice::from_ref(&syntax.name))?[0];
+            let default = syntax
+                .default
+                .as_ref()
+                .map(|default| self.column_default(&object, &syntax.name, default))
+                .transpose()?;
+            let column = &mut object.columns_mut()[place];
             column.not_null |= syntax.not_null;
             column.default = default.or(column.default.take());
-        };
-        self.update_column(oid, &syntax.name, finish).map(drop)
+        }
+        self.put(object).map(drop)
     }
 
     /// Binds an expression on a table's columns, which the catalog will keep.
@@ -53,28 +52,41 @@ impl Editor<'_, '_> {
         place: &'static str,
     ) -> Result<(Expr, Sql)> {
         let scope = self.own_scope(object);
+        self.kept_expression(scope, syntax, place)
+    }
+
+    pub(super) fn kept_expression(
+        &mut self,
+        scope: Scope,
+        syntax: &Expression,
+        place: &'static str,
+    ) -> Result<(Expr, Sql)> {
         self.record(&syntax.range, true, |binder| {
             binder.in_level(scope, Clause::Bare(place), |binder| binder.expr(&syntax.tree))
         })
     }
 
-    fn column_default(&mut self, table: Oid, name: &str, syntax: &DefaultSyntax) -> Result<ColumnDefault> {
-        let (object, oid) = (self.get(table), self.context.supplier.oid());
-        let column = column_named(&object, name)?;
+    fn column_default(
+        &mut self,
+        object: &Object,
+        name: &str,
+        syntax: &DefaultSyntax,
+    ) -> Result<ColumnDefault> {
+        let (column, oid) = (column_named(object, name)?, self.context.supplier.oid());
         match syntax {
             DefaultSyntax::Expression(syntax) => {
-                let (value, sql) = self.own_expression(&object, syntax, "DEFAULT expressions")?;
-                if value.columns().next().is_some() {
-                    return fail(
-                        SqlState::FEATURE_NOT_SUPPORTED,
-                        "cannot use column reference in DEFAULT expression",
-                    );
-                }
+                let bound = self.kept_expression(Scope::default(), syntax, "DEFAULT expressions");
+                let (value, sql) = bound.map_err(|error| match error.state {
+                    SqlState::UNDEFINED_COLUMN => {
+                        Error::unsupported("a column reference in a DEFAULT expression")
+                    }
+                    _ => error,
+                })?;
                 assign(value, &column.ty, name)?;
                 Ok(ColumnDefault::Expression { oid, sql })
             }
             DefaultSyntax::Generated(syntax) => {
-                let (value, sql) = self.own_expression(&object, syntax, "column generation expressions")?;
+                let (value, sql) = self.own_expression(object, syntax, "column generation expressions")?;
                 let generated = |other: &&Column| {
                     other.id == column.id || matches!(other.default, Some(ColumnDefault::Generated { .. }))
                 };
@@ -101,11 +113,11 @@ impl Editor<'_, '_> {
                 }
                 Ok(ColumnDefault::Identity {
                     always: *always,
-                    sequence: self.column_sequence(&object, column, options)?.oid,
+                    sequence: self.column_sequence(object, column, options)?.oid,
                 })
             }
             DefaultSyntax::Serial => {
-                let sequence = self.column_sequence(&object, column, &[])?;
+                let sequence = self.column_sequence(object, column, &[])?;
                 let (before, literal) = ("nextval(", quote_literal(&self.catalog.qualified_name(&sequence)));
                 let reference = Reference {
                     start: before.len(),
@@ -184,7 +196,7 @@ impl Editor<'_, '_> {
             })?;
         }
         if let Some(default) = &syntax.default {
-            let default = self.column_default(root, name, default)?;
+            let default = self.column_default(&self.get(root), name, default)?;
             self.set_default(tree, name, Some(default))?;
         }
         let column = column_named(&self.get(root), name)?.clone();
@@ -221,7 +233,7 @@ impl Editor<'_, '_> {
                         format!("cannot drop column {name} because column {reader} depends on it"),
                     );
                 }
-                self.drop_column(&[member.clone()], reader, true)?;
+                self.drop_column(std::slice::from_ref(&member), reader, true)?;
             }
             self.update_column(member.oid, name, |column| column.default = None)?;
             self.drop_dependents(&member, id, cascade)?;
@@ -270,7 +282,7 @@ impl Editor<'_, '_> {
             ),
             (ColumnChange::Default(syntax), _) => {
                 let default =
-                    syntax.as_ref().map(|syntax| self.column_default(root.oid, name, syntax)).transpose()?;
+                    syntax.as_ref().map(|syntax| self.column_default(root, name, syntax)).transpose()?;
                 self.set_default(tree, name, default)
             }
             (ColumnChange::DropExpression, Some(ColumnDefault::Generated { .. })) => {

@@ -1,11 +1,13 @@
 //! `CREATE FUNCTION`, `CREATE PROCEDURE` and their `ALTER`.
 
-use damson_catalog::{Argument, ArgumentMode, Definition, Function, Language, Object, Volatility};
+use damson_catalog::{
+    Argument, ArgumentMode, Definition, Function, Language, Object, SearchPath, Volatility,
+};
 use damson_types::{Error, RecordField, Result, SqlState, Type};
 
 use super::Editor;
 use super::column::column_named;
-use crate::bind::fail;
+use crate::bind::{Scope, fail, typed};
 use crate::parse::syntax::{self, CreateFunction, FunctionOption, Target, TypeReference};
 
 const MAX_ARGUMENTS: usize = 100;
@@ -62,12 +64,11 @@ impl Editor<'_, '_> {
     }
 
     fn argument(&mut self, syntax: &syntax::Argument) -> Result<Argument> {
-        let (ty, default) = (
-            self.referenced_type(&syntax.ty)?,
-            syntax.default.as_ref().map(|default| self.source[default.range.clone()].to_owned()),
-        );
-        if let Some(default) = &default {
-            self.argument_default(default, &ty)?;
+        let (ty, mut default) = (self.referenced_type(&syntax.ty)?, None);
+        if let Some(syntax) = &syntax.default {
+            let (value, sql) = self.kept_expression(Scope::default(), syntax, "DEFAULT expressions")?;
+            typed(value, &ty, "DEFAULT")?;
+            default = Some(sql.render(&self.catalog, &SearchPath::system(self.frame.path.database), &[]));
         }
         Ok(Argument { name: syntax.name.clone(), ty, mode: syntax.mode, default })
     }

@@ -150,6 +150,12 @@ impl Editor<'_, '_> {
         self.catalog.partition_tree(oid).into_iter().cloned().collect()
     }
 
+    /// Makes the statement's steps, and the functions within them, run with the privileges of the table's owner.
+    fn act_as_owner(&mut self, object: &Object) {
+        self.invoker = object.owner;
+        self.ddl.role = Some(object.owner).filter(|owner| *owner != self.context.role);
+    }
+
     fn require_owner(&self, object: &Object) -> Result<()> {
         if object.is_system() {
             Err(object.denied())

@@ -110,7 +110,7 @@ impl Editor<'_, '_> {
                 role.resource_group =
                     name.as_ref().map(|name| self.group(name).map(|group| group.oid)).transpose()?
             }
-            RoleOption::InRoles(_) | RoleOption::Members { .. } => {}
+            RoleOption::InRoles(_) | RoleOption::Members { .. } | RoleOption::DefaultQueue => {}
         }
         Ok(())
     }

@@ -34,15 +34,17 @@ impl Editor<'_, '_> {
             }
             None => self.create_root(&schema, create)?,
         };
+        let mut columns = vec![];
         for element in &create.elements {
             match element {
-                TableElement::Column(column) => self.finish_column(object.oid, column)?,
+                TableElement::Column(column) => columns.push(column),
                 TableElement::Like { source, including } => {
                     self.copy_like(object.oid, &self.relation(source)?, *including)?
                 }
                 TableElement::Constraint(_) | TableElement::Hint => {}
             }
         }
+        self.finish_columns(object.oid, &columns)?;
         if let Some(partition_by) = &create.partition_by {
             self.set_partitioning(object.oid, &partition_by.levels[0])?;
         }
@@ -155,7 +157,7 @@ impl Editor<'_, '_> {
         source: &Arc<Object>,
         including: Including,
     ) -> Result<()> {
-        let columns = self.get(oid).columns().to_vec();
+        let mut object = Object::clone(&self.get(oid));
         for column in source.columns() {
             let fresh = self.context.supplier.oid();
             let default = match &column.default {
@@ -163,7 +165,10 @@ impl Editor<'_, '_> {
                     ColumnDefault::Expression { oid: fresh, sql: sql.clone() }
                 }
                 Some(ColumnDefault::Generated { sql, .. }) if including.generated => {
-                    ColumnDefault::Generated { oid: fresh, sql: sql.translated(source.columns(), &columns) }
+                    ColumnDefault::Generated {
+                        oid: fresh,
+                        sql: sql.translated(source.columns(), object.columns()),
+                    }
                 }
                 Some(ColumnDefault::Identity { always, sequence }) if including.identity => {
                     ColumnDefault::Identity {
@@ -173,8 +178,10 @@ impl Editor<'_, '_> {
                 }
                 _ => continue,
             };
-            self.update_column(oid, &column.name, |column| column.default = Some(default))?;
+            let place = crate::bind::places(&object, std::slice::from_ref(&column.name))?[0];
+            object.columns_mut()[place].default = Some(default);
         }
+        self.put(object)?;
         let Some(table) = source.table() else { return Ok(()) };
         for constraint in table
             .constraints

@@ -135,6 +135,7 @@ impl Editor<'_, '_> {
         Kind::MaterializedView.require(&object)?;
         self.require_owner(&object)?;
         self.lock(&object, LockMode::AccessExclusive);
+        self.act_as_owner(&object);
         self.empty(object.oid)?;
         let version = self.context.map_version;
         let object = self.update_table(object.oid, |table| {

@@ -95,7 +95,13 @@ fn role_option(parser: &mut Parser) -> Parse<RoleOption> {
     } else if let Some(admin) = parser.choose(&[("role", false), ("user", false), ("admin", true)]) {
         RoleOption::Members { members: parser.list(role_name)?, admin }
     } else if parser.eat("resource group") {
-        RoleOption::ResourceGroup(if parser.eat("none") { None } else { Some(parser.identifier()?) })
+        RoleOption::ResourceGroup(if parser.eat_any(&["none", "default_group", "admin_group"]) {
+            None
+        } else {
+            Some(parser.identifier()?)
+        })
+    } else if parser.eat_any(&["resource queue pg_default", "resource queue none"]) {
+        RoleOption::DefaultQueue
     } else if parser.at("resource queue") {
         return unsupported("RESOURCE QUEUE");
     } else {

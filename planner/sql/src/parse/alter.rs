@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Token;
 use super::statement::ddl;
 use super::syntax::{Alteration, ColumnChange, Ddl, DefaultSyntax, Kind, Syntax, TableAction, Target};
 use super::words::Words;
-use super::{Parse, access, command, function, object, partition, table, types, unsupported};
+use super::{Parse, Rule, access, command, function, object, partition, table, types, unsupported};
 
 pub fn alter(parser: &mut Parser) -> Parse<Syntax> {
     if parser.eat("default privileges") {
@@ -78,7 +78,7 @@ fn table_action(parser: &mut Parser) -> Parse<TableAction> {
     if let Some(action) = partition::action(parser, 0)? {
         return Ok(TableAction::Partition(action));
     }
-    let rules: [(&str, fn(&mut Parser) -> Parse<TableAction>); 14] = [
+    let rules: [(&str, Rule<TableAction>); 13] = [
         ("add", add),
         ("drop", drop),
         ("rename", rename),
@@ -90,7 +90,6 @@ fn table_action(parser: &mut Parser) -> Parse<TableAction> {
         }),
         ("detach partition", detach),
         ("expand table", |_| Ok(TableAction::Expand)),
-        ("set subpartition template", |_| unsupported("SET SUBPARTITION TEMPLATE")),
         ("set", set),
         ("reset", |parser| Ok(TableAction::ResetOptions(parser.tuple(Words::label)?))),
         ("cluster on", |parser| Ok(parser.identifier().map(|_| TableAction::Hint)?)),

@@ -64,6 +64,8 @@ enum Fault {
 
 type Parse<T> = Result<T, Fault>;
 
+type Rule<T> = fn(&mut Parser) -> Parse<T>;
+
 impl Parsed {
     fn new(source: &Arc<str>, range: Range<usize>, syntax: Syntax, tokens: usize) -> Parsed {
         let (source, tag) = (source.clone(), syntax.tag());

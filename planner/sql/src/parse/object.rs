@@ -9,7 +9,7 @@ use super::syntax::{
     CreateIndex, CreateView, Ddl, IndexElement, Kind, Options, Part, SequenceOption, Syntax, Target,
 };
 use super::words::Words;
-use super::{Parse, access, function, table, types, unsupported};
+use super::{Parse, Rule, access, function, table, types, unsupported};
 
 /// Each kind's words, with the tags of `DROP` and `ALTER`.
 pub const KINDS: &[(&str, (Kind, &str, &str))] = &[
@@ -71,7 +71,7 @@ pub fn create(parser: &mut Parser, text: &str) -> Parse<Syntax> {
     if temporary || parser.at("user mapping for") {
         return unknown_kind(parser, "CREATE");
     }
-    let rules: [(&str, fn(&mut Parser) -> Parse<Syntax>); 12] = [
+    let rules: [(&str, Rule<Syntax>); 12] = [
         ("materialized view", materialized_view),
         ("index", |parser| index(parser, false)),
         ("unique index", |parser| index(parser, true)),

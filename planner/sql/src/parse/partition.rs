@@ -47,10 +47,12 @@ pub fn partition_by(parser: &mut Parser, text: &str) -> Parse<PartitionBy> {
 
 /// Parses a `PartitionLevel::below`.
 pub fn template(text: &str) -> Result<Deep<Vec<PartitionLevel>>> {
-    super::fragment(text, |parser| {
-        parser.need("subpartition by")?;
-        levels(parser, text)
-    })
+    super::fragment(
+        text,
+        |parser| {
+            if parser.eat("subpartition by") { levels(parser, text) } else { Ok(vec![]) }
+        },
+    )
 }
 
 fn levels(parser: &mut Parser, text: &str) -> Parse<Vec<PartitionLevel>> {
@@ -83,7 +85,7 @@ fn classic_list(parser: &mut Parser, depth: usize) -> Parse<Vec<ClassicPartition
     if depth == MAX_LEVELS {
         return Err(super::too_deep().into());
     }
-    parser.tuple(|parser| classic(parser, depth))
+    parser.tuple0(|parser| classic(parser, depth))
 }
 
 fn classic(parser: &mut Parser, depth: usize) -> Parse<ClassicPartition> {
@@ -127,6 +129,11 @@ fn edge(parser: &mut Parser, word: &str, inclusive: bool) -> Parse<Option<Edge>>
 
 /// One of Greenplum's `ALTER TABLE` actions on partitions, if that comes next.
 pub fn action(parser: &mut Parser, depth: usize) -> Parse<Option<PartitionAction>> {
+    if parser.eat("set subpartition template") {
+        let start = parser.offset();
+        classic_list(parser, 1)?;
+        return Ok(Some(PartitionAction::Template(parser.since(start))));
+    }
     let verbs = ["add", "drop", "truncate", "rename", "exchange", "split", "alter"];
     let at_verb = |verb: &&str| {
         parser.at(&format!("{verb} partition")) || parser.at(&format!("{verb} default partition"))

@@ -462,6 +462,8 @@ pub enum ColumnChange {
 
 pub enum PartitionAction {
     Add(ClassicPartition),
+    /// The bytes of the list that new partitions take as their subpartitions.
+    Template(Range<usize>),
     Drop {
         partition: Selector,
         if_exists: bool,
@@ -545,8 +547,13 @@ pub enum RoleOption {
     Password(Option<String>),
     ValidUntil(String),
     InRoles(Vec<String>),
-    Members { members: Vec<RoleName>, admin: bool },
+    Members {
+        members: Vec<RoleName>,
+        admin: bool,
+    },
     ResourceGroup(Option<String>),
+    /// The resource queue that Greenplum's dumps give every role.
+    DefaultQueue,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
