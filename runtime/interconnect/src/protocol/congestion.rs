@@ -15,8 +15,14 @@ const SAMPLE_PACKETS: usize = 64;
 /// One packet in this many lost means congestion. Random loss of 5% reaches it in under 1% of samples.
 const HEAVY_LOSS: usize = 8;
 const LIGHT_LOSS: usize = 14;
-/// Longer than a busy peer takes to get round to its socket.
+/// After this many windows without heavy loss, the window doubles each round trip, as it does at first.
+const CALM_WINDOWS: usize = 8;
+
+/// A queue stands if no round trip in one or two periods was within this of the shortest ever.
 const STANDING_QUEUE: Duration = Duration::from_millis(4);
+const QUEUE_PERIOD: Duration = Duration::from_millis(50);
+/// A peer that waits for a processor looks like a queue, and needs at least this window to keep busy.
+const QUEUE_PROOF_WINDOW: usize = 512 << 10;
 
 /// Timers fire about this coarsely, so the pacer lets this much time's worth go at once.
 pub(super) const GRANULARITY: Duration = Duration::from_millis(1);
@@ -30,17 +36,31 @@ pub(super) struct RoundTrip {
     variation: Duration,
     pub least: Duration,
     latest: Duration,
+    /// The shortest of this period and of the one before.
+    recent: [Duration; 2],
+    period_ends: Option<Instant>,
 }
 
 /// The estimator of RFC 6298.
 impl RoundTrip {
     pub fn new() -> RoundTrip {
         let guess = Duration::from_millis(1);
-        RoundTrip { smoothed: guess, variation: guess / 2, least: Duration::MAX, latest: guess }
+        RoundTrip {
+            smoothed: guess,
+            variation: guess / 2,
+            least: Duration::MAX,
+            latest: guess,
+            recent: [Duration::ZERO; 2],
+            period_ends: None,
+        }
     }
 
     /// `delay` is how long the peer held the acknowledgement.
-    pub fn add(&mut self, whole: Duration, delay: Duration) {
+    pub fn add(&mut self, whole: Duration, delay: Duration, now: Instant) {
+        if self.period_ends < Some(now) {
+            (self.recent, self.period_ends) = ([whole, self.recent[0]], Some(now + QUEUE_PERIOD));
+        }
+        self.recent[0] = self.recent[0].min(whole);
         let sample = whole.saturating_sub(delay);
         if self.least == Duration::MAX {
             (self.smoothed, self.variation) = (sample, sample / 2);
@@ -48,6 +68,10 @@ impl RoundTrip {
         self.variation = (3 * self.variation + self.smoothed.abs_diff(sample)) / 4;
         self.smoothed = (7 * self.smoothed + sample) / 8;
         (self.least, self.latest) = (self.least.min(whole), sample);
+    }
+
+    fn shows_queue(&self) -> bool {
+        self.recent[0].min(self.recent[1]).saturating_sub(self.least) > STANDING_QUEUE
     }
 
     pub fn timeout(&self) -> Duration {
@@ -62,7 +86,8 @@ impl RoundTrip {
 
 pub(super) struct Congestion {
     window: usize,
-    slow_start: bool,
+    /// What must still arrive, since the last heavy loss, before the window doubles again.
+    cautious_bytes: usize,
     /// What the peer allows.
     pub peer_window: usize,
     sample: Sample,
@@ -85,7 +110,7 @@ impl Congestion {
     pub fn new(now: Instant) -> Congestion {
         Congestion {
             window: INITIAL_WINDOW,
-            slow_start: true,
+            cautious_bytes: 0,
             peer_window: INITIAL_WINDOW,
             sample: Sample::default(),
             judged_from: 0,
@@ -126,12 +151,14 @@ impl Congestion {
         let packets = arrived + lost;
         if lost * HEAVY_LOSS > packets.max(SAMPLE_PACKETS) {
             let kept = (self.window() * arrived / packets).clamp(self.window() / 2, self.window() * 3 / 4);
-            (self.window, self.slow_start, self.judged_from) = (kept.max(MIN_WINDOW), false, next_number);
+            (self.window, self.judged_from) = (kept.max(MIN_WINDOW), next_number);
+            self.cautious_bytes = CALM_WINDOWS * self.window.max(INITIAL_WINDOW);
         } else if bytes < self.window().min(RATE_SAMPLE_BYTES) || (lost > 0 && packets < SAMPLE_PACKETS) {
             return;
         } else if window_was_full && lost * LIGHT_LOSS <= packets && self.window < 2 * self.peer_window {
-            let queued = round_trip.smoothed.saturating_sub(round_trip.least) > STANDING_QUEUE;
-            let growth = if self.slow_start { bytes } else { bytes / 8 };
+            let queued = self.window >= QUEUE_PROOF_WINDOW && round_trip.shows_queue();
+            self.cautious_bytes = self.cautious_bytes.saturating_sub(bytes);
+            let growth = if self.cautious_bytes == 0 { bytes } else { bytes / 8 };
             self.window = (self.window + if queued { 0 } else { growth }).min(MAX_WINDOW);
         }
         self.sample = Sample::default();

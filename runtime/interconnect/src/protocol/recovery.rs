@@ -151,7 +151,7 @@ impl Recovery {
         self.congestion.peer_window = ack.window as usize;
         self.mtu.on_probe_arrived(ack.probe.into());
         if let Ok(newest) = self.in_flight.binary_search_by_key(&ack.newest, |packet| packet.number) {
-            self.round_trip.add(now - self.in_flight[newest].at, ack.delay);
+            self.round_trip.add(now - self.in_flight[newest].at, ack.delay, now);
         }
         let overdue = now.checked_sub(self.round_trip.reordering_time());
         let (mut largest_arrived, mut largest_lost) = (0, 0);

@@ -22,8 +22,6 @@ use crate::{NodeId, Route};
 const PLACES: usize = 4099;
 /// Real timers are late by up to this much.
 const TIMER_LAG: Duration = Duration::from_micros(500);
-/// A core answers the packets that arrive within this time together.
-const WAKE_LAG: Duration = Duration::from_micros(40);
 const SAMPLE_PERIOD: Duration = Duration::from_millis(2);
 
 pub(super) struct Machine<'a> {
@@ -165,7 +163,7 @@ impl<'a> Machine<'a> {
         match happening {
             Happening::Arrival { from, mut packet } => {
                 self.node.on_packet(&mut packet, Path::new(from, None), now);
-                self.set_alarm(now + WAKE_LAG, agenda);
+                self.set_alarm(now + self.scenario.faults.wake_lag, agenda);
                 return Ok(());
             }
             Happening::Alarm if self.alarm.is_some_and(|alarm| alarm != now) => return Ok(()),

@@ -46,6 +46,8 @@ pub struct Faults {
     /// Larger packets vanish.
     pub mtu: usize,
     pub mtu_change: Option<(Duration, usize)>,
+    /// How long a core takes to get round to a packet. It then answers all that have come.
+    pub wake_lag: Duration,
     /// The NAT gives the master a new port this often, and drops what comes to the old one.
     pub rebinding: Option<Duration>,
     /// Nothing reaches this machine for that time.
@@ -65,6 +67,7 @@ impl Default for Faults {
             corruption: 0.0,
             mtu: 1500,
             mtu_change: None,
+            wake_lag: Duration::from_micros(40),
             rebinding: None,
             outage: None,
         }
@@ -123,6 +126,7 @@ impl Scenario {
             mtu_change: rng
                 .random_bool(0.3)
                 .then(|| (millis(&[1, 5, 50], rng), pick(&[1280, 1400, 9000], rng))),
+            wake_lag: Duration::from_micros(pick(&[10, 40, 4000], rng)),
             rebinding: rng.random_bool(0.3).then(|| millis(&[610, 1130], rng)),
             outage: rng.random_bool(0.3).then(|| (rng.random_range(0..machines), outage)),
         };

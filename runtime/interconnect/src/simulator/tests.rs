@@ -93,3 +93,9 @@ fn a_run_repeats_exactly() {
         assert_eq!(run(&Scenario::random(seed)), run(&Scenario::random(seed)));
     }
 }
+
+#[test]
+fn peers_that_wait_for_a_processor_still_get_a_large_window() {
+    let scenario = transfer(Faults { wake_lag: Duration::from_millis(4), ..Faults::default() });
+    assert!(efficiency(&scenario) > 0.4);
+}
