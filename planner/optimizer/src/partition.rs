@@ -23,6 +23,19 @@ pub fn leaves<'a>(catalog: &'a Catalog, object: &'a Arc<Object>) -> Vec<&'a Arc<
     tree
 }
 
+/// The places of the columns by which a table is partitioned, at any level.
+pub fn all_key_places(catalog: &Catalog, root: &Object) -> Vec<usize> {
+    if table_of(root).partitioning.is_none() {
+        return vec![];
+    }
+    let parents =
+        catalog.partition_tree(root.oid).into_iter().filter(|member| table_of(member).partitioning.is_some());
+    let mut places: Vec<usize> = parents.flat_map(|parent| key_places(parent, root)).collect();
+    places.sort_unstable();
+    places.dedup();
+    places
+}
+
 /// The place in `leaves` of the table that takes a row.
 pub fn route(catalog: &Catalog, object: &Arc<Object>, row: &[Expr]) -> Result<Expr> {
     let places = leaves(catalog, object).iter().enumerate().map(|(place, leaf)| (leaf.oid, place)).collect();

@@ -117,7 +117,7 @@ pub enum Field {
     RowId,
     SegmentId,
     TableOid,
-    /// The place of the row's partition among the table's leaves.
+    /// The place of the row's partition among those that the scan reads.
     Partition,
     ReplicaKey,
 }
@@ -162,8 +162,8 @@ pub struct Store {
     pub key: Vec<Expr>,
     /// Whether each new row replaces one on the same segment.
     pub stays: bool,
-    /// The place of the row's partition among the table's leaves.
-    pub route: Expr,
+    /// The place of the row's partition among the table's leaves. `None` if it is that of the row that it replaces.
+    pub route: Option<Expr>,
     pub checks: Vec<Check>,
     pub skip_conflicts: Vec<IndexId>,
     /// For `ON CONFLICT DO UPDATE`, the places of the unique key's columns.
@@ -249,7 +249,7 @@ macro_rules! expression_visitors {
                             for when in [lock, delete, replace] { visit(when) }
                         }
                         if let Some(Store { when, values, key, route, checks, .. }) = &$($mutable)? change.store {
-                            for expr in [when, route].into_iter().chain(values).chain(key) { visit(expr) }
+                            for expr in [when].into_iter().chain(route).chain(values).chain(key) { visit(expr) }
                             for check in checks { visit(&$($mutable)? check.condition) }
                         }
                     }

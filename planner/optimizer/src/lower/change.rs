@@ -37,6 +37,8 @@ impl Lowering<'_> {
         }
         let key_places = distribution_key(&write.table);
         let keeps_key = updates_keep(&key_places, &write, &input);
+        let keeps_partition =
+            updates_keep(&partition::all_key_places(self.catalog, &write.table), &write, &input);
         let (input, choice) = self.choose_action(input, &write.actions);
         let claims = write.identity.map(|identity| {
             let message = format!("{statement} command cannot affect row a second time");
@@ -62,11 +64,13 @@ impl Lowering<'_> {
             _ => row[place].clone(),
         });
         let when = choice.is(|kind| stored_values(kind).is_some());
-        let route = partition::route(self.catalog, &write.table, &row)?;
+        let route = (inserts || !keeps_partition)
+            .then(|| partition::route(self.catalog, &write.table, &row))
+            .transpose()?;
         change.store = Some(Store {
             key: key.collect(),
             stays: keeps_key && !inserts,
-            route: case([(when.clone(), route)], integer(0)),
+            route: route.map(|route| case([(when.clone(), route)], integer(0))),
             checks: self.checks(&write, &row)?,
             when,
             values: row,

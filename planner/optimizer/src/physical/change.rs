@@ -56,7 +56,8 @@ impl Planner<'_> {
         }
         if let Some(store) = &mut change.store {
             plan = self.compute(plan.unordered(), &mut store.values);
-            plan = self.insert(plan, &change.object, store.clone(), change.counted)?;
+            let store = store.clone();
+            plan = self.insert(plan, &change, store, change.counted)?;
         }
         let only_locks = change.claims.as_ref().is_some_and(|claims| !is_false(&claims.lock));
         if is_replicated && !only_locks && self.context.segments > 1 {
@@ -118,7 +119,7 @@ impl Planner<'_> {
         follower: Option<&Expr>,
     ) -> Candidate {
         let storages: Vec<_> =
-            leaves(self.context.catalog, &change.object).iter().map(|leaf| table_of(leaf).storage).collect();
+            self.claimed_leaves(change).iter().map(|leaf| table_of(leaf).storage).collect();
         let route = (storages.len() > 1).then(|| Expr::column(claims.identity.partition, Type::Int4));
         // A replaced row is counted when it is stored.
         let kinds = [
@@ -146,25 +147,33 @@ impl Planner<'_> {
         plan
     }
 
+    /// None if the scan was found to have no rows.
+    fn claimed_leaves(&self, change: &Change) -> &[Arc<Object>] {
+        let partition = change.claims.as_ref().map(|claims| claims.identity.partition);
+        partition.and_then(|partition| self.scanned_leaves.get(&partition)).map_or(&[], Vec::as_slice)
+    }
+
     /// The values must be columns.
-    fn insert(
-        &mut self,
-        plan: Candidate,
-        object: &Arc<Object>,
-        store: Store,
-        counted: bool,
-    ) -> Result<Candidate> {
-        let mut leaves = leaves(self.context.catalog, object);
-        let route = match as_integer(&store.route) {
-            Some(place) => {
-                leaves = Vec::from_iter(leaves.get(place as usize).copied());
-                None
+    fn insert(&mut self, plan: Candidate, change: &Change, store: Store, counted: bool) -> Result<Candidate> {
+        let object = &change.object;
+        let all = || leaves(self.context.catalog, object).into_iter().cloned();
+        let (mut leaves, route): (Vec<Arc<Object>>, _) = match (&store.route, &change.claims) {
+            (Some(route), _) => match as_integer(route) {
+                Some(place) => (all().skip(place as usize).take(1).collect(), None),
+                None => (all().collect(), Some(route.clone())),
+            },
+            (None, claims) => {
+                let leaves = self.claimed_leaves(change).to_vec();
+                let claims = claims.as_ref().filter(|_| leaves.len() > 1);
+                (leaves, claims.map(|claims| Expr::column(claims.identity.partition, Type::Int4)))
             }
-            None => Some(store.route.clone()),
         };
+        if leaves.is_empty() {
+            // No row gets past its route to be stored here.
+            leaves.push(object.clone());
+        }
         leaves.iter().for_each(|leaf| self.note_policy(leaf, false));
-        let targets =
-            leaves.into_iter().map(|leaf| self.target(object, leaf, &store)).collect::<Result<_>>()?;
+        let targets = leaves.iter().map(|leaf| self.target(object, leaf, &store)).collect::<Result<_>>()?;
         let Store { skip_conflicts, mut checks, .. } = store;
         checks.retain(|check| check.condition != Expr::boolean(true));
         let values = store.values.iter().filter_map(Expr::as_column).collect();
@@ -240,10 +249,10 @@ impl Planner<'_> {
             });
             plan = self.claim(plan, &change, claims, row_id, Some(&follower));
         }
-        if let Some(store) = change.store {
+        if let Some(store) = change.store.clone() {
             let when = Expr::all([follower].into_iter().chain(unless_always(store.when)));
             let store = Store { when, checks: vec![], skip_conflicts: vec![], upsert_key: None, ..store };
-            plan = self.insert(plan, &change.object, store, false)?;
+            plan = self.insert(plan, &change, store, false)?;
         }
         let share = 1.0 / f64::from(self.context.segments);
         Ok(self.filter(plan, vec![equal(segment.expr(), integer(0))], share))

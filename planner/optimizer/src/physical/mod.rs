@@ -16,13 +16,16 @@ mod spool;
 mod union;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
+use damson_catalog::Object;
 use damson_expr::{Expr, SortKey};
 use damson_plan::explain::ColumnNames;
 use damson_plan::logical::{Column, ColumnIds, Source, TableCall};
 use damson_plan::sliced::{self, Output, Placement};
 use damson_types::Result;
 use damson_types::ids::ColumnId;
+use foldhash::HashMap;
 
 use self::distribution::{Distribution, Equivalence, Site};
 use crate::Context;
@@ -137,6 +140,8 @@ struct Planner<'a> {
     names: ColumnNames,
     /// How many recursions enclose the node being planned.
     loops: usize,
+    /// The tables that a scan reads, by the id of its `Field::Partition`.
+    scanned_leaves: HashMap<ColumnId, Vec<Arc<Object>>>,
     /// The keys of the nearest aggregate or window above the node being planned.
     wanted_keys: Vec<ColumnId>,
     policies: Policies,
@@ -156,6 +161,7 @@ pub fn choose(mut forest: Forest, context: &Context) -> Result<Chosen> {
         holders: vec![],
         names: ColumnNames::new(),
         loops: 0,
+        scanned_leaves: HashMap::default(),
         wanted_keys: vec![],
         policies: Policies::default(),
         client_parameters: forest.client_parameters,

@@ -23,7 +23,7 @@ const UNKNOWN_ROWS: f64 = 1_000.0;
 /// An index lookup has at most this many ranges.
 const MAX_RANGES: usize = 10_000;
 
-/// A table or partition that a scan reads, with its place among the leaves.
+/// A table or partition that a scan reads, with its place among those that it reads.
 type Leaf<'a> = (usize, &'a Arc<Object>);
 
 impl Planner<'_> {
@@ -88,8 +88,7 @@ impl Planner<'_> {
         Self: 's,
     {
         let catalog = self.context.catalog;
-        let mut leaves: Vec<Leaf> =
-            partition::leaves(catalog, &scan.object).into_iter().enumerate().collect();
+        let mut leaves = partition::leaves(catalog, &scan.object);
         if table_of(&scan.object).partitioning.is_some() && !condition.is_empty() {
             let column_at = |place| column_at(scan, place);
             let (root, kept) = (&*scan.object, Default::default());
@@ -102,10 +101,13 @@ impl Planner<'_> {
                 lacked_values: false,
             };
             pruner.visit(root);
-            leaves.retain(|(_, leaf)| pruner.kept.contains(&leaf.oid));
+            leaves.retain(|leaf| pruner.kept.contains(&leaf.oid));
             self.reusable &= !pruner.lacked_values;
         }
-        leaves
+        if let Some(partition) = scan.id_of(Field::Partition) {
+            self.scanned_leaves.insert(partition, leaves.iter().copied().cloned().collect());
+        }
+        leaves.into_iter().enumerate().collect()
     }
 
     pub(super) fn note_policy(&mut self, leaf: &Object, every_copy: bool) {

@@ -65,6 +65,7 @@ impl Planner<'_> {
             let mut profile = self.estimator.profile(source).cloned().unwrap_or_default();
             profile.origin = Some((renamed[0].0, rows));
             self.estimator.set(id, profile);
+            self.scanned_leaves.extend(self.scanned_leaves.get(&source).cloned().map(|leaves| (id, leaves)));
         }
         let reader =
             |key| renamed.iter().find(|(_, source)| self.equivalence.same(*source, key)).map(|(id, _)| *id);

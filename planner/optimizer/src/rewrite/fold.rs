@@ -20,7 +20,11 @@ impl<'a> Folder<'a> {
     }
 
     pub fn fold(&self, expr: &mut Expr) {
-        expr.args.iter_mut().for_each(|arg| self.fold(arg));
+        match expr.kind {
+            ExprKind::Constant(_) | ExprKind::Column(_) => return,
+            ExprKind::Case => return self.case(expr),
+            _ => expr.args.iter_mut().for_each(|arg| self.fold(arg)),
+        }
         if let Some(value) = self.value_of(expr) {
             (expr.kind, expr.args) = (ExprKind::Constant(value), vec![]);
             return;
@@ -43,11 +47,40 @@ impl<'a> Folder<'a> {
                     expr.args[0] = scalar::without_widening(&expr.args[0]).clone();
                 }
             }
-            ExprKind::Case => case(expr),
+
             ExprKind::Coalesce if expr.args[0].as_constant().is_some_and(|value| !value.is_null()) => {
                 replace_by_arg(expr, 0)
             }
             _ => {}
+        }
+    }
+
+    /// Drops the arms that cannot be taken, without folding them.
+    fn case(&self, expr: &mut Expr) {
+        let mut args = std::mem::take(&mut expr.args).into_iter();
+        while let Some(mut first) = args.next() {
+            self.fold(&mut first);
+            let Some(mut result) = args.next() else {
+                expr.args.push(first);
+                break;
+            };
+            let is_last = match first.as_constant() {
+                Some(Value::Bool(true)) => true,
+                Some(_) => continue,
+                None => {
+                    expr.args.push(first);
+                    false
+                }
+            };
+            self.fold(&mut result);
+            expr.args.push(result);
+            if is_last {
+                break;
+            }
+        }
+        if expr.args.len() == 1 {
+            expr.kind = ExprKind::Coalesce;
+            replace_by_arg(expr, 0);
         }
     }
 
@@ -154,24 +187,6 @@ fn negation(expr: &mut Expr) {
         _ => return,
     };
     *expr = expr.args.remove(0);
-}
-
-fn case(expr: &mut Expr) {
-    let mut arm = 0;
-    while arm + 1 < expr.args.len() {
-        match expr.args[arm].as_constant() {
-            None => arm += 2,
-            Some(Value::Bool(true)) => {
-                expr.args.remove(arm);
-                expr.args.truncate(arm + 1);
-            }
-            Some(_) => drop(expr.args.drain(arm..arm + 2)),
-        }
-    }
-    if expr.args.len() == 1 {
-        expr.kind = ExprKind::Coalesce;
-        replace_by_arg(expr, 0);
-    }
 }
 
 /// Puts the side that reads columns first, and bares it.

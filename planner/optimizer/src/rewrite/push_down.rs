@@ -8,6 +8,7 @@ use damson_plan::logical::{ColumnIds, JoinKind};
 use damson_plan::window::{Window, WindowCall, WindowFunction};
 use damson_types::Value;
 use damson_types::ids::ColumnId;
+use foldhash::HashMap;
 
 use super::fold::Folder;
 use super::unique::matches_at_most_one;
@@ -15,8 +16,8 @@ use crate::column_set::ColumnSet;
 use crate::scalar::{self, equality_sides, inline, is_fixed, is_volatile, rejects_nulls};
 use crate::tree::{Field, Limit, Node, Operator, deep, rename};
 
-/// A projected expression of more nodes than this is not copied into a condition.
-const MAX_INLINED_NODES: usize = 64;
+/// Projected expressions are not copied into a condition that would then have more nodes than this.
+const MAX_INLINED_NODES: usize = 100;
 
 pub fn push_down(root: Node, catalog: &Catalog, folder: &Folder, ids: &mut ColumnIds) -> Node {
     Pusher { catalog, folder, ids: RefCell::new(ids) }.push(root, vec![])
@@ -78,9 +79,16 @@ impl Pusher<'_> {
             }
             _ if terms.is_empty() => vec![],
             Operator::Project(ref columns) if !operator.any_expr(&is_volatile) => {
-                let large = columns.iter().filter(|(_, expr)| expr.walk().nth(MAX_INLINED_NODES).is_some());
-                let large: ColumnSet = large.map(|(id, _)| *id).collect();
-                self.inlined(take_where(&mut terms, |term| !large.read_by(term)), columns)
+                let computed = columns.iter().filter(|(_, expr)| !expr.args.is_empty());
+                let sizes: HashMap<ColumnId, usize> =
+                    computed.map(|(id, expr)| (*id, expr.walk().count())).collect();
+                let stays_small = |term: &Expr| {
+                    let added: usize = term.columns().filter_map(|id| sizes.get(&id)).sum();
+                    added == 0
+                        || added + term.walk().filter(|part| part.as_constant().is_none()).count()
+                            <= MAX_INLINED_NODES
+                };
+                self.inlined(take_where(&mut terms, stays_small), columns)
             }
             Operator::Aggregate(ref aggregate) if !aggregate.keys.is_empty() => {
                 let volatile_keys =
