@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use damson_control::Process;
-use damson_control::message::{ReplicaStatus, ResourceGroup};
+use damson_control::message::{ReplicaState, ReplicaStatus, ResourceGroup};
 use damson_control::stream::Acceptor;
 use damson_control::topology::{HostId, Topology};
 use damson_interconnect::{Binding, Endpoint};
@@ -21,6 +21,9 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, watch};
 use crate::replica::Replica;
 use crate::session;
 
+/// A core that has not looked up from its work for this many probes, which is a minute, will never.
+const STUCK_PROBES: u32 = 240;
+
 /// What the control thread and the cores have in common.
 pub struct Shared {
     pub process: Process,
@@ -31,7 +34,8 @@ pub struct Shared {
     pub start_count: AtomicU64,
     /// Tells the control thread that a copy's state has changed.
     pub news: Notify,
-    statuses: Mutex<BTreeMap<SegmentId, ReplicaStatus>>,
+    /// With the number of probes since its core wrote it.
+    statuses: Mutex<BTreeMap<SegmentId, (ReplicaStatus, u32)>>,
 }
 
 impl Shared {
@@ -47,14 +51,24 @@ impl Shared {
         })
     }
 
-    pub fn statuses(&self) -> Vec<ReplicaStatus> {
-        self.statuses.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+    pub fn statuses(&self, is_probe: bool) -> Vec<ReplicaStatus> {
+        let read = |(status, reads): &mut (ReplicaStatus, u32)| {
+            *reads = reads.saturating_add(is_probe.into());
+            match *reads > STUCK_PROBES {
+                true => ReplicaStatus {
+                    state: ReplicaState::Failed("its core is stuck".into()),
+                    ..status.clone()
+                },
+                false => status.clone(),
+            }
+        };
+        self.statuses.lock().unwrap_or_else(PoisonError::into_inner).values_mut().map(read).collect()
     }
 
     pub fn set_status(&self, segment: SegmentId, status: Option<ReplicaStatus>) {
         let mut statuses = self.statuses.lock().unwrap_or_else(PoisonError::into_inner);
         match status {
-            Some(status) => statuses.insert(segment, status),
+            Some(status) => statuses.insert(segment, (status, 0)),
             None => statuses.remove(&segment),
         };
     }

@@ -233,7 +233,7 @@ fn a_returning_host_fetches_only_what_it_lacks_and_a_wiped_one_everything() {
 }
 
 #[test]
-fn a_damaged_block_is_repaired_from_the_mirror() {
+fn a_damaged_block_and_a_lost_file_are_repaired_from_the_mirror() {
     let (cluster, session) = mirrored();
     let rows = session.query(ROWS);
     cluster.ok(&["stop"]);
@@ -250,7 +250,13 @@ fn a_damaged_block_is_repaired_from_the_mirror() {
         .unwrap();
     cluster.ok(&["recover"]);
     assert_eq!(cluster.connect().query(ROWS), rows);
-    assert!(fs::read(&path).unwrap() == sound, "the file was not mended");
+    assert!(fs::read(&path).unwrap() == sound, "the block was not mended");
+
+    cluster.ok(&["stop"]);
+    fs::remove_file(&path).unwrap();
+    cluster.ok(&["recover"]);
+    assert_eq!(cluster.connect().query(ROWS), rows);
+    assert!(fs::read(&path).unwrap() == sound, "the file was not restored");
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod expand;
 mod external;
 mod failover;
 mod harness;
+mod hosts;
 mod interleavings;
 mod loading;
 mod network;

@@ -61,12 +61,15 @@ async fn converse(host: &Host, start_count: u64, mut stream: MasterStream) -> Re
     loop {
         let message = tokio::select! {
             message = timeout(MASTER_SILENCE, stream.recv()) => message,
-            () = host.shared.news.notified(), if probed => Ok(Ok(ToHost::Probe)),
+            () = host.shared.news.notified(), if probed => {
+                outbox.send(&FromHost::Status(host.status(false)));
+                continue;
+            }
         };
         match message.map_err(|_| Error::new(SqlState::CONNECTION_FAILURE, "it has been silent"))?? {
             ToHost::Probe => {
                 probed = true;
-                outbox.send(&FromHost::Status(host.status()));
+                outbox.send(&FromHost::Status(host.status(true)));
             }
             ToHost::Topology(topology) => {
                 if peers.is_none() {
@@ -95,8 +98,8 @@ impl Host {
         self.failure.send_replace(Some(error.clone()));
     }
 
-    fn status(&self) -> HostStatus {
-        HostStatus { ports: self.cores.borrow().ports(), replicas: self.shared.statuses() }
+    fn status(&self, is_probe: bool) -> HostStatus {
+        HostStatus { ports: self.cores.borrow().ports(), replicas: self.shared.statuses(is_probe) }
     }
 }
 

@@ -18,6 +18,9 @@ use crate::directory::Directory;
 /// Larger writes are shipped in pieces, so that the log's need not wait behind them.
 pub const PIECE_BYTES: usize = 256 << 10;
 
+/// A primary whose disk takes longer than this to sync gives way to its mirror.
+const SYNC_PATIENCE: Duration = Duration::from_secs(60);
+
 const REPAIR_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct MirroredDisk {
@@ -77,7 +80,14 @@ impl MirroredDisk {
                 let _ = self.promise.subscribe().wait_for(|now| *now != promise).await;
             }
         };
-        join(directory.sync(name), mirrored).await.0
+        let local = directory.sync(name);
+        let local = async {
+            match promise {
+                Some(_) => timeout(SYNC_PATIENCE, local).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())),
+                None => local.await,
+            }
+        };
+        join(local, mirrored).await.0
     }
 }
 
