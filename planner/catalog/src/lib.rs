@@ -19,7 +19,7 @@ mod tests;
 pub use catalog::Catalog;
 pub use change::{Change, FORMAT_VERSION, Stored};
 pub use function::{Argument, ArgumentMode, Function, Language, Volatility};
-pub use names::{SearchPath, is_reserved, quote_identifier, quote_literal};
+pub use names::{RESERVED, SearchPath, is_reserved, quote_identifier, quote_literal};
 pub use object::{
     Database, DefaultGrants, Definition, Dependency, DependencyKind, Namespace, Object, Sequence, View, oids,
 };

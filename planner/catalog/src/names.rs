@@ -19,7 +19,7 @@ pub struct SearchPath {
 }
 
 /// The words that cannot be a column's or table's name without quotes, sorted.
-const RESERVED: &str = "all analyse analyze and any array as asc asymmetric authorization binary both case cast \
+pub const RESERVED: &str = "all analyse analyze and any array as asc asymmetric authorization binary both case cast \
     check collate collation column concurrently constraint create cross current_catalog current_date current_role \
     current_schema current_time current_timestamp current_user default deferrable desc distinct distributed do else \
     end except false fetch for foreign freeze from full grant group having ilike in initially inner intersect into \

@@ -51,8 +51,8 @@ impl<T: Cell> Cell for Vec<T> {
 /// A function from an item and a column's name to that column's value, for `Wanted::fill`.
 /// A column that it does not list has its default.
 macro_rules! columns {
-    (|$item:pat_param| $($($name:ident)|+ => $value:expr),* $(,)?) => {
-        |$item, column: &str| match column {
+    (|$item:tt: $ty:ty| $($($name:ident)|+ => $value:expr),* $(,)?) => {
+        |$item: $ty, column: &str| match column {
             $($(stringify!($name))|+ => Some($crate::system::cell::Cell::cell($value)),)*
             _ => None,
         }

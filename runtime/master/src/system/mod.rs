@@ -3,12 +3,20 @@
 //! Each module lists its relations and its routines. Rows are made at each scan from the session's own view of
 //! the catalog, and then the ordinary executor runs the query.
 
+mod access;
 mod activity;
 mod cell;
 mod cluster;
 mod definitions;
+mod links;
 mod names;
 mod registry;
+mod roles;
+mod standard;
+mod summaries;
+mod tables;
+mod types;
+mod walk;
 
 use std::rc::Rc;
 use std::sync::Arc;

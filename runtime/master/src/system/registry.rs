@@ -8,7 +8,10 @@ use damson_expr::resolve::{Accepts, Signature};
 use damson_types::Type;
 use damson_types::ids::Oid;
 
-use super::{Relation, Routine, Rows, Scope, Wanted, activity, cluster, definitions, names};
+use super::{
+    Relation, Routine, Rows, Scope, Wanted, access, activity, cluster, definitions, links, names, roles,
+    standard, summaries, tables, types,
+};
 
 const FIRST_ROUTINE: u32 = 14_000;
 
@@ -18,10 +21,25 @@ const SECRET: [&str; 2] = ["pg_authid", "pg_shadow"];
 /// The rows of one of the relations in `standard.txt`. Those without any are of things that we do not have.
 pub type Provider = (&'static str, fn(&Scope, &Wanted) -> damson_types::Batch);
 
-const PROVIDERS: &[&[Provider]] = &[];
-const OWN_RELATIONS: &[&[Relation]] = &[activity::RELATIONS, cluster::RELATIONS, definitions::RELATIONS];
-const ROUTINES: &[&[Routine]] =
-    &[activity::ROUTINES, cluster::ROUTINES, definitions::ROUTINES, names::ROUTINES];
+const PROVIDERS: &[&[Provider]] = &[
+    links::PROVIDERS,
+    roles::PROVIDERS,
+    standard::PROVIDERS,
+    summaries::PROVIDERS,
+    tables::PROVIDERS,
+    types::PROVIDERS,
+];
+const OWN_RELATIONS: &[&[Relation]] =
+    &[activity::RELATIONS, cluster::RELATIONS, definitions::RELATIONS, tables::RELATIONS];
+const ROUTINES: &[&[Routine]] = &[
+    activity::ROUTINES,
+    cluster::ROUTINES,
+    definitions::ROUTINES,
+    names::ROUTINES,
+    access::ROUTINES,
+    links::ROUTINES,
+    summaries::ROUTINES,
+];
 
 static RELATIONS: LazyLock<BTreeMap<u32, Relation>> = LazyLock::new(|| {
     let standard = |line: &'static str| {
