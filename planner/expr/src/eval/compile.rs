@@ -7,6 +7,7 @@ use damson_types::{ArrayRef, Batch, Error, Result, Type, Value, rows};
 use foldhash::{HashMap, HashMapExt};
 use futures::FutureExt;
 
+use super::entries::Entries;
 use super::in_list::ValueSet;
 use super::like::Pattern;
 use super::run::Frame;
@@ -25,7 +26,7 @@ pub struct Step {
     /// Where a frame keeps its result, if an equal step occurs elsewhere.
     pub shared: Option<usize>,
     /// The last dictionary that it ran on, and its results, or `None` if it failed on an entry.
-    pub last_dictionary: RefCell<Option<(ArrayRef, Option<ArrayRef>)>>,
+    pub last_dictionary: RefCell<Option<(ArrayRef, Option<Entries>)>>,
 }
 
 pub enum Action {

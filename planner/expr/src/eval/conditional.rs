@@ -2,11 +2,12 @@
 
 use arrow_array::cast::AsArray;
 use arrow_buffer::{BooleanBuffer, NullBuffer};
-use damson_types::{ArrayRef, Layout, Result, column};
+use damson_types::{ArrayRef, Layout, Result, column, simd};
 
 use super::Operand;
 use super::compile::{Action, Step};
-use super::run::{Frame, spread};
+use super::entries::Entries;
+use super::run::Frame;
 use crate::ExprKind;
 
 /// When at least one row in this many is wanted, computing all rows is cheaper than picking them out.
@@ -43,12 +44,25 @@ impl Piece {
 
     /// Notes where each row's value will be, once `values` is placed at `offset`.
     fn locate(&self, offset: u32, sources: &mut [u32]) {
-        let rows = self.rows.set_indices();
-        match (self.values.constant, self.packed) {
-            (true, _) => rows.for_each(|row| sources[row] = offset),
-            (false, true) => rows.zip(offset..).for_each(|(row, source)| sources[row] = source),
-            (false, false) => rows.for_each(|row| sources[row] = offset + row as u32),
+        if !self.values.constant && self.packed {
+            return column::set_rows(&self.rows)
+                .into_iter()
+                .zip(offset..)
+                .for_each(|(row, source)| sources[row as usize] = source);
         }
+        let (step, words) = (u32::from(!self.values.constant), self.rows.bit_chunks());
+        simd::run(
+            #[inline(always)]
+            || {
+                for ((sources, word), first) in
+                    sources.chunks_mut(64).zip(words.iter_padded()).zip((0..).step_by(64))
+                {
+                    for (bit, source) in (0..).zip(sources) {
+                        *source = if word >> bit & 1 == 1 { offset + (first + bit) * step } else { *source };
+                    }
+                }
+            },
+        );
     }
 }
 
@@ -148,7 +162,7 @@ impl Frame<'_> {
         let are_labels =
             step.ty.layout() == Layout::Text && values.len() == pieces.len() && pieces.len() <= 256;
         Ok(Operand::column(match are_labels {
-            true => spread(&values, sources.iter().map(|&source| source as u16).collect(), Layout::Text),
+            true => Entries::new(&values, Layout::Text).spread(simd::map(&sources, |source| source as u16)),
             false => column::take(&values, &sources),
         }))
     }

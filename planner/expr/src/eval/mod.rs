@@ -8,6 +8,7 @@ pub(crate) mod compare;
 mod compile;
 mod conditional;
 mod decimal;
+mod entries;
 mod in_list;
 pub(crate) mod like;
 mod run;
@@ -137,7 +138,7 @@ impl Evaluation<'_> {
         let (result, rows) = (self.frame.evaluate(step).await?, self.frame.rows);
         let is_label = result.constant && rows > 1 && step.ty.layout() == Layout::Text;
         Ok(if is_label {
-            run::spread(&column::flatten(&result.values), vec![0; rows], Layout::Text)
+            entries::Entries::new(&result.values, Layout::Text).spread(vec![0; rows])
         } else {
             result.to_column(rows)
         })

@@ -7,10 +7,11 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt16Type;
 use arrow_buffer::BooleanBuffer;
-use damson_types::{ArrayRef, Batch, Error, Layout, Result, Value, column, rows, simd};
+use damson_types::{ArrayRef, Batch, Error, Result, Value, column, rows};
 use futures::future::LocalBoxFuture;
 
 use super::compile::{Action, Step};
+use super::entries::Entries;
 use super::{Operand, Session, SessionCall, arithmetic, compare, in_list, like};
 use crate::function::Call;
 use crate::{ExprKind, cast};
@@ -87,16 +88,19 @@ impl<'a> Frame<'a> {
                 let rows: Vec<u32> = (0..entries.len() as u32).chain([column::NO_ROW]).collect();
                 let results =
                     self.evaluate_on(step, rows.len(), |_| column::take_or_null(entries, &rows)).await;
-                let results = results.ok().map(|results| column::flatten(&results.to_column(rows.len())));
+                let results = results
+                    .ok()
+                    .map(|results| Entries::new(&results.to_column(rows.len()), step.ty.layout()));
                 step.last_dictionary.replace(Some((entries.clone(), results.clone())));
                 results?
             }
         };
-        let mut codes = coded.keys().values().to_vec();
+        let (mut codes, null_code) = (coded.keys().values().to_vec(), entries.len() as u16);
         if let Some(nulls) = coded.nulls() {
-            (!nulls.inner()).set_indices().for_each(|row| codes[row] = entries.len() as u16);
+            let nulls = column::set_rows(&!nulls.inner());
+            nulls.into_iter().for_each(|row| codes[row as usize] = null_code);
         }
-        Some(spread(&results, codes, step.ty.layout()))
+        Some(results.spread(codes))
     }
 
     async fn compute(&self, step: &Step) -> Result<Operand> {
@@ -181,16 +185,4 @@ impl<'a> Frame<'a> {
         };
         Ok(Operand { values, constant })
     }
-}
-
-/// The result for each code. Text keeps the codes.
-pub fn spread(results: &ArrayRef, codes: Vec<u16>, layout: Layout) -> ArrayRef {
-    if layout != Layout::Text {
-        return column::take(results, &simd::map(&codes, u32::from));
-    }
-    assert!(codes.iter().all(|&code| usize::from(code) < results.len()), "a code has no result");
-    let nulls = results.nulls().map(|nulls| simd::test(&codes, |code| nulls.is_valid(code.into())).into());
-    let nulls = nulls.filter(|nulls: &arrow_buffer::NullBuffer| nulls.null_count() > 0);
-    // SAFETY: the codes were just checked.
-    unsafe { column::dictionary(codes, nulls, column::without_nulls(results)) }
 }

@@ -35,7 +35,7 @@ pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Join) -
         collector.push(extended(batch, keys)).await
     };
     context.drain(&node.inputs[1], &build_filters, collect).await?;
-    let build = collector.finish();
+    let build = collector.finish().await;
     join.nulls_seen = nulls_seen;
 
     let keys = context.program(plan.keys.iter().map(|key| &key.probe), &node.inputs[0])?;
@@ -209,7 +209,7 @@ impl<'a> Joiner<'a> {
             let mut collector = self.collector(level + 1);
             build.drain(async |batch| collector.push(batch).await).await?;
             drop(build);
-            flow!(self.join(collector.finish(), ProbeSide::Spilled(&probe), level + 1, output).await);
+            flow!(self.join(collector.finish().await, ProbeSide::Spilled(&probe), level + 1, output).await);
         }
         Ok(Flow::More)
     }

@@ -65,32 +65,49 @@ impl HashedTable {
         self.number_rows(keys, rows, adding)
     }
 
+    /// Gives distinct keys the numbers of their rows.
+    pub fn insert_in_order(&mut self, keys: &[ArrayRef], rows: usize) {
+        let incoming: Vec<Incoming> = keys.iter().map(Incoming::new).collect();
+        self.slots.make_room_for(self.count + rows);
+        for (row, hash) in hash_rows(&incoming, rows).into_iter().enumerate() {
+            self.number_exactly(&incoming, row, hash, true);
+        }
+    }
+
     fn number_rows(&mut self, keys: &[ArrayRef], rows: usize, adding: bool) -> Vec<u32> {
         let flat: Vec<ArrayRef> = keys.iter().map(column::flatten).collect();
         let incoming: Vec<Incoming> = flat.iter().map(Incoming::new).collect();
-        let mut hashes = vec![0; rows];
-        incoming.iter().for_each(|column| column.hash_into(&mut hashes));
+        let hashes = hash_rows(&incoming, rows);
         if adding {
             self.slots.make_room_for(self.count + rows);
         }
-        simd::generate(rows, |row| {
-            self.slots.look_ahead(&hashes, row, |likely| {
-                self.columns.iter().for_each(|column| column.prefetch(likely))
-            });
-            let is_key = |number| {
-                self.columns.iter().zip(&incoming).all(|(own, other)| own.equals(number, other, row))
-            };
-            match self.slots.find(hashes[row], is_key) {
-                Ok(number) => number,
-                Err(_) if !adding => ABSENT,
-                Err(vacancy) => {
-                    self.columns.iter_mut().zip(&incoming).for_each(|(own, other)| own.push(other, row));
-                    self.slots.fill(vacancy, hashes[row], self.count as u32);
-                    self.count += 1;
-                    self.count as u32 - 1
-                }
+        let mut guesses = self.slots.guess(&hashes, adding.then_some(self.count as u32));
+        self.count += guesses.new.len();
+        let mut wrong = vec![];
+        for (own, other) in self.columns.iter_mut().zip(&incoming) {
+            guesses.new.iter().for_each(|&row| own.push(other, row as usize));
+            own.check(other, &guesses, &mut wrong);
+        }
+        wrong.sort_unstable();
+        for row in wrong {
+            guesses.numbers[row] = self.number_exactly(&incoming, row, hashes[row], adding);
+        }
+        guesses.numbers
+    }
+
+    fn number_exactly(&mut self, incoming: &[Incoming], row: usize, hash: u64, adding: bool) -> u32 {
+        let is_key =
+            |number| self.columns.iter().zip(incoming).all(|(own, other)| own.equals(number, other, row));
+        match self.slots.find(hash, is_key) {
+            Ok(number) => number,
+            Err(_) if !adding => ABSENT,
+            Err(vacancy) => {
+                self.columns.iter_mut().zip(incoming).for_each(|(own, other)| own.push(other, row));
+                self.slots.fill(vacancy, hash, self.count as u32);
+                self.count += 1;
+                self.count as u32 - 1
             }
-        })
+        }
     }
 
     fn suits_recent(&self, key: &ArrayRef) -> bool {
@@ -160,4 +177,10 @@ impl HashedTable {
     pub fn take_columns(&mut self, types: &[Type]) -> Vec<ArrayRef> {
         self.columns.drain(..).zip(types).map(|(stored, ty)| stored.into_column(ty)).collect()
     }
+}
+
+fn hash_rows(columns: &[Incoming], rows: usize) -> Vec<u64> {
+    let mut hashes = vec![0; rows];
+    columns.iter().for_each(|column| column.hash_into(&mut hashes));
+    hashes
 }

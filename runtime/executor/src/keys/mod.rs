@@ -1,4 +1,4 @@
-//! Numbers the distinct keys of a join or an aggregate from 0, in order of arrival. NULL is a key like any other.
+//! Numbers the distinct keys of a join or an aggregate from 0, without gaps. NULL is a key like any other.
 //!
 //! A table starts by packing each key into one machine word, which indexes an array when the words are dense.
 //! It falls back to hashing and comparing whole keys when they do not fit a word.
@@ -103,7 +103,7 @@ impl KeyTable {
                     Some(numbers) => return numbers,
                     None => {
                         let (mut hashed, count) = (HashedTable::new(&self.types), table.len());
-                        hashed.insert(&table.take_columns(&self.types), count);
+                        hashed.insert_in_order(&table.take_columns(&self.types), count);
                         self.form = Form::Hashed(hashed);
                     }
                 },
@@ -113,8 +113,16 @@ impl KeyTable {
 
     /// Adds the keys, and returns the first row of each that was new.
     pub fn insert_new(&mut self, keys: &[ArrayRef], rows: usize) -> Vec<u32> {
-        let known = self.len() as u32;
-        first_rows(&self.insert(keys, rows), known)
+        let known = self.len();
+        let numbers = self.insert(keys, rows);
+        // The place after the new keys' takes the rows of old ones.
+        let new_count = self.len() - known;
+        let mut first_rows = vec![0; new_count + 1];
+        for (row, &number) in numbers.iter().enumerate().rev() {
+            first_rows[(number as usize).wrapping_sub(known).min(new_count)] = row as u32;
+        }
+        first_rows.truncate(new_count);
+        first_rows
     }
 
     /// Each row's number, or `NO_ROW`.
@@ -135,15 +143,7 @@ impl KeyTable {
     }
 }
 
-/// The row in which each number from `first` up appears first.
-fn first_rows(numbers: &[u32], first: u32) -> Vec<u32> {
-    let (mut rows, mut count) = (vec![0; numbers.len() + 1], 0);
-    for (&number, row) in numbers.iter().zip(0..) {
-        rows[count] = row;
-        count += usize::from(number == first + count as u32);
-    }
-    rows.truncate(count);
-    rows
-}
+/// Lookups run this many rows behind their prefetch.
+const PREFETCH_DISTANCE: usize = 24;
 
 const ABSENT: u32 = column::NO_ROW;

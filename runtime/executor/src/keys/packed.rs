@@ -143,8 +143,11 @@ impl PackedTable {
             field.pack(field.seen.map(|(_, high)| high).or(Some(field.base)))
                 | (u64::from(field.nullable) << (field.shift % 64))
         });
-        self.table.prepare(largest.fold(0, |word, field| word | field), rows, stale);
-        Some(self.table.insert(&self.pack(&columns, rows)))
+        Some(self.table.insert(
+            &self.pack(&columns, rows),
+            largest.fold(0, |word, field| word | field),
+            stale,
+        ))
     }
 
     /// Widens the fields to hold the columns. Says whether that changed the words.

@@ -5,13 +5,12 @@
 
 use damson_types::simd;
 
+use super::{ABSENT, PREFETCH_DISTANCE};
+
 const HASH_BITS: u64 = !0 << 32;
 
 /// A table of this many slots fits the L2 cache, and needs no prefetching.
 const CACHED_SLOTS: usize = 1 << 15;
-
-/// Lookups are prefetched in groups of this many rows.
-pub const PREFETCH_ROWS: usize = 64;
 
 pub struct Slots {
     /// The length is a power of two.
@@ -49,9 +48,21 @@ impl Slots {
                 .next_power_of_two();
         let old = std::mem::replace(self, Slots { slots: vec![0; length], shift: 64 - length.ilog2() });
         for entry in old.slots.into_iter().filter(|entry| *entry != 0) {
-            let Err(Vacancy(slot)) = self.find(entry, |_| false) else { unreachable!("nothing matches") };
-            self.slots[slot] = entry;
+            self.add(entry, entry as u32 - 1);
         }
+    }
+
+    /// For a key that is known to be new.
+    #[inline(always)]
+    pub fn add(&mut self, hash: u64, number: u32) {
+        if let Err(vacancy) = self.find(hash, |_| false) {
+            self.fill(vacancy, hash, number);
+        }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u64) {
+        simd::prefetch(&self.slots, (hash >> self.shift) as usize);
     }
 
     #[inline(always)]
@@ -75,23 +86,50 @@ impl Slots {
         self.slots[slot] = hash & HASH_BITS | u64::from(number + 1);
     }
 
-    /// To call at each row. At the start of a group, it asks for the next group's slots, and gives `prefetch_keys`
-    /// the numbers that this group will probably compare with.
+    /// Numbers a batch by hash alone, so that no row waits for the memory of a stored key. The caller must
+    /// check the `repeats`, and look up exactly the few that were wrong. With a `next_number`, a hash that is
+    /// not found takes a slot, and the caller must store the keys of the `new` rows.
+    pub fn guess(&mut self, hashes: &[u64], next_number: Option<u32>) -> Guesses {
+        let (mut new, mut repeats, mut repeat_count) = (vec![], vec![0; hashes.len()], 0);
+        let numbers = simd::generate(hashes.len(), |row| {
+            hashes.get(row + PREFETCH_DISTANCE).inspect(|ahead| self.prefetch(**ahead));
+            match (self.find(hashes[row], |_| true), next_number) {
+                (Ok(number), _) => {
+                    repeats[repeat_count] = row as u32;
+                    repeat_count += 1;
+                    number
+                }
+                (Err(vacancy), Some(first)) => {
+                    let number = first + new.len() as u32;
+                    self.fill(vacancy, hashes[row], number);
+                    new.push(row as u32);
+                    number
+                }
+                (Err(_), None) => ABSENT,
+            }
+        });
+        repeats.truncate(repeat_count);
+        Guesses { numbers, new, repeats }
+    }
+}
+
+pub struct Guesses {
+    pub numbers: Vec<u32>,
+    pub new: Vec<u32>,
+    pub repeats: Vec<u32>,
+}
+
+impl Guesses {
+    /// Calls `prefetch` and, some rows later, `visit`, with the row and number of each repeat.
     #[inline(always)]
-    pub fn look_ahead(&self, hashes: &[u64], row: usize, prefetch_keys: impl FnOnce(&[u32])) {
-        if !row.is_multiple_of(PREFETCH_ROWS) || self.is_cached() {
-            return;
+    pub fn each_repeat(&self, prefetch: impl Fn(usize, usize), mut visit: impl FnMut(usize, usize)) {
+        let pair = |row: u32| (row as usize, self.numbers[row as usize] as usize);
+        for (position, &row) in self.repeats.iter().enumerate() {
+            if let Some((row, number)) = self.repeats.get(position + PREFETCH_DISTANCE).copied().map(pair) {
+                prefetch(row, number);
+            }
+            let (row, number) = pair(row);
+            visit(row, number);
         }
-        let group = |start: usize| &hashes[start.min(hashes.len())..hashes.len().min(start + PREFETCH_ROWS)];
-        let (mut likely, mut count) = ([0; PREFETCH_ROWS], 0);
-        for hash in group(row) {
-            let entry = self.slots[(hash >> self.shift) as usize];
-            likely[count] = (entry as u32).wrapping_sub(1);
-            count += usize::from(((entry ^ hash) & HASH_BITS == 0) & (entry != 0));
-        }
-        group(row + PREFETCH_ROWS)
-            .iter()
-            .for_each(|hash| simd::prefetch(&self.slots, (hash >> self.shift) as usize));
-        prefetch_keys(&likely[..count]);
     }
 }

@@ -9,10 +9,14 @@ use arrow_buffer::{Buffer, NullBuffer};
 use damson_types::views::Views;
 use damson_types::{ArrayRef, Layout, Type, column, key, simd};
 
+use super::slots::Guesses;
 use super::{compares_as_bytes, mix};
 
 /// Long strings are copied into buffers of at most about this size.
 const BUFFER_BYTES: usize = 4 << 20;
+
+/// Any number that is an unlikely key.
+const NULL_HASH: u64 = 0x6a09_e667_f3bc_c908;
 
 /// A flat, comparable column of a batch.
 pub struct Incoming<'a> {
@@ -53,7 +57,7 @@ impl<'a> Incoming<'a> {
             }
         }
         if let (Some(nulls), Some(before)) = (self.nulls, before) {
-            (!nulls.inner()).set_indices().for_each(|row| hashes[row] = mix(!before[row]));
+            (!nulls.inner()).set_indices().for_each(|row| hashes[row] = mix(before[row] ^ NULL_HASH));
         }
     }
 
@@ -75,26 +79,50 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// Asks for the memory that `equals` will read.
-    #[inline(always)]
-    pub fn prefetch(&self, numbers: &[u32]) {
-        if self.buffers.is_empty() {
-            let prefetch = |number| {
-                if self.views.is_empty() {
-                    simd::prefetch(&self.integers, number)
-                } else {
-                    simd::prefetch(&self.views, number)
-                }
-            };
-            return numbers.iter().for_each(|&number| prefetch(number as usize));
-        }
-        for &number in numbers {
-            let view = self.views[number as usize];
-            let buffer = &self.buffers[Views::buffer(view).min(self.buffers.len() - 1)];
-            simd::prefetch(buffer, Views::offset(view));
-            simd::prefetch(buffer, Views::offset(view) + Views::length(view));
+    /// Adds to `wrong` the rows that differ from the key that was guessed for them.
+    pub fn check(&self, incoming: &Incoming, guesses: &Guesses, wrong: &mut Vec<usize>) {
+        let has_nulls = !self.is_null.is_empty() || incoming.nulls.is_some();
+        let mut note = |row, equal: bool| {
+            if !equal {
+                wrong.push(row);
+            }
+        };
+        match &incoming.values {
+            Values::Integers(values) if !has_nulls => guesses.each_repeat(
+                |_, number| simd::prefetch(&self.integers, number),
+                |row, number| note(row, self.integers[number] == values[row]),
+            ),
+            Values::Strings(_) if !self.buffers.is_empty() => {
+                // The views first, since they say where the bytes are.
+                guesses.each_repeat(|_, _| {}, |_, number| simd::prefetch(&self.views, number));
+                guesses.each_repeat(
+                    |_, number| self.prefetch_bytes(number),
+                    |row, number| note(row, self.equals(number, incoming, row)),
+                );
+            }
+            _ => guesses.each_repeat(
+                |_, number| {
+                    if self.views.is_empty() {
+                        simd::prefetch(&self.integers, number)
+                    } else {
+                        simd::prefetch(&self.views, number)
+                    }
+                },
+                |row, number| note(row, self.equals(number, incoming, row)),
+            ),
         }
     }
+
+    /// Harmless for an inline view, whose bytes name no real place.
+    #[inline(always)]
+    fn prefetch_bytes(&self, number: usize) {
+        let view = self.views[number];
+        let buffer = &self.buffers[Views::buffer(view).min(self.buffers.len() - 1)];
+        let start = if Views::is_inline(view) { 0 } else { Views::offset(view) };
+        simd::prefetch(buffer, start);
+        simd::prefetch(buffer, start + Views::length(view));
+    }
+
     #[inline(always)]
     pub fn equals(&self, number: usize, incoming: &Incoming, row: usize) -> bool {
         let is_null = self.is_null.get(number).is_some_and(|is_null| *is_null);

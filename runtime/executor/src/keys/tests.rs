@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use damson_types::column::NO_ROW;
-use damson_types::{ArrayRef, Type, Value, rows};
+use damson_types::{ArrayRef, Type, Value, column, rows};
 use proptest::prelude::*;
 
 use super::KeyTable;
@@ -26,7 +26,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), cases: 400, ..ProptestConfig::default() })]
 
     #[test]
-    fn numbers_keys_in_order_of_arrival(
+    fn gives_each_key_one_number_without_gaps(
         chosen in proptest::sample::subsequence(vec![0, 1, 2, 3], 1..=4),
         batches in prop::collection::vec(prop::collection::vec(row(), 1..8), 1..8),
         probes in prop::collection::vec(row(), 1..20),
@@ -39,11 +39,12 @@ proptest! {
         let mut table = KeyTable::new(chosen.iter().map(|&place| TYPES[place].clone()).collect(), 0);
         let mut model: HashMap<Vec<Value>, u32> = HashMap::new();
         for batch in &batches {
-            let number = |row| {
-                let next = model.len() as u32;
-                *model.entry(key(row)).or_insert(next)
-            };
-            prop_assert_eq!(table.insert(&columns(batch), batch.len()), batch.iter().map(number).collect::<Vec<_>>());
+            for (row, number) in batch.iter().zip(table.insert(&columns(batch), batch.len())) {
+                prop_assert_eq!(*model.entry(key(row)).or_insert(number), number);
+            }
+            let mut numbers: Vec<u32> = model.values().copied().collect();
+            numbers.sort_unstable();
+            prop_assert_eq!(numbers, (0..table.len() as u32).collect::<Vec<_>>());
         }
 
         let probes = [probes, batches.concat()].concat();
@@ -55,5 +56,25 @@ proptest! {
             let found = stored.iter().zip(&chosen).map(|(column, &place)| rows::get(column, &TYPES[place], number as usize));
             prop_assert_eq!(found.collect::<Vec<_>>(), key);
         }
+    }
+}
+
+/// So many keys that some share the 32 bits of hash that a slot holds.
+#[test]
+fn tells_apart_keys_whose_hashes_collide() {
+    const KEYS: i64 = 200_000;
+    let spread = |key: i64| key.wrapping_mul(0x2545_f491_4f6c_dd1d) ^ key << 7;
+    for width in [1, 2] {
+        let mut table = KeyTable::new(vec![Type::Int8; width], 0);
+        let keys = |range: std::ops::Range<i64>| {
+            vec![column::from_integers(&Type::Int8, range.map(spread).collect(), None); width]
+        };
+        let numbers: Vec<u32> = (0..KEYS)
+            .step_by(4000)
+            .flat_map(|first| table.insert(&keys(first..first + 4000), 4000))
+            .collect();
+        assert_eq!(table.len(), KEYS as usize);
+        assert_eq!(table.find(&keys(0..KEYS), KEYS as usize), numbers);
+        assert!(table.find(&keys(KEYS..2 * KEYS), KEYS as usize).iter().all(|number| *number == NO_ROW));
     }
 }

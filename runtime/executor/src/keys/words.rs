@@ -3,15 +3,15 @@
 use damson_types::{column, simd};
 
 use super::slots::Slots;
-use super::{ABSENT, mix};
+use super::{ABSENT, PREFETCH_DISTANCE, mix};
 
-/// An array may have this many slots for each key.
-const MAX_SLOTS_PER_KEY: usize = 32;
-/// An array this small is always good.
-const SMALL_ARRAY: usize = 1 << 17;
+/// An array may have this many slots for each key, and more if it is small or will be read nearly in order.
+const SLOTS_PER_KEY: usize = 6;
+const SPARSE_SLOTS_PER_KEY: usize = 32;
+const MAX_SPARSE_ARRAY: usize = 1 << 22;
+/// An array this small is good for any full batch.
+const SMALL_ARRAY: usize = 1 << 20;
 const MAX_ARRAY: usize = 1 << 28;
-/// A large array is read this many rows behind its prefetch.
-const PREFETCH_DISTANCE: usize = 24;
 
 pub struct WordTable {
     /// By number.
@@ -44,10 +44,13 @@ impl WordTable {
     }
 
     /// Makes room for `rows` more words, none above `largest`. `stale` says that `words` were changed.
-    pub fn prepare(&mut self, largest: u64, rows: usize, stale: bool) {
+    fn prepare(&mut self, largest: u64, rows: usize, stale: bool, is_clustered: bool) {
         let keys = self.words.len() + rows;
+        let likely_keys = keys.max(self.expected_keys);
+        let sparse_limit =
+            (likely_keys * SPARSE_SLOTS_PER_KEY).min(if is_clustered { MAX_ARRAY } else { MAX_SPARSE_ARRAY });
         let array_limit =
-            (keys.max(self.expected_keys) * MAX_SLOTS_PER_KEY).clamp(SMALL_ARRAY.min(rows * 256), MAX_ARRAY);
+            (likely_keys * SLOTS_PER_KEY).max(sparse_limit).clamp(SMALL_ARRAY.min(rows * 256), MAX_ARRAY);
         let array_length =
             usize::try_from(largest).ok().filter(|&largest| largest < array_limit).map(|largest| largest + 1);
         // Growing faster while more keys are expected spares most of the copying.
@@ -71,18 +74,21 @@ impl WordTable {
                 let mut slots = Slots::new();
                 self.index = Index::Array(vec![]);
                 slots.make_room_for(wanted);
+                for (number, &word) in self.words.iter().enumerate() {
+                    self.words.get(number + PREFETCH_DISTANCE).inspect(|ahead| slots.prefetch(mix(**ahead)));
+                    slots.add(mix(word), number as u32);
+                }
                 self.index = Index::Hash(slots);
-                let words = std::mem::take(&mut self.words);
-                words.chunks(column::BATCH_ROWS).for_each(|words| drop(self.insert_each(words)));
             }
         }
     }
 
-    /// Must follow `prepare`. In clustered input, only the first row of each run is looked up.
-    pub fn insert(&mut self, words: &[u64]) -> Vec<u32> {
+    /// No word exceeds `largest`. In clustered input, only the first row of each run is looked up.
+    pub fn insert(&mut self, words: &[u64], largest: u64, stale: bool) -> Vec<u32> {
         let sample = &words[..words.len().min(64)];
         let is_clustered = 2 * sample.windows(2).filter(|pair| pair[0] == pair[1]).count() > sample.len();
-        if !is_clustered || self.words.len() < column::BATCH_ROWS {
+        self.prepare(largest, words.len(), stale, is_clustered);
+        if !is_clustered || self.is_dense() && self.words.len() < column::BATCH_ROWS {
             return self.insert_each(words);
         }
         let (mut firsts, mut run, mut previous) = (vec![0; words.len()], 0, words[0]);
@@ -98,7 +104,7 @@ impl WordTable {
         let known = &mut self.words;
         match &mut self.index {
             Index::Array(slots) => {
-                let (slots, is_large) = (slots.as_mut_slice(), known.len() > SMALL_ARRAY / 4);
+                let (slots, is_large) = (slots.as_mut_slice(), known.len() > 1 << 14);
                 simd::generate(words.len(), |row| {
                     if let Some(&ahead) = words.get(row + PREFETCH_DISTANCE).filter(|_| is_large) {
                         simd::prefetch(slots, ahead as usize);
@@ -111,37 +117,44 @@ impl WordTable {
                     *slot - 1
                 })
             }
-            Index::Hash(slots) => {
-                let hashes = simd::map(words, mix);
-                simd::generate(words.len(), |row| {
-                    slots.look_ahead(&hashes, row, |likely| prefetch_words(known, likely));
-                    slots.find(hashes[row], |number| known[number] == words[row]).unwrap_or_else(|vacancy| {
-                        slots.fill(vacancy, hashes[row], known.len() as u32);
-                        known.push(words[row]);
-                        known.len() as u32 - 1
-                    })
-                })
-            }
+            Index::Hash(slots) => number_hashed(slots, known, words, true),
         }
     }
 
-    pub fn find(&self, words: &[u64]) -> Vec<u32> {
-        match &self.index {
+    pub fn find(&mut self, words: &[u64]) -> Vec<u32> {
+        match &mut self.index {
             Index::Array(slots) => {
                 simd::map(words, |word| slots.get(word as usize).map_or(ABSENT, |slot| slot.wrapping_sub(1)))
             }
-            Index::Hash(slots) => {
-                let hashes = simd::map(words, mix);
-                simd::generate(words.len(), |row| {
-                    slots.look_ahead(&hashes, row, |likely| prefetch_words(&self.words, likely));
-                    slots.find(hashes[row], |number| self.words[number] == words[row]).unwrap_or(ABSENT)
-                })
-            }
+            Index::Hash(slots) => number_hashed(slots, &mut self.words, words, false),
         }
     }
 }
 
+fn number_hashed(slots: &mut Slots, known: &mut Vec<u64>, words: &[u64], adding: bool) -> Vec<u32> {
+    if slots.is_cached() {
+        return simd::generate(words.len(), |row| number_exactly(slots, known, words[row], adding));
+    }
+    let mut guesses = slots.guess(&simd::map(words, mix), adding.then_some(known.len() as u32));
+    known.extend(guesses.new.iter().map(|&row| words[row as usize]));
+    let mut wrong = vec![];
+    guesses.each_repeat(
+        |_, number| simd::prefetch(known, number),
+        |row, number| wrong.extend((known[number] != words[row]).then_some(row)),
+    );
+    wrong.into_iter().for_each(|row| guesses.numbers[row] = number_exactly(slots, known, words[row], adding));
+    guesses.numbers
+}
+
 #[inline(always)]
-fn prefetch_words(words: &[u64], numbers: &[u32]) {
-    numbers.iter().for_each(|&number| simd::prefetch(words, number as usize));
+fn number_exactly(slots: &mut Slots, known: &mut Vec<u64>, word: u64, adding: bool) -> u32 {
+    match slots.find(mix(word), |number| known[number] == word) {
+        Ok(number) => number,
+        Err(_) if !adding => ABSENT,
+        Err(vacancy) => {
+            slots.fill(vacancy, mix(word), known.len() as u32);
+            known.push(word);
+            known.len() as u32 - 1
+        }
+    }
 }

@@ -97,7 +97,7 @@ impl<'a> Sorter<'a> {
 
     async fn add(&mut self, batch: Batch) -> Result<()> {
         let batch = self.within_threshold(batch);
-        if batch.rows > 0 && (!self.held.push(batch) || self.held.rows > 1 << 30) {
+        if batch.rows > 0 && !self.held.push(batch) {
             self.write_run().await?;
         } else if self.held.rows / 2 > self.limit.max(128) {
             self.keep_best().await;
@@ -118,7 +118,7 @@ impl<'a> Sorter<'a> {
 
     /// The held rows, and the order of those within the limit.
     async fn sort_held(&mut self) -> (Batch, Vec<u32>) {
-        let all = self.held.concat(&self.types);
+        let all = self.held.concat(self.context, &self.types).await;
         let mut rows =
             order(self.context, &SortColumn::all(&all.columns[self.first_key()..], self.keys), all.rows)
                 .await;

@@ -8,6 +8,9 @@ use foldhash::HashSet;
 use crate::Reservation;
 use crate::context::Context;
 
+/// Rows are numbered in 32 bits.
+const MAX_ROWS: usize = 1 << 30;
+
 /// Batches that an operator keeps, and the memory reserved for them and for what it will build from them.
 pub struct Held {
     pub batches: Vec<Batch>,
@@ -45,7 +48,7 @@ impl Held {
         self.rows += batch.rows;
         self.bytes += batch.bytes();
         self.batches.push(batch);
-        self.reservation.try_resize(self.needed_bytes())
+        self.rows < MAX_ROWS && self.reservation.try_resize(self.needed_bytes())
     }
 
     /// Sharing a buffer is free but hides its size, so past a limit the strings are copied out.
@@ -71,7 +74,8 @@ impl Held {
 
     /// For rows that cannot go to disk.
     pub fn require(&mut self, purpose: &str) -> Result<()> {
-        self.reservation.require(self.needed_bytes().max(self.rows >> 31 << 62), purpose)
+        let bytes = if self.rows < MAX_ROWS { self.needed_bytes() } else { usize::MAX };
+        self.reservation.require(bytes, purpose)
     }
 
     /// Gives up the batches and their memory.
@@ -83,8 +87,18 @@ impl Held {
     }
 
     /// The rows as one batch. Their memory stays reserved.
-    pub fn concat(&mut self, types: &[Type]) -> Batch {
-        Batch::concat(types, &std::mem::take(&mut self.batches))
+    pub async fn concat(&mut self, context: &Context<'_>, types: &[Type]) -> Batch {
+        let mut pieces = vec![vec![]; types.len()];
+        for batch in std::mem::take(&mut self.batches) {
+            pieces.iter_mut().zip(batch.columns).for_each(|(pieces, piece)| pieces.push(piece));
+        }
+        // A column at a time, so that its pieces are freed, and other queries run, before the next.
+        let mut columns = vec![];
+        for (ty, pieces) in types.iter().zip(pieces) {
+            columns.push(column::concat(ty, &pieces));
+            context.pause().await;
+        }
+        Batch::new(columns, self.rows)
     }
 
     pub fn peak_bytes(&self) -> usize {

@@ -89,7 +89,7 @@ impl<'a> Collector<'a> {
         if let Some(partitions) = &mut self.partitions {
             return partitions.push(self.context, self.owner, batch).await;
         }
-        if self.held.push(batch) && self.held.rows < 1 << 30 {
+        if self.held.push(batch) {
             return Ok(());
         }
         if self.key.is_empty() || self.level >= MAX_LEVEL || self.level > 0 && self.held.rows <= BATCH_ROWS {
@@ -103,11 +103,11 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Collected {
+    pub async fn finish(mut self) -> Collected {
         self.context.note_memory(self.owner, self.held.peak_bytes());
         match self.partitions {
             Some(partitions) => Collected::Parts(partitions.parts),
-            None => Collected::Whole(self.held.concat(self.types), self.held),
+            None => Collected::Whole(self.held.concat(self.context, self.types).await, self.held),
         }
     }
 }

@@ -44,7 +44,7 @@ pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Window)
     };
     context.drain(input, &filters, collect).await?;
     let at_hand: Vec<_> = ids(input).into_iter().chain(plan.calls.iter().map(|(id, _)| *id)).collect();
-    job.process(collector.finish(), 0, &mut Output::new(context, node, &at_hand, sink)?).await
+    job.process(collector.finish().await, 0, &mut Output::new(context, node, &at_hand, sink)?).await
 }
 
 struct Job<'a> {
@@ -80,7 +80,7 @@ impl Job<'_> {
             for part in parts {
                 let mut collector = self.collector(level + 1);
                 part.drain(async |batch| collector.push(batch).await).await?;
-                flow!(self.process(collector.finish(), level + 1, output).await);
+                flow!(self.process(collector.finish().await, level + 1, output).await);
             }
             Ok(Flow::More)
         })
