@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use damson_types::ids::{CommitNumber, IndexId, StatementNumber, StorageId, TransactionId};
 use damson_types::scan::{Attribute, Index, KeyRange, RowGroup};
-use damson_types::statistics::TableStatistics;
+use damson_types::statistics::{SAMPLE_ROWS, TableStatistics};
 use damson_types::{Error, Result, SqlState};
 
 use crate::cache::Cache;
@@ -318,7 +318,7 @@ impl Engine {
         };
         table.tidy(self.0.horizon.get(), &self.0.tails);
         for group in table.groups.borrow().iter() {
-            size.rows += group.rows().saturating_sub(group.stamps.deleted_rows()) as u64;
+            size.rows += group.remaining_rows() as u64;
             size.table_bytes += match &group.data {
                 Data::File(columns) => columns.file.size(),
                 Data::Tail(_) => group.data.memory_bytes() as u64,
@@ -332,7 +332,25 @@ impl Engine {
     }
 
     pub async fn statistics(&self, storage: StorageId, attributes: &[Attribute]) -> Result<TableStatistics> {
-        scan::statistics(&self.0, &self.0.existing_table(storage).unwrap_or_default(), attributes).await
+        Ok(self.statistics_of(&[(storage, attributes.to_vec())]).await?.remove(0))
+    }
+
+    /// The tables share a budget of sampled values, so that thousands of partitions cost little more than one.
+    pub async fn statistics_of(
+        &self,
+        tables: &[(StorageId, Vec<Attribute>)],
+    ) -> Result<Vec<TableStatistics>> {
+        const SAMPLED_VALUES: usize = 192 * SAMPLE_ROWS;
+        const LEAST_SAMPLE_ROWS: usize = 16;
+        let columns: usize = tables.iter().map(|(_, attributes)| attributes.len()).sum();
+        let sample_rows = (SAMPLED_VALUES / columns.max(1)).clamp(LEAST_SAMPLE_ROWS, SAMPLE_ROWS);
+        let mut all = Vec::new();
+        for (storage, attributes) in tables {
+            let table = self.0.existing_table(*storage).unwrap_or_default();
+            all.push(scan::statistics(&self.0, &table, attributes, sample_rows).await?);
+            self.0.files.disk.pause().await;
+        }
+        Ok(all)
     }
 
     pub fn set_cache_limit(&self, bytes: usize) {

@@ -112,21 +112,28 @@ impl Summary {
         Ok(Summary { rows, columns: (0..sample.columns.len()).map(column).collect::<Result<_>>()?, sample })
     }
 
-    pub fn statistics(&self, attributes: &[Attribute], live_rows: usize) -> TableStatistics {
+    /// The sample is thinned to at most `sample_rows`.
+    pub fn statistics(
+        &self,
+        attributes: &[Attribute],
+        live_rows: usize,
+        sample_rows: usize,
+    ) -> TableStatistics {
+        let sample_rows = sample_rows.min(self.sample.count);
         let column = |attribute: &Attribute| {
             if Rows::place(&self.sample.attributes, attribute.id).is_some() {
-                return self.column(attribute);
+                return self.column(attribute, sample_rows);
             }
             let missing = Values::of(&rows::column(&attribute.ty, std::slice::from_ref(&attribute.missing)));
             let one_row = Rows { attributes: [attribute.id].into(), columns: vec![missing], count: 1 };
-            let mut column = Summary::of(&one_row).column(attribute);
-            column.sample = vec![column.sample[0].clone(); self.sample.count];
+            let mut column = Summary::of(&one_row).column(attribute, 1);
+            column.sample = vec![column.sample[0].clone(); sample_rows];
             column
         };
         TableStatistics { rows: live_rows as u64, columns: attributes.iter().map(column).collect() }
     }
 
-    fn column(&self, attribute: &Attribute) -> ColumnStatistics {
+    fn column(&self, attribute: &Attribute, sample_rows: usize) -> ColumnStatistics {
         let place = Rows::place(&self.sample.attributes, attribute.id).expect("the caller has looked");
         let (column, sample) = (&self.columns[place], self.sample.columns[place].clone().into_array());
         let value = |row| match rows::get(&sample, &attribute.ty, row) {
@@ -145,7 +152,9 @@ impl Summary {
             average_bytes: column.bytes as f64 / rows,
             range: column.range.filter(|_| attribute.ty.layout() != Layout::Numeric),
             distinct: column.distinct.finish(),
-            sample: (0..sample.len()).map(value).collect(),
+            sample: (0..sample_rows)
+                .map(|pick| value((2 * pick + 1) * sample.len() / (2 * sample_rows)))
+                .collect(),
         }
     }
 }

@@ -10,13 +10,15 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use damson_types::{Error, Result};
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 
 pub use self::column_file::ColumnFile;
 use crate::Disk;
 use crate::codec::{FORMAT_VERSION, Input, Put, check_version, corrupt, malformed};
 use crate::log::Position;
 
+/// The files that are synced or removed together. Each may hold a descriptor.
+const AT_ONCE: usize = 32;
 const FOOTER_MAGIC: &[u8] = b"DAMSONFT";
 /// A writer holds at most about this many bytes, and one section.
 const WRITE_BYTES: usize = 1 << 20;
@@ -52,7 +54,8 @@ impl FileId {
     pub fn parse(name: &str) -> Option<(FileId, Kind)> {
         let (stem, extension) = name.split_once('.')?;
         let (epoch, number) = stem.split_once('-')?;
-        let kind = [Kind::Log, Kind::Columns, Kind::Index].into_iter().find(|kind| kind.extension() == extension)?;
+        let kind =
+            [Kind::Log, Kind::Columns, Kind::Index].into_iter().find(|kind| kind.extension() == extension)?;
         Some((FileId { epoch: epoch.parse().ok()?, number: number.parse().ok()? }, kind))
     }
 }
@@ -67,7 +70,9 @@ pub struct Section {
 
 impl Section {
     pub fn put(self, output: &mut Vec<u8>) {
-        [self.offset, self.length.into(), self.checksum.into()].into_iter().for_each(|number| output.number(number));
+        [self.offset, self.length.into(), self.checksum.into()]
+            .into_iter()
+            .for_each(|number| output.number(number));
     }
 
     pub fn read(input: &mut Input) -> Result<Section> {
@@ -111,7 +116,12 @@ impl Drop for Name {
 
 impl Files {
     pub fn new(disk: Rc<dyn Disk>, first: FileId) -> Rc<Files> {
-        Rc::new(Files { disk, next: Cell::new(first), unsynced: RefCell::default(), garbage: RefCell::default() })
+        Rc::new(Files {
+            disk,
+            next: Cell::new(first),
+            unsynced: RefCell::default(),
+            garbage: RefCell::default(),
+        })
     }
 
     pub fn new_id(&self) -> FileId {
@@ -128,13 +138,12 @@ impl Files {
         FileWriter { file, buffer: Vec::new(), written: 0 }
     }
 
-    pub fn discard(&self, name: String, removal: Removal) { self.garbage.borrow_mut().push((name, removal));
+    pub fn discard(&self, name: String, removal: Removal) {
+        self.garbage.borrow_mut().push((name, removal));
     }
 
     /// Makes durable the files that are published by now, as a record that names them requires.
     pub fn sync_published(&self) -> impl Future<Output = std::io::Result<()>> {
-        /// Each may hold a descriptor.
-        const AT_ONCE: usize = 16;
         let names = self.unsynced.take();
         async move {
             for names in names.chunks(AT_ONCE) {
@@ -149,16 +158,19 @@ impl Files {
     }
 
     pub async fn remove_garbage(&self, durable: Position, is_log_stuck: bool) {
-let is_due = |removal: Removal| match removal {
- Removal::Now => true,
- Removal::After(position) => position <= durable,
- Removal::Unread(position) => position <= durable || is_log_stuck,
-};
+        let is_due = |removal: Removal| match removal {
+            Removal::Now => true,
+            Removal::After(position) => position <= durable,
+            Removal::Unread(position) => position <= durable || is_log_stuck,
+        };
         let due: Vec<_> = self.garbage.borrow_mut().extract_if(.., |(_, removal)| is_due(*removal)).collect();
-        for (name, _) in due {
-            if let Err(error) = self.disk.remove(&name).await {
+        let remove = async |name: &str| {
+            if let Err(error) = self.disk.remove(name).await {
                 tracing::warn!("could not remove \"{name}\", which stays until the next start: {error}");
             }
+        };
+        for names in due.chunks(AT_ONCE) {
+            join_all(names.iter().map(|(name, _)| remove(name))).await;
         }
     }
 }
@@ -192,7 +204,8 @@ impl File {
     }
 
     /// The file stays for as long as something holds it.
-pub fn retire(&self, removal: Removal) { self.name.removal.set(Some(removal));
+    pub fn retire(&self, removal: Removal) {
+        self.name.removal.set(Some(removal));
     }
 
     pub fn put(&self, output: &mut Vec<u8>) {
@@ -224,7 +237,12 @@ pub fn retire(&self, removal: Removal) { self.name.removal.set(Some(removal));
         let fault = match disk.read(name, offset, length as usize).await {
             Ok(bytes) if is_whole(&bytes) => return Ok(bytes),
             Ok(_) => corrupt("a stored block failed its checksum"),
-            Err(error) if matches!(error.kind(), std::io::ErrorKind::UnexpectedEof | std::io::ErrorKind::NotFound) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    std::io::ErrorKind::UnexpectedEof | std::io::ErrorKind::NotFound
+                ) =>
+            {
                 corrupt("a stored block is missing")
             }
             Err(error) => error.into(),
@@ -255,7 +273,11 @@ impl FileWriter {
         let start = self.buffer.len();
         fill(&mut self.buffer);
         let bytes = &self.buffer[start..];
-        let section = Section { offset: self.written + start as u64, length: bytes.len() as u32, checksum: crc32fast::hash(bytes) };
+        let section = Section {
+            offset: self.written + start as u64,
+            length: bytes.len() as u32,
+            checksum: crc32fast::hash(bytes),
+        };
         if self.buffer.len() >= WRITE_BYTES {
             self.flush().await?;
         }

@@ -129,6 +129,11 @@ impl Group {
         self.rows() - self.stamps.dead.count()
     }
 
+    /// The rows that stay if every open transaction commits.
+    pub fn remaining_rows(&self) -> usize {
+        self.live_rows().saturating_sub(self.stamps.deletes.count())
+    }
+
     /// The rows that are not dead, from `first` on.
     pub fn survivors(&self, first: usize) -> Vec<u16> {
         (first..self.rows()).filter(|&row| !self.stamps.dead.contains(row)).map(|row| row as u16).collect()

@@ -9,7 +9,7 @@ use damson_types::statistics::TableStatistics;
 use damson_types::{Result, column};
 use futures::future::{LocalBoxFuture, ready, try_join_all};
 
-use super::{Data, RowIds, Table};
+use super::{Data, Group, RowIds, Table};
 use crate::cache::Cache;
 use crate::columns::Rows;
 use crate::columns::summary::Summary;
@@ -48,7 +48,10 @@ impl RowGroup for Scanned {
 
     fn read_ahead(&self, attributes: &[Attribute]) {
         if let Data::File(file) = &self.data {
-            attributes.iter().filter_map(|attribute| self.data.place(attribute)).for_each(|place| file.read_ahead(place));
+            attributes
+                .iter()
+                .filter_map(|attribute| self.data.place(attribute))
+                .for_each(|place| file.read_ahead(place));
         }
     }
 }
@@ -64,10 +67,17 @@ pub async fn all_rows(core: &Core, table: &Table, view: &View) -> Result<Vec<Rc<
         if visible.as_ref().map_or(group.rows(), BooleanBuffer::count_set_bits) == 0 {
             continue;
         }
-        if let Data::File(file) = &group.data && !file.is_open() {
+        if let Data::File(file) = &group.data
+            && !file.is_open()
+        {
             unopened.push(file.clone());
         }
-        scanned.push(Rc::new(Scanned { data: group.data.clone(), ids: group.ids.clone(), visible, cache: core.cache.clone() }));
+        scanned.push(Rc::new(Scanned {
+            data: group.data.clone(),
+            ids: group.ids.clone(),
+            visible,
+            cache: core.cache.clone(),
+        }));
     }
     for files in unopened.chunks(FOOTERS_READ_AT_ONCE) {
         try_join_all(files.iter().map(|file| file.open())).await?;
@@ -97,7 +107,9 @@ impl RowGroup for Found {
     }
 
     fn block<'a>(&'a self, attribute: &'a Attribute) -> LocalBoxFuture<'a, Result<Rc<Block>>> {
-        Box::pin(async { Ok(Rc::new(Block::Plain(self.data.column(attribute, &self.rows, &self.cache).await?))) })
+        Box::pin(async {
+            Ok(Rc::new(Block::Plain(self.data.column(attribute, &self.rows, &self.cache).await?)))
+        })
     }
 
     fn row_ids(&self) -> LocalBoxFuture<'_, Result<Rc<Block>>> {
@@ -110,35 +122,52 @@ pub fn listed_rows(core: &Core, table: &Table, view: &View, mut ids: Vec<i64>) -
     ids.dedup();
     let groups = table.groups.borrow();
     let places = ids.into_iter().filter_map(|id| groups.find(id));
-    let visible: Vec<_> = places.filter(|&(group, row)| groups[group].stamps.row(row).is_visible(view)).collect();
+    let visible: Vec<_> =
+        places.filter(|&(group, row)| groups[group].stamps.row(row).is_visible(view)).collect();
     let found = |places: &[(usize, usize)]| -> Rc<dyn RowGroup> {
         let group = &groups[places[0].0];
         let rows: Vec<u16> = places.iter().map(|&(_, row)| row as u16).collect();
-        Rc::new(Found { data: group.data.clone(), ids: group.ids_of(&rows).collect(), rows, cache: core.cache.clone() })
+        Rc::new(Found {
+            data: group.data.clone(),
+            ids: group.ids_of(&rows).collect(),
+            rows,
+            cache: core.cache.clone(),
+        })
     };
     visible.chunk_by(|a, b| a.0 == b.0).map(found).collect()
 }
 
-pub async fn statistics(core: &Core, table: &Table, attributes: &[Attribute]) -> Result<TableStatistics> {
+pub async fn statistics(
+    core: &Core,
+    table: &Table,
+    attributes: &[Attribute],
+    sample_rows: usize,
+) -> Result<TableStatistics> {
     /// Merging in steps bounds the memory that a large table takes.
     const PARTS_MERGED_AT_ONCE: usize = 256;
     table.tidy(core.horizon.get(), &core.tails);
+    let all_rows = table.groups.borrow().iter().map(Group::remaining_rows).sum::<usize>().max(1);
+    let share = |rows: usize| (sample_rows * rows).div_ceil(all_rows);
     let (mut parts, mut files) = (Vec::new(), Vec::new());
-    parts.push(Summary::of(&Rows::new([].into())).statistics(attributes, 0));
+    parts.push(Summary::of(&Rows::new([].into())).statistics(attributes, 0, 0));
     for group in table.groups.borrow().iter() {
-        match (&group.data, group.rows().saturating_sub(group.stamps.deleted_rows())) {
+        match (&group.data, group.remaining_rows()) {
             (_, 0) => {}
             (Data::File(file), live) => files.push((file.clone(), live)),
             (Data::Tail(tail), _) => {
                 let mut live = group.survivors(0);
                 live.retain(|&row| group.stamps.row(row.into()).deleter.is_none());
-                parts.push(Summary::of(&tail.rows().take(&live)).statistics(attributes, live.len()));
+                parts.push(Summary::of(&tail.rows().take(&live)).statistics(
+                    attributes,
+                    live.len(),
+                    share(live.len()),
+                ));
             }
         }
     }
     let merge = |parts: &[TableStatistics]| TableStatistics::merge(&parts.iter().collect::<Vec<_>>());
     for (file, live) in files {
-        parts.push(file.summary().await?.statistics(attributes, live));
+        parts.push(file.summary().await?.statistics(attributes, live, share(live)));
         if parts.len() >= PARTS_MERGED_AT_ONCE {
             parts = vec![merge(&parts)];
         }

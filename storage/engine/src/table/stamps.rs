@@ -51,11 +51,6 @@ impl Stamps {
         }
     }
 
-    /// Dead rows, and those that will be unless a transaction aborts.
-    pub fn deleted_rows(&self) -> usize {
-        self.dead.count() + self.deletes.count()
-    }
-
     pub fn is_settled(&self) -> bool {
         self.inserts.is_empty() && self.deletes.count() == 0
     }
