@@ -18,6 +18,8 @@ pub struct Catalog {
     names: OrdSet<(Oid, Namespace, Arc<str>, Oid)>,
     /// An object, and one that needs it. Indexes come last, so that finding them skips a table's partitions.
     dependents: OrdSet<(Oid, IsIndex, Oid)>,
+    /// The table or index that holds each constraint.
+    constraints: OrdMap<Oid, Oid>,
     statistics: OrdMap<StorageId, Arc<TableStatistics>>,
     version: u64,
 }
@@ -79,6 +81,7 @@ impl Catalog {
         self.dependents.extend(
             object.requirements().iter().map(|needed| (needed.object, object.index().is_some(), object.oid)),
         );
+        self.constraints.extend(object.constraint_oids().map(|constraint| (constraint, object.oid)));
         self.objects.insert(object.oid, object);
     }
 
@@ -87,6 +90,9 @@ impl Catalog {
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
         let Some(object) = self.objects.remove(&oid) else { return };
         self.names.remove(&(object.parent, object.namespace(), object.name.as_str().into(), oid));
+        for constraint in object.constraint_oids() {
+            self.constraints.remove(&constraint);
+        }
         for needed in object.requirements() {
             self.dependents.remove(&(needed.object, object.index().is_some(), oid));
         }
@@ -98,6 +104,11 @@ impl Catalog {
 
     pub fn table(&self, oid: Oid) -> Option<&Table> {
         self.get(oid)?.table()
+    }
+
+    /// The table that lists a constraint, or the index that backs it.
+    pub fn constraint_holder(&self, constraint: Oid) -> Option<&Arc<Object>> {
+        self.get(*self.constraints.get(&constraint)?)
     }
 
     /// What is known of the rows in a storage, over all segments.
@@ -201,6 +212,13 @@ impl Catalog {
 }
 
 impl Object {
+    fn constraint_oids(&self) -> impl Iterator<Item = Oid> {
+        let listed =
+            self.table().into_iter().flat_map(|table| &table.constraints).map(|constraint| constraint.oid);
+        listed
+            .chain(self.index().and_then(|index| index.constraint.as_ref()).map(|constraint| constraint.oid))
+    }
+
     fn partition_parent(&self) -> Option<Oid> {
         Some(self.table()?.partition.as_ref()?.parent)
     }

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod change;
+mod definition;
 mod function;
 mod names;
 mod object;
@@ -18,12 +19,13 @@ mod tests;
 
 pub use catalog::Catalog;
 pub use change::{Change, FORMAT_VERSION, Stored};
+pub use definition::{Writer, bound_literal};
 pub use function::{Argument, ArgumentMode, Function, Language, Volatility};
 pub use names::{RESERVED, SearchPath, is_reserved, quote_identifier, quote_literal};
 pub use object::{
     Database, DefaultGrants, Definition, Dependency, DependencyKind, Namespace, Object, Sequence, View, oids,
 };
-pub use partition::{Bound, Partition, Partitioning, RangeDatum, Strategy};
+pub use partition::{Bound, Partition, Partitioning, RangeDatum, Strategy, compare_keys};
 pub use privilege::{Grant, ObjectClass, Privileges};
 pub use role::{Membership, ResourceGroup, Role, RoleSetting};
 pub use sql::{Reference, Referent, Sql};

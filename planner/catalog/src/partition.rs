@@ -1,7 +1,9 @@
 //! How a table is divided into partitions, each of which is a table.
 
-use damson_types::Value;
+use std::cmp::Ordering;
+
 use damson_types::ids::{AttributeId, Oid};
+use damson_types::{Type, Value, key};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,4 +53,15 @@ pub enum RangeDatum {
     Min,
     Value(Value),
     Max,
+}
+
+/// Orders the bounds of ranges, whose values have these types.
+pub fn compare_keys(left: &[RangeDatum], right: &[RangeDatum], types: &[Type]) -> Ordering {
+    let rank =
+        |datum: &RangeDatum| usize::from(*datum != RangeDatum::Min) + usize::from(*datum == RangeDatum::Max);
+    let mut orders = left.iter().zip(right).zip(types).map(|(pair, ty)| match pair {
+        (RangeDatum::Value(left), RangeDatum::Value(right)) => key::compare(left, right, ty),
+        (left, right) => rank(left).cmp(&rank(right)),
+    });
+    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }

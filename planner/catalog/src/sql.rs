@@ -11,6 +11,9 @@ pub struct Sql {
     pub text: String,
     /// In the order of the text. A name without one is looked up in `pg_catalog`.
     pub references: Vec<Reference>,
+    /// The names that a query gives its columns. Its view may have others.
+    #[serde(default)]
+    pub outputs: Vec<String>,
 }
 
 /// The meaning of the bytes `start..end`.
@@ -43,7 +46,7 @@ pub enum Referent {
 impl Sql {
     /// Text that names only system objects, with their schema unless it is `pg_catalog`.
     pub fn plain(text: impl Into<String>) -> Sql {
-        Sql { text: text.into(), references: vec![] }
+        Sql { text: text.into(), references: vec![], outputs: vec![] }
     }
 
     /// Text that means the same today, under `path`. `own` are the columns of the expression's table.
@@ -51,7 +54,7 @@ impl Sql {
         let (mut text, mut copied) = (String::new(), 0);
         for Reference { start, end, referent } in &self.references {
             text.push_str(&self.text[copied..*start]);
-            let current = referent.render(catalog, path, own);
+            let current = referent.render(catalog, path, own, &self.text);
             text.push_str(current.as_deref().unwrap_or(&self.text[*start..*end]));
             copied = *end;
         }
@@ -101,17 +104,16 @@ impl Sql {
 }
 
 impl Referent {
-    fn render(&self, catalog: &Catalog, path: &SearchPath, own: &[Column]) -> Option<String> {
+    fn render(&self, catalog: &Catalog, path: &SearchPath, own: &[Column], whole: &str) -> Option<String> {
         let visible_name = |oid: &Oid| Some(catalog.visible_name(catalog.get(*oid)?, path));
         match self {
             Referent::Function(oid) => visible_name(oid),
             Referent::Regclass(oid) => Some(quote_literal(&visible_name(oid)?)),
             Referent::Column(id) => Some(quote_identifier(&own.iter().find(|column| column.id == *id)?.name)),
-            Referent::Relation { oid, name, columns, .. } => {
+            Referent::Relation { oid, name, columns, used } => {
                 let relation = catalog.get(*oid)?;
                 let mut text = visible_name(oid)?;
-                let now = relation.columns().iter().map(|column| (column.id, &column.name));
-                let changed = !now.eq(columns.iter().map(|(id, name)| (*id, name)));
+                let changed = would_notice(whole, relation.columns(), columns, used, name.is_none());
                 if changed {
                     text = format!("(SELECT {} FROM {text})", former_columns(relation.columns(), columns));
                 }
@@ -122,6 +124,24 @@ impl Referent {
             }
         }
     }
+}
+
+/// Whether a query's text might mean something else, now that a relation has other columns than `then`.
+fn would_notice(
+    text: &str,
+    now: &[Column],
+    then: &[(AttributeId, String)],
+    used: &[AttributeId],
+    aliased: bool,
+) -> bool {
+    let same = |column: &Column, (id, name): &(AttributeId, String)| (column.id, &column.name) == (*id, name);
+    let mut gone = then.iter().filter(|old| !now.iter().any(|column| same(column, old)));
+    let mut new = now.iter().filter(|column| !then.iter().any(|old| same(column, old)));
+    // An alias may rename columns by position, and a query that reads all of them may do it with `*`.
+    let text = text.to_lowercase();
+    let takes_all = used.len() == then.len() || text.contains("natural");
+    gone.any(|(id, _)| aliased || used.contains(id))
+        || new.any(|column| takes_all || text.contains(&column.name.to_lowercase()))
 }
 
 /// A select list that gives a relation the columns that it once had.

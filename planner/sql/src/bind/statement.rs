@@ -126,7 +126,7 @@ impl Binder<'_> {
         }
         let mut enough = Privileges::UPDATE | Privileges::DELETE | Privileges::TRUNCATE;
         match mode {
-            LockMode::AccessShare => enough = enough | Privileges::SELECT,
+            LockMode::AccessShare => enough = Privileges::SELECT,
             LockMode::RowExclusive => enough = enough | Privileges::INSERT,
             _ => {}
         }

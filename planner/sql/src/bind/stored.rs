@@ -54,7 +54,7 @@ impl Binder<'_> {
         for reference in &mut references {
             (reference.start, reference.end) = (reference.start - range.start, reference.end - range.start);
         }
-        Ok((result?, Sql { text: self.source[range.clone()].to_owned(), references }))
+        Ok((result?, Sql { references, ..Sql::plain(&self.source[range.clone()]) }))
     }
 
     fn add_reference(&mut self, range: Range<usize>, referent: Referent) {

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use damson_catalog::{Bound, Object, Partition, RangeDatum, Strategy, quote_identifier};
+use damson_catalog::{Bound, Object, Partition, RangeDatum, Strategy, compare_keys, quote_identifier};
 use damson_expr::{CastKind, Expr, resolve};
 use damson_types::ids::Oid;
 use damson_types::{Error, Result, SqlState, Type, Value};
 use sqlparser::ast;
 
 use super::naming::unused_name;
-use super::partition::{
-    belongs, bound_of, compare, compare_listed, key_types, partitioning, unsuitable_bound,
-};
+use super::partition::{belongs, bound_of, compare_listed, key_types, partitioning, unsuitable_bound};
 use super::{Editor, table_of};
 use crate::bind::fail;
 use crate::parse::syntax::{
@@ -230,7 +228,7 @@ impl Editor<'_, '_> {
                 resolve::coerce(step, &if timed { Type::Interval } else { ty.bare() }, CastKind::Explicit)?;
         }
         let mut bounds = vec![];
-        while compare(&from, &to, types).is_lt() {
+        while compare_keys(&from, &to, types).is_lt() {
             if bounds.len() == MAX_NEW_PARTITIONS {
                 return Err(too_many());
             }
@@ -242,10 +240,10 @@ impl Editor<'_, '_> {
                 Err(error) if error.state == SqlState::NUMERIC_VALUE_OUT_OF_RANGE => to.clone(),
                 value => vec![RangeDatum::Value(value?)],
             };
-            if next[0] == RangeDatum::Value(Value::Null) || compare(&next, &from, types).is_le() {
+            if next[0] == RangeDatum::Value(Value::Null) || compare_keys(&next, &from, types).is_le() {
                 return fail(SqlState::INVALID_PARAMETER_VALUE, "EVERY must be a step that advances the key");
             }
-            let end = if compare(&next, &to, types).is_lt() { next } else { to.clone() };
+            let end = if compare_keys(&next, &to, types).is_lt() { next } else { to.clone() };
             bounds.push(Bound::Range { from: std::mem::replace(&mut from, end.clone()), to: end });
         }
         Ok(if bounds.is_empty() { vec![Bound::Range { from, to }] } else { bounds })
@@ -271,14 +269,14 @@ impl Editor<'_, '_> {
                     if let Bound::Range { from, .. } = bound_of(partition) { from.clone() } else { vec![] }
                 };
                 partitions.retain(|partition| matches!(bound_of(partition), Bound::Range { .. }));
-                partitions.sort_by(|left, right| compare(&start(left), &start(right), &types));
+                partitions.sort_by(|left, right| compare_keys(&start(left), &start(right), &types));
                 partitions.get(rank.wrapping_sub(1)).cloned()
             }
             Selector::For(values) => {
                 let key = self.range_key(values, &types)?;
                 partitions.into_iter().find(|partition| match (bound_of(partition), &key[0]) {
                     (Bound::Range { from, to }, _) => {
-                        compare(from, &key, &types).is_le() && compare(&key, to, &types).is_lt()
+                        compare_keys(from, &key, &types).is_le() && compare_keys(&key, to, &types).is_lt()
                     }
                     (Bound::List(listed), RangeDatum::Value(value)) => {
                         listed.iter().any(|own| compare_listed(own, value, &types[0]).is_eq())

@@ -126,7 +126,10 @@ impl Editor<'_, '_> {
                 };
                 Ok(ColumnDefault::Expression {
                     oid,
-                    sql: Sql { text: format!("{before}{literal}::regclass)"), references: vec![reference] },
+                    sql: Sql {
+                        references: vec![reference],
+                        ..Sql::plain(format!("{before}{literal}::regclass)"))
+                    },
                 })
             }
         }

@@ -35,11 +35,19 @@ impl Editor<'_, '_> {
         for target in targets {
             let Some(object) = self.find(target, if_exists)? else { continue };
             target.kind.require(&object)?;
+            if object.role().is_some() {
+                self.drop_role(&object)?;
+                continue;
+            }
+            // A schema's owner may drop anything in it.
+            let schema = self
+                .catalog
+                .get(object.parent)
+                .filter(|parent| parent.namespace() == Namespace::Schema && !parent.is_system());
+            if !schema.is_some_and(|schema| self.catalog.acts_as(self.context.role, schema.owner)) {
+                self.require_owner(&object)?;
+            }
             match &object.definition {
-                Definition::Role(_) => {
-                    self.drop_role(&object)?;
-                    continue;
-                }
                 Definition::Database(_) => self.require_other_database(&object)?,
                 Definition::Index(index) if index.constraint.is_some() || index.parent.is_some() => {
                     let message = format!(
@@ -50,14 +58,6 @@ impl Editor<'_, '_> {
                         .hint("You can drop that instead."));
                 }
                 _ => {}
-            }
-            // A schema's owner may drop anything in it.
-            let schema = self
-                .catalog
-                .get(object.parent)
-                .filter(|parent| parent.namespace() == Namespace::Schema && !parent.is_system());
-            if !schema.is_some_and(|schema| self.catalog.acts_as(self.context.role, schema.owner)) {
-                self.require_owner(&object)?;
             }
             oids.push(object.oid);
         }

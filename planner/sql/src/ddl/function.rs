@@ -1,7 +1,7 @@
 //! `CREATE FUNCTION`, `CREATE PROCEDURE` and their `ALTER`.
 
 use damson_catalog::{
-    Argument, ArgumentMode, Definition, Function, Language, Object, SearchPath, Volatility,
+    Argument, ArgumentMode, Definition, Dependency, Function, Language, Object, SearchPath, Volatility,
 };
 use damson_types::{Error, RecordField, Result, SqlState, Type};
 
@@ -42,6 +42,10 @@ impl Editor<'_, '_> {
             check_replacement(old, &object)?;
             object = Object { definition: object.definition, ..Object::clone(old) };
         }
+        let types = create.arguments.iter().map(|argument| &argument.ty).chain(&create.returns);
+        let tables = types.filter_map(|ty| if let TypeReference::Row(name) = ty { Some(name) } else { None });
+        object.dependencies =
+            tables.map(|name| Ok(Dependency::normal(self.relation(name)?.oid))).collect::<Result<_>>()?;
         let object = self.put(object)?;
         if self.context.check_function_bodies { self.check_body(&object) } else { Ok(()) }
     }

@@ -26,7 +26,10 @@ impl Editor<'_, '_> {
 
     fn rename(&mut self, object: &Object, name: &str) -> Result<()> {
         match object.definition {
-            Definition::Schema => self.check_schema_name(name)?,
+            Definition::Schema => {
+                self.catalog.require(self.context.role, &self.get(object.parent), Privileges::CREATE)?;
+                self.check_schema_name(name)?
+            }
             Definition::Role(_) => super::role::check_name(name)?,
             Definition::Database(_) => self.require_other_database(object)?,
             _ if object.temporary => {}
@@ -73,6 +76,16 @@ impl Editor<'_, '_> {
         )
     }
 
+    fn require_privileges_of(&self, role: Oid) -> Result<()> {
+        if self.catalog.acts_as(self.context.role, role) {
+            return Ok(());
+        }
+        fail(
+            SqlState::INSUFFICIENT_PRIVILEGE,
+            format!("must have the privileges of role \"{}\"", self.catalog.role_name(role)),
+        )
+    }
+
     fn set_owner(&mut self, oid: Oid, owner: Oid) -> Result<()> {
         let change = |object: &mut Object| {
             let old = std::mem::replace(&mut object.owner, owner);
@@ -110,7 +123,7 @@ impl Editor<'_, '_> {
     /// What these roles own in this database, and their databases.
     pub(super) fn owned_by(&self, roles: &[RoleName]) -> Result<(Vec<Oid>, Vec<Arc<Object>>)> {
         let roles: Vec<Oid> = roles.iter().map(|role| Ok(self.role(role)?.oid)).collect::<Result<_>>()?;
-        roles.iter().try_for_each(|role| self.require_member(*role))?;
+        roles.iter().try_for_each(|role| self.require_privileges_of(*role))?;
         let owned = self.in_reach().into_iter().filter(|object| roles.contains(&object.owner)).collect();
         Ok((roles, owned))
     }
@@ -126,7 +139,7 @@ impl Editor<'_, '_> {
 
     pub(super) fn reassign_owned(&mut self, roles: &[RoleName], to: &RoleName) -> Result<()> {
         let owner = self.role(to)?.oid;
-        self.require_member(owner)?;
+        self.require_privileges_of(owner)?;
         for object in
             self.owned_by(roles)?.1.iter().filter(|object| object.namespace() != Namespace::DefaultGrants)
         {

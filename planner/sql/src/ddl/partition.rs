@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use damson_catalog::{
     Bound, Catalog, Column, ColumnDefault, Definition, Object, Partition, Partitioning, Policy, RangeDatum,
-    Strategy, Table,
+    Strategy, Table, compare_keys,
 };
 use damson_expr::{Expr, ExprKind, eval};
 use damson_types::ids::{AttributeId, Oid};
@@ -42,22 +42,7 @@ pub fn bound_of(partition: &Object) -> &Bound {
 }
 
 pub fn key_types(parent: &Object) -> Result<Vec<Type>> {
-    Ok(partitioning(parent)?
-        .keys
-        .iter()
-        .filter_map(|id| table_of(parent).column(*id))
-        .map(|column| column.ty.clone())
-        .collect())
-}
-
-pub fn compare(left: &[RangeDatum], right: &[RangeDatum], types: &[Type]) -> Ordering {
-    let rank =
-        |datum: &RangeDatum| usize::from(*datum != RangeDatum::Min) + usize::from(*datum == RangeDatum::Max);
-    let mut orders = left.iter().zip(right).zip(types).map(|(pair, ty)| match pair {
-        (RangeDatum::Value(left), RangeDatum::Value(right)) => key::compare(left, right, ty),
-        (left, right) => rank(left).cmp(&rank(right)),
-    });
-    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    partitioning(parent).map(|_| table_of(parent).partition_key_types())
 }
 
 /// Orders a list's values, NULL last.
@@ -362,7 +347,7 @@ fn overlap<'p>(partitions: &'p [Arc<Object>], types: &[Type]) -> Result<Option<(
     let (mut ranges, mut values, mut hashes, mut defaults) = (vec![], vec![], vec![], vec![]);
     for partition in partitions.iter().map(|partition| &**partition) {
         match bound_of(partition) {
-            Bound::Range { from, to } if compare(from, to, types).is_ge() => {
+            Bound::Range { from, to } if compare_keys(from, to, types).is_ge() => {
                 return fail(
                     SqlState::INVALID_OBJECT_DEFINITION,
                     format!("empty range bound specified for partition \"{}\"", partition.name),
@@ -374,7 +359,7 @@ fn overlap<'p>(partitions: &'p [Arc<Object>], types: &[Type]) -> Result<Option<(
             Bound::Default => defaults.push(partition),
         }
     }
-    ranges.sort_by(|left, right| compare(left.0, right.0, types));
+    ranges.sort_by(|left, right| compare_keys(left.0, right.0, types));
     values.sort_by(|left, right| compare_listed(left.0, right.0, &types[0]));
     hashes.sort_by_key(|(modulus, ..)| *modulus);
     if hashes.windows(2).any(|pair| pair[1].0 % pair[0].0 != 0) {
@@ -385,7 +370,7 @@ fn overlap<'p>(partitions: &'p [Arc<Object>], types: &[Type]) -> Result<Option<(
     }
     let in_ranges = ranges
         .windows(2)
-        .find(|pair| compare(pair[0].1, pair[1].0, types).is_gt())
+        .find(|pair| compare_keys(pair[0].1, pair[1].0, types).is_gt())
         .map(|pair| (pair[0].2, pair[1].2));
     let in_lists = values.windows(2).find(|pair| {
         pair[0].1.oid != pair[1].1.oid && compare_listed(pair[0].0, pair[1].0, &types[0]).is_eq()

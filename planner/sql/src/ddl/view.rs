@@ -27,7 +27,7 @@ impl Editor<'_, '_> {
             }
             Referent::Column(_) => false,
         });
-        Ok((columns_of(&relation, names)?, sql, temporary))
+        Ok((columns_of(&relation, names)?, Sql { outputs: relation.names(), ..sql }, temporary))
     }
 
     /// Stores the object whose query was just bound.

@@ -124,3 +124,31 @@ pub fn external(parser: &mut Parser, writable: bool) -> Parse<External> {
     }
     Ok(External { writable, locations, format, options, reject_limit: reject_limit(parser)? })
 }
+
+/// An external table's definition as `OPTIONS (name 'value', ...)`.
+pub fn foreign_options(parser: &mut Parser) -> Parse<External> {
+    parser.need("options")?;
+    let mut options = parser.tuple(|parser| -> Parse<_> { Ok((parser.label()?, parser.string()?)) })?;
+    let mut take = |name: &str| {
+        options.extract_if(.., |(known, _)| known == name).last().map(|(_, value)| value).unwrap_or_default()
+    };
+    if !take("command").is_empty() || !matches!(take("execute_on").as_str(), "" | "ALL_SEGMENTS") {
+        return unsupported("an external table that runs a command, or on only some segments");
+    }
+    let (locations, format) =
+        (take("location_uris").split('|').map(str::to_owned).collect(), take("format").to_lowercase());
+    let (writable, percent) =
+        (take("is_writable").starts_with('t'), take("reject_limit_type").starts_with('p'));
+    let log_errors = take("log_errors").starts_with(['e', 'p', 't']);
+    let limit = Some(take("reject_limit")).filter(|count| !count.is_empty());
+    let reject_limit =
+        limit.map(|count| RejectLimit::new(count.parse().unwrap_or(0), percent, log_errors)).transpose()?;
+    take("format_type");
+    Ok(External {
+        writable,
+        locations,
+        format,
+        options: options.into_iter().map(|(name, value)| text(&name, value)).collect(),
+        reject_limit,
+    })
+}

@@ -34,7 +34,7 @@ pub const KINDS: &[(&str, (Kind, &str, &str))] = &[
 
 /// The kinds of object that PostgreSQL or Greenplum has, and Damson does not.
 const ABSENT_KINDS: &str = "access method,aggregate,cast,collation,constraint trigger,conversion,domain,event trigger,\
-    extension,foreign data wrapper,foreign table,language,large object,operator,policy,procedural language,protocol,\
+    extension,foreign data wrapper,language,large object,operator,policy,procedural language,protocol,\
     publication,recursive view,resource queue,rule,server,statistics,subscription,tablespace,text search,transform,\
     trigger,trusted,type,user mapping for";
 
@@ -71,13 +71,14 @@ pub fn create(parser: &mut Parser, text: &str) -> Parse<Syntax> {
     if temporary || parser.at("user mapping for") {
         return unknown_kind(parser, "CREATE");
     }
-    let rules: [(&str, Rule<Syntax>); 12] = [
+    let rules: [(&str, Rule<Syntax>); 13] = [
         ("materialized view", materialized_view),
         ("index", |parser| index(parser, false)),
         ("unique index", |parser| index(parser, true)),
         ("external", |parser| table::create_external(parser, false)),
         ("readable external", |parser| table::create_external(parser, false)),
         ("writable external", |parser| table::create_external(parser, true)),
+        ("foreign table", table::create_foreign),
         ("schema", schema),
         ("database", database),
         ("role", |parser| access::create_role(parser, false)),

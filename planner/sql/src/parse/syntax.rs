@@ -214,6 +214,7 @@ pub struct Storage {
     pub distribution: Option<Distribution>,
 }
 
+#[derive(Clone)]
 pub enum Distribution {
     By(Vec<String>),
     Randomly,

@@ -65,6 +65,18 @@ pub fn create_external(parser: &mut Parser, writable: bool) -> Parse<Syntax> {
     Ok(ddl(Ddl::CreateTable(create), "CREATE EXTERNAL TABLE"))
 }
 
+/// Greenplum 7's other spelling of an external table.
+pub fn create_foreign(parser: &mut Parser) -> Parse<Syntax> {
+    let (new, elements) = (new_relation(parser, false)?, parser.tuple(|parser| element(parser, true))?);
+    if !parser.eat("server gp_exttable_server") {
+        return unsupported("a foreign table on a server other than gp_exttable_server");
+    }
+    let external = Some(copy::foreign_options(parser)?);
+    let storage = Storage { distribution: distribution(parser)?, ..Storage::default() };
+    let create = CreateTable { new, elements, partition_of: None, partition_by: None, external, storage };
+    Ok(ddl(Ddl::CreateTable(create), "CREATE FOREIGN TABLE"))
+}
+
 pub fn create_as(parser: &mut Parser, new: NewRelation, materialized: bool) -> Parse<CreateTableAs> {
     let (columns, mut storage) = (parser.column_list()?, Storage::default());
     storage_clauses(parser, &mut storage)?;
@@ -97,7 +109,15 @@ fn storage_clauses(parser: &mut Parser, storage: &mut Storage) -> Parse<()> {
                 return Err(Error::new(SqlState::UNDEFINED_OBJECT, message).into());
             }
         } else if parser.eat("with") {
-            storage.options.extend(options(parser)?);
+            for (name, value) in options(parser)? {
+                match name.as_str() {
+                    // As `pg_dump` writes it.
+                    "distributed" => {
+                        storage.distribution = super::fragment(&value, placement)?.clone().into()
+                    }
+                    _ => storage.options.push((name, value)),
+                }
+            }
         } else if let Some(action) = parser.choose(&on_commit) {
             storage.on_commit = Some(action);
         } else if storage.distribution.is_none() && parser.at("distributed") {
@@ -129,17 +149,17 @@ pub fn options(parser: &mut Parser) -> Parse<Options> {
 }
 
 pub fn distribution(parser: &mut Parser) -> Parse<Option<Distribution>> {
-    if !parser.eat("distributed") {
-        return Ok(None);
+    parser.eat("distributed").then(|| placement(parser)).transpose()
+}
+
+fn placement(parser: &mut Parser) -> Parse<Distribution> {
+    if let Some(simple) =
+        parser.choose(&[("randomly", Distribution::Randomly), ("replicated", Distribution::Replicated)])
+    {
+        return Ok(simple);
     }
-    Ok(Some(if parser.eat("randomly") {
-        Distribution::Randomly
-    } else if parser.eat("replicated") {
-        Distribution::Replicated
-    } else {
-        parser.need("by")?;
-        Distribution::By(parser.tuple(key_column)?)
-    }))
+    parser.need("by")?;
+    Ok(Distribution::By(parser.tuple(key_column)?))
 }
 
 /// A column, and perhaps an operator class, which cannot change what is equal.
