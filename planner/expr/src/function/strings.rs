@@ -206,11 +206,11 @@ fn positions(call: &Call) -> Result<ArrayRef> {
     let (strings, views) = (input.as_string_view(), Views::of(&input));
     let (ascii, mut positions) = (is_ascii(strings), Vec::with_capacity(call.rows));
     // One search through a shared buffer passes over all the strings that have no match.
-    let (buffer, mut next_match) = (views.dense_buffer().filter(|_| !sought.is_empty()), None);
+    let (buffer, mut next_match) = (views.dense_span().filter(|_| !sought.is_empty()), None);
     for (row, &view) in views.views.iter().enumerate() {
         let found = match buffer.filter(|_| !Views::is_inline(view)) {
-            Some(buffer) => {
-                let (start, length) = (Views::offset(view), Views::length(view));
+            Some((buffer, offset)) => {
+                let (start, length) = (Views::offset(view) - offset, Views::length(view));
                 let search = || finder.find(&buffer[start..]).map_or(buffer.len(), |at| start + at);
                 let at = *next_match.insert(next_match.filter(|at| *at >= start).unwrap_or_else(search));
                 Some(at - start).filter(|at| at + sought.len() <= length)

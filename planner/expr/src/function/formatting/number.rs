@@ -124,7 +124,10 @@ impl NumberTemplate {
 
     /// A float shows no more digits than it reliably has.
     pub fn write_float(&self, float: f64, reliable_digits: usize, out: &mut String) -> Result<()> {
-        if !float.is_finite() || self.scientific || self.shift.is_some() {
+        if self.scientific && float.is_finite() {
+            return self.write(&Numeric::parse(&format!("{float:.*e}", self.fraction))?, out);
+        }
+        if !float.is_finite() || self.shift.is_some() {
             return self.write(&Numeric::from_f64(float), out);
         }
         let whole_digits = format!("{:.0}", float.abs()).len();
