@@ -259,6 +259,9 @@ impl Binder<'_> {
                 }
             });
         }
+        if let (Type::Name, false, [(_, Some(index))]) = (&container.ty, sliced, bounds.as_slice()) {
+            return letter(container, index.clone());
+        }
         if sliced {
             return resolve::slice(container, bounds);
         }
@@ -357,6 +360,17 @@ fn symbol(operator: &BinaryOperator) -> Result<String> {
         [schema, symbol] if schema == "pg_catalog" => Ok(symbol.clone()),
         _ => fail(SqlState::UNDEFINED_FUNCTION, format!("operator does not exist: {}", parts.join("."))),
     }
+}
+
+/// A `name` can be subscripted, from 0, as `pg_dump` does.
+fn letter(name: Expr, index: Expr) -> Result<Expr> {
+    let one = Expr::constant(Value::Int(1), Type::Int4);
+    let position = resolve::operator("+", vec![typed(index, &Type::Int4, "a subscript")?, one.clone()])?;
+    resolve::coerce(
+        resolve::function("substr", vec![name, position, one])?,
+        &Type::InternalChar,
+        CastKind::Explicit,
+    )
 }
 
 fn negated_if(negated: bool) -> impl Fn(Expr) -> Expr {

@@ -101,7 +101,7 @@ fn pg_class(scope: &Scope, wanted: &Wanted) -> Batch {
 }
 
 fn options(object: &Object) -> Option<Vec<String>> {
-    assignments(object.table().map(|table| &table.options).or(object.view().map(|view| &view.options))?)
+    Some(definitions::options(object)).filter(|options| !options.is_empty())
 }
 
 fn attribute_count(object: &Object) -> usize {
