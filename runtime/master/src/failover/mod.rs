@@ -25,6 +25,7 @@ pub use log_copies::LogCopies;
 pub use rebuild::rebuild;
 use reserve::keep_reserve;
 pub use reserve::release_reserve;
+pub use status::dbid;
 use tokio::sync::{Notify, watch};
 
 use crate::store::{Contents, Edit, Store};

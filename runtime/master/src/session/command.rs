@@ -48,12 +48,14 @@ impl Session {
             }
             Prepare { name, parameters, statement } => {
                 let prepared = Prepared::new(statement.clone(), parameters.clone());
-                Box::pin(
-                    self.keep_prepared(
-                        name,
-                        Prepared { shown: protocol::shown(statement.text()), ..prepared },
-                    ),
-                )
+                Box::pin(self.keep_prepared(
+                    name,
+                    Prepared {
+                        shown: protocol::shown(statement.text()),
+                        origin: Some((damson_types::text::now(), true)),
+                        ..prepared
+                    },
+                ))
                 .await?
             }
             Execute { name, arguments } => {

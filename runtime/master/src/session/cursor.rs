@@ -47,6 +47,10 @@ impl Portal {
         }
     }
 
+    pub fn is_binary(&self) -> bool {
+        self.formats.get(0) == Format::Binary
+    }
+
     /// Gives back what `take_rows` took.
     pub fn put_rows(&self, rows: Rows, read: u64) {
         self.state.replace(State::Open(rows));
@@ -59,6 +63,11 @@ impl Session {
         let missing =
             || Error::new(SqlState::INVALID_CURSOR_NAME, format!("cursor \"{name}\" does not exist"));
         self.portals.borrow().get(name).cloned().ok_or_else(missing)
+    }
+
+    /// By name, for `pg_cursors`.
+    pub fn cursors(&self) -> Vec<(String, Rc<Portal>)> {
+        self.portals.borrow().clone().into_iter().filter(|(name, _)| !name.is_empty()).collect()
     }
 
     pub(super) fn keep_portal(&self, name: &str, portal: Portal) -> Result<()> {
@@ -155,8 +164,7 @@ impl Session {
         let portal = self.find_portal(name)?;
         let (skip, take) = distance(direction, portal.position.get(), is_move)?;
         let mut source = Box::pin(self.take_rows(&portal, name, false)).await?;
-        let (columns, binary) =
-            (source.columns.clone().filter(|_| !is_move), portal.formats.get(0) == Format::Binary);
+        let (columns, binary) = (source.columns.clone().filter(|_| !is_move), portal.is_binary());
         let mut rows = Rows::new(columns, |sink| {
             Box::pin(async move {
                 let (mut read, end) = (0, skip.saturating_add(take));

@@ -27,6 +27,8 @@ pub struct Prepared {
     pub statement: Option<Parsed>,
     /// For `pg_stat_activity`.
     pub shown: Rc<str>,
+    /// When a client prepared it, and whether with `PREPARE`.
+    pub origin: Option<(i64, bool)>,
     /// Within a function, the names of the parameters.
     pub variables: Arc<[Variable]>,
     /// Whether a name that is both a variable and a column is an error.
@@ -82,6 +84,10 @@ impl Prepared {
 
     pub fn parameter_types(&self) -> Rc<[Type]> {
         self.types.borrow().clone()
+    }
+
+    pub fn text(&self) -> &str {
+        self.statement.as_ref().map_or("", Parsed::text)
     }
 
     pub fn command(&self) -> Option<&Command> {

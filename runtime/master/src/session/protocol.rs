@@ -174,7 +174,11 @@ impl Session {
                 ));
             }
         };
-        self.keep_prepared(name, Prepared { shown: shown(text), ..prepared }).await?;
+        self.keep_prepared(
+            name,
+            Prepared { shown: shown(text), origin: Some((text::now(), false)), ..prepared },
+        )
+        .await?;
         self.signal(Signal::ParseComplete);
         Ok(())
     }

@@ -41,6 +41,7 @@ pub struct Transaction {
     /// Kept for other transactions to import.
     pub exported: Vec<Snapshot>,
     pub savepoints: Vec<(String, Mark)>,
+    is_queueing: bool,
     /// Set once its first statement has been admitted.
     group: Option<(ResourceGroup, Option<Slot>)>,
     id: TransactionId,
@@ -113,6 +114,12 @@ impl Session {
         }
     }
 
+    /// Whether it is waiting for a slot in its resource group.
+    pub fn is_queueing(&self) -> bool {
+        let transaction = self.transaction.borrow();
+        transaction.is_queueing && transaction.group.is_none() && transaction.block != Block::Failed
+    }
+
     /// Waits for a slot in the role's resource group, if the transaction has none yet.
     pub(super) async fn enter_group(&self) {
         if self.transaction.borrow().group.is_some() {
@@ -126,6 +133,7 @@ impl Session {
             entered.0 = ResourceGroup { id: oid.0, cpu_shares: group.cpu_share, memory_percent };
             // A session's advisory lock outlasts its slot, so its holder must not queue behind those who want it.
             if !self.master.locks.has_session_locks(self.pid) {
+                self.transaction.borrow_mut().is_queueing = true;
                 entered.1 = Box::pin(self.master.admission.enter_group(oid, group.concurrency)).await;
             }
         }

@@ -45,6 +45,11 @@ impl Session {
         self.settings.borrow().current.clone()
     }
 
+    /// What `RESET` gives.
+    pub fn initial_settings(&self) -> Settings {
+        self.settings.borrow().initial.clone()
+    }
+
     /// For a function's own settings and owner, which hold until the caller puts back what it found.
     pub fn replace_settings(&self, settings: Settings) {
         self.settings.borrow_mut().current = settings;
@@ -141,7 +146,7 @@ impl Session {
     }
 
     fn assign(&self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
-        let (settings, initial) = (self.settings(), self.settings.borrow().initial.clone());
+        let (settings, initial) = (self.settings(), self.initial_settings());
         if matches!(name, "role" | "session_authorization") {
             let (user, role) = self.choose_users(name, value, &settings)?;
             return self.change_settings(local, &|settings| {

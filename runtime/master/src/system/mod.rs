@@ -12,6 +12,7 @@ mod links;
 mod names;
 mod registry;
 mod roles;
+mod sizes;
 mod standard;
 mod summaries;
 mod tables;

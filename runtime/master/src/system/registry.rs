@@ -10,7 +10,7 @@ use damson_types::ids::Oid;
 
 use super::{
     Relation, Routine, Rows, Scope, Wanted, access, activity, cluster, definitions, links, names, roles,
-    standard, summaries, tables, types,
+    sizes, standard, summaries, tables, types,
 };
 
 const FIRST_ROUTINE: u32 = 14_000;
@@ -30,7 +30,7 @@ const PROVIDERS: &[&[Provider]] = &[
     types::PROVIDERS,
 ];
 const OWN_RELATIONS: &[&[Relation]] =
-    &[activity::RELATIONS, cluster::RELATIONS, definitions::RELATIONS, tables::RELATIONS];
+    &[activity::RELATIONS, cluster::RELATIONS, definitions::RELATIONS, sizes::RELATIONS, tables::RELATIONS];
 const ROUTINES: &[&[Routine]] = &[
     activity::ROUTINES,
     cluster::ROUTINES,
@@ -38,6 +38,7 @@ const ROUTINES: &[&[Routine]] = &[
     names::ROUTINES,
     access::ROUTINES,
     links::ROUTINES,
+    sizes::ROUTINES,
     summaries::ROUTINES,
 ];
 
