@@ -217,3 +217,30 @@ fn a_client_that_stops_reading_holds_up_nobody_and_can_be_ended() {
     session.query(&format!("SELECT pg_terminate_backend({pid})"));
     session.query("DROP TABLE numbers");
 }
+
+#[test]
+fn a_full_resource_group_queues_and_is_seen_to() {
+    let (cluster, _, session) = started();
+    session.query("CREATE RESOURCE GROUP small WITH (CONCURRENCY = 1)");
+    session.query("CREATE ROLE ann RESOURCE GROUP small");
+    let [first, second] = [(); 2].map(|()| cluster.connect());
+    first.query("SET ROLE ann; BEGIN; SELECT 'secret'");
+    second.query("SET ROLE ann");
+    let waiter = thread::spawn(move || second.query("SELECT 2"));
+    let waits = "SELECT rsgname, query FROM pg_stat_activity WHERE waiting_reason = 'resgroup'";
+    eventually("it queues", || session.query(waits) == "small SELECT 2");
+    assert_eq!(
+        first.query("SELECT DISTINCT query, state FROM pg_stat_activity"),
+        "<insufficient privilege> NULL"
+    );
+
+    let url = session.query("SHOW damson.metrics");
+    let mut http = TcpStream::connect(url.split('/').nth(2).unwrap()).unwrap();
+    http.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+    let page = std::io::read_to_string(http).unwrap();
+    assert!(page.contains("damson_group_transactions{group=\"small\",state=\"queueing\"} 1\n"), "{page}");
+
+    first.query("COMMIT");
+    assert_eq!(waiter.join().unwrap(), "2");
+    assert_eq!(session.query("SELECT num_running, num_queued FROM gp_toolkit.gp_resgroup_status"), "0 1");
+}

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use damson_catalog::{Catalog, Object};
 use damson_control::message::{Message, PlanId};
-use damson_expr::Settings;
+use damson_expr::{Expr, ExprKind, Settings};
 use damson_optimizer::{Context, Execution, Optimized, optimize};
-use damson_plan::logical::{self, Query};
+use damson_plan::logical::{self, ActionKind, Query};
 use damson_plan::sliced::{Gang, Operator};
 use damson_plan::write::ClaimAction;
 use damson_types::ids::{SliceId, StorageId};
@@ -16,7 +16,7 @@ use damson_types::{Result, Value};
 use crate::Master;
 use crate::session::Session;
 
-/// A short statement with no more nodes than this, and no join, is planned in less time than a change of threads.
+/// A short statement with no more nodes than this, and no join or function, is planned in less time than a change of threads.
 const QUICK_NODES: usize = 8;
 
 pub struct Planned {
@@ -95,7 +95,7 @@ fn survey(query: &Query, catalog: &Catalog) -> (Vec<Arc<Object>>, bool) {
     let (mut tables, mut weight) = (vec![], 0);
     while let Some(node) = pending.pop() {
         pending.extend(&node.inputs);
-        weight += if node.inputs.len() > 1 { QUICK_NODES } else { 1 };
+        weight += if node.inputs.len() > 1 || calls_function(&node.operator) { QUICK_NODES } else { 1 };
         if let logical::Operator::Scan(scan) = &node.operator {
             tables.extend(catalog.partition_tree(scan.table.oid).into_iter().cloned());
         }
@@ -104,6 +104,22 @@ fn survey(query: &Query, catalog: &Catalog) -> (Vec<Arc<Object>>, bool) {
     tables.dedup_by_key(|table| table.oid);
     let is_simple = weight + tables.len() <= QUICK_NODES;
     (tables, is_simple)
+}
+
+/// The planner folds calls on constants, and one call can take any time.
+fn calls_function(operator: &logical::Operator) -> bool {
+    let calls = |expr: &Expr| expr.walk().any(|part| matches!(part.kind, ExprKind::Call(_)));
+    match operator {
+        logical::Operator::Scan(_) => false,
+        logical::Operator::Filter(condition) => calls(condition),
+        logical::Operator::Project(columns) => columns.iter().any(|(_, expr)| calls(expr)),
+        logical::Operator::Values { rows, .. } => rows.iter().flatten().any(calls),
+        logical::Operator::Write(write) => write.actions.iter().any(|action| match &action.kind {
+            ActionKind::Insert(values) | ActionKind::Update(values) => values.iter().any(calls),
+            _ => false,
+        }),
+        _ => true,
+    }
 }
 
 impl Writes {

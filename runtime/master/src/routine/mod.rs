@@ -3,6 +3,7 @@
 //! Only the control flow is interpreted here. Each expression and statement is prepared and run by the session,
 //! with the function's variables as its parameters.
 
+mod actions;
 mod frame;
 mod parser;
 mod run;
@@ -187,6 +188,15 @@ async fn invoke(
     Ok(frame.results)
 }
 
+/// Until the result is dropped, the session has an owner's rights, as in a `SECURITY DEFINER` function.
+pub fn act_as(session: &Session, owner: Oid) -> Result<impl Drop> {
+    let (mut nested, mut settings) = (Nested::enter(session, false)?, session.settings());
+    nested.settings = Some(settings.clone());
+    settings.become_definer(owner);
+    session.replace_settings(settings);
+    Ok(nested)
+}
+
 /// The session's state within a function. Dropping it puts back what was outside, however the function ends.
 struct Nested<'a> {
     session: &'a Session,
@@ -213,7 +223,7 @@ impl<'a> Nested<'a> {
     /// Takes on a function's own settings and, if it is a `SECURITY DEFINER`, its owner's rights.
     fn assume(&mut self, object: &Object) -> Result<()> {
         let (function, mut settings) = (definition(object), self.session.settings());
-        if definition(object).volatility == Volatility::Volatile {
+        if function.volatility == Volatility::Volatile {
             self.session.inherited_view.take();
         }
         if function.security_definer || !function.settings.is_empty() {

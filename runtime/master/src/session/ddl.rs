@@ -30,6 +30,7 @@ impl Session {
             .iter()
             .any(|start| tag.starts_with(start));
         let snapshot = if fills_from_query { self.statement_snapshot(newest) } else { newest };
+        let _rights = ddl.role.map(|owner| crate::routine::act_as(self, owner)).transpose()?;
         let mut completion = Completion::plain(tag);
         for step in &ddl.steps {
             match step {

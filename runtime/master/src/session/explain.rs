@@ -11,7 +11,7 @@ use super::{Prepared, Session};
 use crate::query::rows::text_columns;
 use crate::query::{Columns, Completion, Execution, Planned, Rows};
 
-pub fn columns(_options: &ExplainOptions) -> Columns {
+pub fn columns() -> Columns {
     text_columns(&["QUERY PLAN"])
 }
 
@@ -39,7 +39,9 @@ impl Session {
         let (compiled, newest) = self.compile(prepared).await?;
         let (query, catalog, changes) = match &compiled.bound.statement {
             Statement::Query(query) => (query, &*compiled.catalog, &[][..]),
-            Statement::Ddl(ddl) if let [Step::Write { query, catalog, .. }] = &ddl.steps[..] => {
+            Statement::Ddl(ddl)
+                if let ([Step::Write { query, catalog, .. }], None) = (&ddl.steps[..], ddl.role) =>
+            {
                 (query, catalog, &ddl.changes[..])
             }
             _ => return Err(Error::unsupported("EXPLAIN of this statement")),
@@ -73,6 +75,6 @@ impl Session {
             );
         }
         let lines: Vec<_> = lines.into_iter().map(|line| vec![Value::Text(line)]).collect();
-        Ok(Rows::of_values(columns(options), &lines, Completion::plain("EXPLAIN")))
+        Ok(Rows::of_values(columns(), &lines, Completion::plain("EXPLAIN")))
     }
 }

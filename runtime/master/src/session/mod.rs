@@ -19,12 +19,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+pub use cursor::Portal;
 use damson_catalog::SearchPath;
 use damson_types::ids::{Oid, StatementNumber};
 use damson_types::{Error, text};
 pub use prepared::{Prepared, parse};
 
-use self::cursor::Portal;
 use self::interrupt::Interrupts;
 use self::transaction::Transaction;
 use crate::Master;

@@ -113,7 +113,7 @@ pub const DEFINITIONS: &[Definition] = &[
     setting("from_collapse_limit", "20", Kind::Integer, HINT),
     setting("fsync", "on", Kind::Fixed, "Commits are always durable."),
     setting("gp_autostats_mode", "none", Kind::Text, "Statistics are gathered on every write, whatever this says."),
-    setting("gp_create_table_random_default_distribution", "off", Kind::Bool, "Distributes a table with no key randomly."),
+    setting("gp_create_table_random_default_distribution", "off", Kind::Bool, HINT),
     setting("gp_default_storage_options", "", Kind::Text, HINT),
     setting("gp_resource_manager", "group", Kind::Fixed, "Resource groups bound queries."),
     setting("gp_role", "dispatch", Kind::Fixed, "Clients reach only the master."),

@@ -8,8 +8,9 @@ use damson_types::{Batch, Value, text};
 use super::cell::{Cell, columns};
 use super::{Relation, Routine, Rows, Scope, Wanted};
 use crate::locks::Lockable;
-use crate::session::{Pid, Session};
-use crate::settings::definitions::{DEFINITIONS, Kind};
+use crate::metrics::SlowStatement;
+use crate::session::{Pid, Portal, Prepared, Session};
+use crate::settings::definitions::{DEFINITIONS, Definition, Kind};
 use crate::wire::backend::TransactionStatus;
 
 pub const RELATIONS: &[Relation] = &[
@@ -79,12 +80,12 @@ impl Scope {
         self.catalog.acts_as(self.role, user)
     }
 
-    fn query_text<'a>(&self, user: Oid, query: &'a str) -> &'a str {
+    fn watched_text<'a>(&self, user: Oid, query: &'a str) -> &'a str {
         if self.may_watch(user) { query } else { "<insufficient privilege>" }
     }
 
     pub(super) fn current_query(&self, session: &Session) -> String {
-        self.query_text(session.login.user, &session.activity.borrow().query).into()
+        self.watched_text(session.login.user, &session.activity.borrow().query).into()
     }
 }
 
@@ -158,7 +159,7 @@ fn activity(scope: &Scope, wanted: &Wanted) -> Batch {
         None => (!session.activity.borrow().is_active).then_some(("Client", "ClientRead", None)),
     };
     let group = |session: &Session| scope.catalog.role(session.settings().current_user())?.resource_group;
-    let public: &dyn Fn(&Rc<Session>, &str) -> Option<Value> = &columns!(|session|
+    let public = columns!(|session: &Session|
         datid => session.login.database,
         datname => scope.object_name(session.login.database),
         pid | sess_id => session.pid,
@@ -170,7 +171,7 @@ fn activity(scope: &Scope, wanted: &Wanted) -> Batch {
         rsgid => group(session),
         rsgname => group(session).and_then(|group| scope.object_name(group)),
     );
-    let private: &dyn Fn(&Rc<Session>, &str) -> Option<Value> = &columns!(|session|
+    let private = columns!(|session: &Session|
         client_addr => session.login.peer.ip().to_canonical().to_string(),
         client_port => u32::from(session.login.peer.port()),
         backend_start => session.started,
@@ -202,7 +203,7 @@ fn state(session: &Session) -> &'static str {
 fn locks(scope: &Scope, wanted: &Wanted) -> Batch {
     wanted.fill(
         LockRow::all(scope),
-        columns!(|lock|
+        columns!(|lock: &LockRow|
             locktype => lock.kind(),
             database => lock.target.map(|_| lock.session.login.database),
             relation => lock.relation(),
@@ -227,7 +228,7 @@ fn locks_on_relations(scope: &Scope, wanted: &Wanted) -> Batch {
         |lock: &LockRow| lock.relation().is_some() && lock.session.login.database == scope.path.database;
     wanted.fill(
         LockRow::all(scope).into_iter().filter(is_here),
-        columns!(|lock|
+        columns!(|lock: &LockRow|
             lorlocktype => lock.kind(),
             lordatabase => lock.session.login.database,
             lorrelname => lock.relation().and_then(|oid| scope.object_name(oid)),
@@ -240,6 +241,9 @@ fn locks_on_relations(scope: &Scope, wanted: &Wanted) -> Batch {
         ),
     )
 }
+
+/// A setting, its value as `Definition::describe` gives it, the value that `RESET` gives, and its source.
+type SettingRow = (&'static Definition, (String, Option<&'static str>, &'static str), String, &'static str);
 
 fn settings(scope: &Scope, wanted: &Wanted) -> Batch {
     let (session, initial) = (&scope.session, scope.session.initial_settings());
@@ -254,7 +258,7 @@ fn settings(scope: &Scope, wanted: &Wanted) -> Batch {
         };
         (known, known.describe(&value), known.describe(&reset).0, source)
     });
-    wanted.fill(rows, columns!(|(known, (value, unit, ty), reset, source)|
+    wanted.fill(rows, columns!(|(known, (value, unit, ty), reset, source): &SettingRow|
         name => known.name,
         setting => value,
         unit => *unit,
@@ -272,7 +276,7 @@ fn settings(scope: &Scope, wanted: &Wanted) -> Batch {
 fn prepared_statements(scope: &Scope, wanted: &Wanted) -> Batch {
     wanted.fill(
         scope.session.prepared_statements(),
-        columns!(|(name, prepared)|
+        columns!(|(name, prepared): &(String, Rc<Prepared>)|
             name => name,
             statement => prepared.text(),
             prepare_time => prepared.origin.map(|(time, _)| time),
@@ -285,7 +289,7 @@ fn prepared_statements(scope: &Scope, wanted: &Wanted) -> Batch {
 fn cursors(scope: &Scope, wanted: &Wanted) -> Batch {
     wanted.fill(
         scope.session.cursors(),
-        columns!(|(name, portal)|
+        columns!(|(name, portal): &(String, Rc<Portal>)|
             name => name,
             statement => portal.prepared.text(),
             is_holdable => portal.hold,
@@ -298,13 +302,13 @@ fn cursors(scope: &Scope, wanted: &Wanted) -> Batch {
 fn slow_queries(scope: &Scope, wanted: &Wanted) -> Batch {
     wanted.fill(
         scope.session.master.metrics.slow.borrow().iter(),
-        columns!(|slow|
+        columns!(|slow: &&SlowStatement|
             datname => scope.object_name(slow.database),
             pid => slow.session,
             usename => scope.object_name(slow.user),
             query_start => slow.started,
             milliseconds => slow.micros as f64 / 1e3,
-            query => scope.query_text(slow.user, &slow.query),
+            query => scope.watched_text(slow.user, &slow.query),
         ),
     )
 }

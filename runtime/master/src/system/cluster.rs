@@ -1,12 +1,17 @@
 //! The cluster's segments, their history, and what they use.
 
-use std::time::UNIX_EPOCH;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use damson_catalog::oids;
+use damson_catalog::{Object, ResourceGroup, oids};
+use damson_control::failover::Change;
+use damson_control::message::ReplicaStatus;
+use damson_control::topology::HostId;
 use damson_types::{Batch, Interval, Value};
 
 use super::cell::columns;
 use super::{Relation, Routine, Rows, Scope, Wanted};
+use crate::admission::GroupUsage;
 use crate::failover::dbid;
 
 /// From 1970 to PostgreSQL's epoch.
@@ -59,7 +64,7 @@ fn history(scope: &Scope, wanted: &Wanted) -> Batch {
     let monitor = &scope.session.master.monitor;
     wanted.fill(
         monitor.history(),
-        columns!(|(time, change)|
+        columns!(|(time, change): &(SystemTime, Change)|
             time => time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64 - EPOCH_MICROS,
             dbid => dbid(&monitor.topology(), change.segment, change.host),
             desc => &change.description,
@@ -76,7 +81,7 @@ fn usage(scope: &Scope, wanted: &Wanted) -> Batch {
         .filter(|(host, status)| topology.segment(status.segment).primary.host == *host);
     wanted.fill(
         primaries,
-        columns!(|(host, status)|
+        columns!(|(host, status): &(HostId, ReplicaStatus)|
             dfsegment | segid => u32::from(status.segment.0),
             dfhostname => &topology.host(*host).name,
             dfdevice => &status.directory,
@@ -93,7 +98,7 @@ fn groups(scope: &Scope, wanted: &Wanted) -> Batch {
         .catalog
         .children(oids::CLUSTER)
         .filter_map(|object| Some((object, object.resource_group()?, usage(object.oid))));
-    wanted.fill(groups, columns!(|(object, group, usage)|
+    wanted.fill(groups, columns!(|(object, group, usage): &(&Arc<Object>, &ResourceGroup, GroupUsage)|
         rsgname | groupname => &object.name,
         groupid => object.oid,
         concurrency => group.concurrency,

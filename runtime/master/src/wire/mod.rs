@@ -141,7 +141,12 @@ fn take_frame(input: &mut BytesMut, tag_bytes: usize, max_bytes: usize) -> Resul
     }
     let tag = input[0];
     input.advance(tag_bytes + 4);
-    Ok(Some((tag, input.split_to(body_bytes).freeze())))
+    let body = input.split_to(body_bytes).freeze();
+    // What is left would keep the large buffer for as long as the session lasts.
+    if body_bytes > 16 * CHUNK_BYTES {
+        *input = BytesMut::from(&input[..]);
+    }
+    Ok(Some((tag, body)))
 }
 
 pub fn violation(message: impl Into<String>) -> Error {
