@@ -10,6 +10,7 @@ RUN useradd --uid 10001 --no-create-home damson && install -d -o damson -m 700 /
 USER 10001
 # One process's directory, as `damson init` wrote it.
 ENV DAMSON_DATA=/data
+ENV MIMALLOC_PURGE_DELAY=10000
 VOLUME /data
 ENTRYPOINT ["damson"]
 CMD ["serve"]

@@ -23,6 +23,10 @@ const LOG_BYTES: u64 = 16 << 20;
 /// After this a process that was asked to stop is killed, which loses no committed data.
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
 
+/// The milliseconds for which mimalloc keeps freed memory. With its default, a query after a short pause spends
+/// much of its time faulting in what the last one gave back.
+const PURGE_DELAY: (&str, &str) = ("MIMALLOC_PURGE_DELAY", "10000");
+
 pub const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct LocalCluster {
@@ -96,6 +100,7 @@ impl LocalCluster {
         let log_start = output.metadata()?.len();
         let mut command = Command::new(env::current_exe()?);
         command.arg("serve").arg("--data").arg(self.home(name)).current_dir(self.home(name));
+        command.env(PURGE_DELAY.0, env::var_os(PURGE_DELAY.0).unwrap_or(PURGE_DELAY.1.into()));
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         // SAFETY: `setsid` is one system call, and touches no lock or memory of the forked process.
         unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };

@@ -12,7 +12,7 @@ import pytest
 def psql(url, *commands):
     arguments = [word for command in commands for word in ("-c", command)]
     done = subprocess.run(["psql", url, "-XA", *arguments], capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0 and not done.stderr, done.stderr
     return done.stdout
 
 
@@ -109,4 +109,4 @@ def read_until(terminal, wanted):
     seen, deadline = "", time.monotonic() + 20
     while wanted not in seen:
         assert select.select([terminal], [], [], max(0, deadline - time.monotonic()))[0], seen
-        seen += os.read(terminal, 4096).decode()
+        seen += os.read(terminal, 4096).decode().replace("\a", "")

@@ -6,7 +6,7 @@ use damson_types::{Batch, Result, Value};
 
 use super::cell::{Cell, columns};
 use super::registry::Provider;
-use super::tables::default_oid;
+use super::tables::{EXTERNAL_EXTENSION, EXTERNAL_SERVER, default_oid, externals};
 use super::walk::{self, AnyConstraint, Form};
 use super::{Call, Routine, Scope, Wanted};
 
@@ -17,6 +17,8 @@ const NAMESPACE: u32 = 2615;
 const CONSTRAINT: u32 = 2606;
 const DEFAULT: u32 = 2604;
 const RULE: u32 = 2618;
+const SERVER: u32 = 1417;
+const EXTENSION: u32 = 3079;
 const ROLE: u32 = 1260;
 const DATABASE: u32 = 1262;
 
@@ -144,6 +146,12 @@ fn pg_depend(scope: &Scope, wanted: &Wanted) -> Batch {
     let mut links = Links { scope, all: Vec::new() };
     scope.members().filter(|object| !object.is_system()).for_each(|object| links.add_object(object));
     scope.constraints().for_each(|constraint| links.add_constraint(&constraint));
+    let membership = (
+        Address(SERVER, Oid(EXTERNAL_SERVER), WHOLE),
+        Address(EXTENSION, Oid(EXTERNAL_EXTENSION), WHOLE),
+        'e',
+    );
+    links.all.extend(externals(scope).next().map(|_| membership));
     links.all.sort_unstable();
     links.all.dedup();
     wanted.fill(

@@ -30,6 +30,7 @@ pub const PROVIDERS: &[Provider] = &[
     ("pg_rewrite", pg_rewrite),
     ("pg_foreign_table", pg_foreign_table),
     ("pg_foreign_server", pg_foreign_server),
+    ("pg_extension", pg_extension),
     ("pg_am", pg_am),
 ];
 
@@ -41,7 +42,10 @@ pub const RELATIONS: &[Relation] = &[Relation {
 }];
 
 /// Greenplum's stand-in for the server of every external table.
-const EXTERNAL_SERVER: u32 = 13_050;
+pub const EXTERNAL_SERVER: u32 = 13_050;
+
+/// The server is a part of it, which keeps `pg_dump` from writing the server.
+pub const EXTERNAL_EXTENSION: u32 = 13_051;
 
 impl Scope {
     /// The rows and the bytes of a table, if the planner has asked for them.
@@ -338,19 +342,21 @@ impl Scope {
     }
 }
 
-fn externals(scope: &Scope) -> impl Iterator<Item = (&Object, &damson_catalog::External)> {
+pub fn externals(scope: &Scope) -> impl Iterator<Item = (&Object, &damson_catalog::External)> {
     scope.tables().filter_map(|(object, table)| {
         if let TableKind::External(external) = &table.kind { Some((object, external)) } else { None }
     })
 }
 
-/// Locations are left out, since they may hold secrets. `pg_exttable` has them.
 fn pg_foreign_table(scope: &Scope, wanted: &Wanted) -> Batch {
-    wanted.fill(externals(scope), columns! { |(object, external): &(&Object, &damson_catalog::External)|
-        ftrelid => object.oid,
-        ftserver => EXTERNAL_SERVER,
-        ftoptions => assignments(&[vec![("format".to_owned(), external.format.clone())], external.options.clone()].concat()),
-    })
+    wanted.fill(
+        externals(scope),
+        columns! { |(object, external): &(&Object, &damson_catalog::External)|
+            ftrelid => object.oid,
+            ftserver => EXTERNAL_SERVER,
+            ftoptions => definitions::foreign_options(scope, object, external),
+        },
+    )
 }
 
 fn pg_foreign_server(scope: &Scope, wanted: &Wanted) -> Batch {
@@ -360,6 +366,19 @@ fn pg_foreign_server(scope: &Scope, wanted: &Wanted) -> Batch {
             oid => EXTERNAL_SERVER,
             srvname => "gp_exttable_server",
             srvowner => oids::ADMINISTRATOR,
+        },
+    )
+}
+
+fn pg_extension(scope: &Scope, wanted: &Wanted) -> Batch {
+    wanted.fill(
+        externals(scope).take(1).map(drop),
+        columns! { |(): &()|
+            oid => EXTERNAL_EXTENSION,
+            extname => "gp_exttable_fdw",
+            extowner => oids::ADMINISTRATOR,
+            extnamespace => oids::PG_CATALOG,
+            extversion => "1.0",
         },
     )
 }
