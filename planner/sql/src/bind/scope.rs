@@ -111,7 +111,9 @@ impl Item {
         for (column, alias) in self.columns.iter_mut().zip(columns) {
             Rc::make_mut(column).name = alias.name.value.clone();
         }
-        (self.name, self.schema) = (name.value.clone(), None);
+        if !name.value.contains(crate::parse::MARKER) {
+            (self.name, self.schema) = (name.value.clone(), None);
+        }
         Ok(self)
     }
 }

@@ -45,6 +45,14 @@ impl Targets {
             ast::Expr::Value(literal) => {
                 Some(self.numbered(&literal.value.to_string(), clause).at_span(literal.span)?)
             }
+            ast::Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr }
+                if matches!(**expr, ast::Expr::Value(_)) =>
+            {
+                return fail(
+                    SqlState::INVALID_COLUMN_REFERENCE,
+                    format!("{clause} position {item} is not in select list"),
+                );
+            }
             ast::Expr::Identifier(name) => self.named(&name.value, clause).at_span(name.span)?,
             _ if self.spelled.is_empty() => None,
             other => {
@@ -192,7 +200,12 @@ impl Binder<'_> {
                     SelectItemQualifiedWildcardKind::ObjectName(table),
                     options,
                 ) => {
-                    refuse(*options != Default::default(), "an option of *")?;
+                    // As in PostgreSQL, an alias here names nothing.
+                    refuse(
+                        ast::WildcardAdditionalOptions { opt_alias: None, ..options.clone() }
+                            != Default::default(),
+                        "an option of *",
+                    )?;
                     targets.columns.extend(self.star(&idents(table))?);
                 }
                 SelectItem::Wildcard(options) => {

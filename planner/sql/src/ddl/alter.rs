@@ -50,7 +50,7 @@ impl Editor<'_, '_> {
                 tree.iter().try_for_each(|member| self.retype(member, &retypes(actions)))?;
             }
         }
-        Ok(())
+        self.follow_row_type(&object)
     }
 
     /// `tree` is the relation, then its partitions.

@@ -67,6 +67,22 @@ impl Editor<'_, '_> {
         self.put(object).map(drop)
     }
 
+    /// Gives the functions that take or return a relation's row the columns that it now has.
+    pub(super) fn follow_row_type(&mut self, old: &Object) -> Result<()> {
+        let (before, after) = (row_type(old), row_type(&self.get(old.oid)));
+        let functions = self
+            .catalog
+            .dependents(old.oid)
+            .filter(|dependent| before != after && dependent.function().is_some());
+        for mut object in functions.map(|function| Object::clone(function)).collect::<Vec<_>>() {
+            let Some(Function { arguments, returns, .. }) = object.function_mut() else { continue };
+            let types = arguments.iter_mut().map(|argument| &mut argument.ty).chain([returns]);
+            types.filter(|ty| **ty == before).for_each(|ty| *ty = after.clone());
+            self.put(object)?;
+        }
+        Ok(())
+    }
+
     fn argument(&mut self, syntax: &syntax::Argument) -> Result<Argument> {
         let (ty, mut default) = (self.referenced_type(&syntax.ty)?, None);
         if let Some(syntax) = &syntax.default {
@@ -85,13 +101,7 @@ impl Editor<'_, '_> {
                 let missing =
                     || Error::new(SqlState::UNDEFINED_OBJECT, format!("type \"{name}\" does not exist"));
                 let object = self.find_relation(name)?.ok_or_else(missing)?;
-                Ok(Type::Record(
-                    object
-                        .columns()
-                        .iter()
-                        .map(|column| RecordField { name: column.name.clone(), ty: column.ty.clone() })
-                        .collect(),
-                ))
+                Ok(row_type(&object))
             }
             TypeReference::Column(name) => {
                 let Some((table, column)) = name.split_last() else {
@@ -101,6 +111,16 @@ impl Editor<'_, '_> {
             }
         }
     }
+}
+
+fn row_type(relation: &Object) -> Type {
+    Type::Record(
+        relation
+            .columns()
+            .iter()
+            .map(|column| RecordField { name: column.name.clone(), ty: column.ty.clone() })
+            .collect(),
+    )
 }
 
 fn check_arguments(arguments: &[Argument]) -> Result<()> {

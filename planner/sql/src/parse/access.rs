@@ -194,6 +194,14 @@ fn granted_objects(parser: &mut Parser, grant: &mut Grant) -> Parse<()> {
         ("procedure", (Kind::Procedure, ObjectClass::Function)),
         ("routine", (Kind::Routine, ObjectClass::Function)),
     ];
+    if !matches!(parser.peek_nth_token_ref(1).token, Token::Period | Token::Comma)
+        && let Some(kind) = parser
+            .word()
+            .filter(|word| ["language", "type", "domain", "tablespace", "protocol", "foreign"].contains(word))
+        && !matches!(super::tokens::bare_word(&parser.peek_nth_token_ref(1).token), Some("to" | "from"))
+    {
+        return unsupported(format!("GRANT or REVOKE ON {}", kind.to_uppercase()));
+    }
     let kind;
     (kind, grant.class) = parser.choose(&kinds).unwrap_or((Kind::Table, ObjectClass::Table));
     grant.targets = parser.list(|parser| object::target(parser, kind))?;

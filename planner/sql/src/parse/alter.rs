@@ -40,6 +40,10 @@ fn other(parser: &mut Parser, target: Target, if_exists: bool) -> Parse<Ddl> {
         Kind::Sequence => {
             Ddl::AlterSequence { name: target.name, if_exists, options: object::sequence_options(parser)? }
         }
+        Kind::Index if parser.eat_any(&["set", "reset"]) => {
+            table::options(parser)?;
+            Ddl::AlterTable { target, if_exists, only: false, actions: vec![TableAction::Hint] }
+        }
         Kind::Index if parser.eat("attach partition") => {
             Ddl::AttachIndex { parent: target.name, child: parser.name()? }
         }
@@ -93,10 +97,24 @@ fn table_action(parser: &mut Parser) -> Parse<TableAction> {
         ("set", set),
         ("reset", |parser| Ok(TableAction::ResetOptions(parser.tuple(Words::label)?))),
         ("cluster on", |parser| Ok(parser.identifier().map(|_| TableAction::Hint)?)),
-        ("replica identity", |_| unsupported("REPLICA IDENTITY")),
+        ("replica identity", |parser| {
+            Ok(parser
+                .choose(&[("default", ()), ("full", ()), ("nothing", ())])
+                .map(|()| TableAction::Hint)
+                .ok_or_else(|| parser.unexpected())?)
+        }),
     ];
     if let Some(rule) = parser.choose(&rules) {
         return rule(parser);
+    }
+    // No table has triggers.
+    if parser.eat_any(&[
+        "enable trigger all",
+        "enable trigger user",
+        "disable trigger all",
+        "disable trigger user",
+    ]) {
+        return Ok(TableAction::Hint);
     }
     match parser.word() {
         Some(word @ ("enable" | "disable" | "force" | "no" | "inherit" | "of")) => {

@@ -47,6 +47,14 @@ const RULES: &[(&str, Rule)] = &[
     ("do", anonymous_block),
     ("checkpoint", |_, _| Ok((Command::Nothing, "CHECKPOINT"))),
     ("unlisten", unlisten),
+    // Greenplum's dumps start with these two, about the language that is built in.
+    ("create extension if not exists plpgsql", |parser, _| {
+        parser.eat("with schema pg_catalog");
+        Ok((Command::Nothing, "CREATE EXTENSION"))
+    }),
+    ("comment on extension plpgsql is", |parser, _| {
+        Ok(parser.string().map(|_| (Command::Nothing, "COMMENT"))?)
+    }),
 ];
 
 pub fn command(parser: &mut Parser, source: Source) -> Parse<Option<Syntax>> {

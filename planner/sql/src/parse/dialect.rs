@@ -36,7 +36,7 @@ impl Dialect for Damson {
         supports_named_fn_args_with_assignment_operator supports_named_fn_args_with_expr_name
         supports_nested_comments supports_notnull_operator supports_order_by_using_operator
         supports_string_escape_constant supports_table_inheritance_markers supports_tilde_like_match_operator
-        supports_unicode_string_literal supports_array_typedef_with_brackets
+        supports_select_wildcard_with_alias supports_unicode_string_literal supports_array_typedef_with_brackets
     }
 
     fn supports_left_associative_joins_without_parens(&self) -> bool {

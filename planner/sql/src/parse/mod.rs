@@ -10,6 +10,7 @@ mod function;
 mod object;
 mod partition;
 mod primary;
+mod respell;
 mod statement;
 pub mod syntax;
 mod table;
@@ -28,8 +29,9 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 pub use self::partition::template;
 pub use self::primary::{GROUPING_SETS, KEYWORD_CALL};
+pub use self::respell::{MARKER, ROWS_FROM};
 use self::syntax::Syntax;
-pub use self::tokens::{MARKER, MAX_NAME_BYTES, ROWS_FROM, byte_range, truncate};
+pub use self::tokens::{MAX_NAME_BYTES, byte_range, truncate};
 pub use self::types::resolve as resolve_type;
 use self::words::Words;
 use crate::Command;

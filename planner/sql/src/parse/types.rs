@@ -90,7 +90,12 @@ pub fn element_name(parser: &mut Parser) -> Result<DataType, ParserError> {
     match name.as_str() {
         "time" | "timestamp" if parser.eat("with time zone") => name.push_str("tz"),
         "time" | "timestamp" => _ = parser.eat("without time zone"),
-        "interval" => name = interval_with_fields(parser)?.unwrap_or(name),
+        "interval" => {
+            name = interval_with_fields(parser)?.unwrap_or(name);
+            if name.ends_with("second") && parser.sees(&Token::LParen) {
+                (name, modifiers) = ("interval".into(), vec![parser.enclosed(Words::value)?]);
+            }
+        }
         _ => {}
     }
     Ok(named(&name, modifiers))

@@ -1,0 +1,233 @@
+//! Rewrites the clauses that sqlparser lacks into ones that it has, token by token. Some use names that hold
+//! [`MARKER`], which SQL text cannot.
+
+use damson_catalog::is_reserved;
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Word};
+
+use super::tokens::{bare_word, byte_range};
+
+/// Alone, a name that stands for none. A window's frame exclusion follows it in the name of the window that it
+/// builds on, which may be empty.
+pub const MARKER: char = '\0';
+
+/// `ROWS FROM (f(), g())` becomes a call of this function.
+pub const ROWS_FROM: &str = "\0rows from";
+
+pub struct Output<'a> {
+    pub text: &'a str,
+    pub tokens: Vec<TokenWithSpan>,
+    /// Where the parentheses that are still open are.
+    open: Vec<usize>,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(text: &'a str) -> Output<'a> {
+        Output { text, tokens: vec![], open: vec![] }
+    }
+
+    pub fn push(&mut self, token: Token, span: Span) {
+        if token == Token::LParen || matches!(bare_word(&token), Some("with" | "values" | "table")) {
+            self.respell_insert_source(span);
+        }
+        if matches!(token, Token::Word(_)) {
+            self.name_definition_list(span);
+        }
+        match &token {
+            Token::LParen => {
+                self.respell_rows_from();
+                self.open.push(self.tokens.len());
+            }
+            Token::RParen => {
+                if let Some(open) = self.open.pop() {
+                    self.respell_exclusion(open);
+                    self.enclose_quantified(open, span);
+                }
+            }
+            Token::Comma if self.respell_lock_list() => return,
+            Token::SingleQuotedString(more) if self.continue_string(more, span) => return,
+            Token::Word(Word { value, quote_style: None, .. }) => match value.as_str() {
+                "isnull" if !self.ends_with(&["as"]) => {
+                    self.tokens
+                        .extend([keyword("is", Keyword::IS, span), keyword("null", Keyword::NULL, span)]);
+                    return;
+                }
+                "all" if self.ends_with(&["group", "by"]) => return,
+                "only" if self.ends_with(&["for", "read"]) => {
+                    return self.tokens.truncate(self.tokens.len() - 2);
+                }
+                "update" if self.ends_with(&["for", "no", "key"]) => {
+                    self.tokens.truncate(self.tokens.len() - 2)
+                }
+                "share" if self.ends_with(&["for", "key"]) => self.tokens.truncate(self.tokens.len() - 1),
+                "any" | "all" | "some" => self.respell_like(),
+                _ => {}
+            },
+            _ => {}
+        }
+        self.tokens.push(TokenWithSpan::new(token, span));
+    }
+
+    fn ends_with(&self, words: &[&str]) -> bool {
+        let mut last = self.tokens.iter().rev();
+        words.iter().rev().all(|word| last.next().is_some_and(|token| bare_word(&token.token) == Some(word)))
+    }
+
+    /// Strings with a line break between them are one.
+    fn continue_string(&mut self, more: &str, span: Span) -> bool {
+        let Some(TokenWithSpan { token: Token::SingleQuotedString(string), span: last }) =
+            self.tokens.last_mut()
+        else {
+            return false;
+        };
+        let continues = self.text[byte_range(*last).end..byte_range(span).start].contains('\n');
+        if continues {
+            string.push_str(more);
+            last.end = span.end;
+        }
+        continues
+    }
+
+    /// `LIKE ALL (...)` and its kin take the operator's symbol.
+    fn respell_like(&mut self) {
+        let spellings: [(&[&str], Token); 4] = [
+            (&["not", "like"], Token::ExclamationMarkDoubleTilde),
+            (&["not", "ilike"], Token::ExclamationMarkDoubleTildeAsterisk),
+            (&["like"], Token::DoubleTilde),
+            (&["ilike"], Token::DoubleTildeAsterisk),
+        ];
+        if let Some((words, operator)) = spellings.into_iter().find(|(words, _)| self.ends_with(words)) {
+            self.replace_last(words.len(), operator);
+        }
+    }
+
+    /// sqlparser takes a parenthesis after `INSERT INTO name` for a list of columns unless `SELECT` follows. So
+    /// before any other query it gets a list that holds only the marker.
+    fn respell_insert_source(&mut self, span: Span) {
+        let [before @ .., TokenWithSpan { token: Token::LParen, .. }] = self.tokens.as_slice() else {
+            return;
+        };
+        let target = before
+            .iter()
+            .rev()
+            .take(8)
+            .take_while(|token| matches!(token.token, Token::Word(_) | Token::Period));
+        let words: Vec<Option<&str>> = target.map(|token| bare_word(&token.token)).collect();
+        let Some(length) = words.windows(2).position(|pair| pair == [Some("into"), Some("insert")]) else {
+            return;
+        };
+        if !words[..length]
+            .iter()
+            .flatten()
+            .any(|word| matches!(*word, "values" | "select" | "with" | "value" | "table"))
+        {
+            self.open.pop();
+            self.tokens.extend(
+                [marker(MARKER.into()), Token::RParen, Token::LParen]
+                    .map(|token| TokenWithSpan::new(token, span)),
+            );
+            self.open.push(self.tokens.len() - 1);
+        }
+    }
+
+    /// Gives `f() AS (column type` the marker as its alias.
+    fn name_definition_list(&mut self, span: Span) {
+        let [.., close, before, open, first] = self.tokens.as_slice() else { return };
+        let starts_query =
+            |word| is_reserved(word) || matches!(word, "insert" | "update" | "delete" | "merge" | "values");
+        if (&close.token, &open.token) == (&Token::RParen, &Token::LParen)
+            && bare_word(&before.token) == Some("as")
+            && matches!(first.token, Token::Word(_))
+            && !bare_word(&first.token).is_some_and(starts_query)
+        {
+            self.tokens.insert(self.tokens.len() - 2, TokenWithSpan::new(marker(MARKER.into()), span));
+            self.open.last_mut().into_iter().for_each(|open| *open += 1);
+        }
+    }
+
+    /// `FOR UPDATE OF a, b` is `FOR UPDATE OF a FOR UPDATE OF b`.
+    fn respell_lock_list(&mut self) -> bool {
+        let Some(start) = self.tokens.len().checked_sub(4) else { return false };
+        let word = |at: usize| bare_word(&self.tokens[start + at].token);
+        let listed =
+            matches!([word(0), word(1), word(2)], [Some("for"), Some("update" | "share"), Some("of")]);
+        if listed {
+            self.tokens.extend_from_within(start..start + 3);
+        }
+        listed
+    }
+
+    /// Runs at the parenthesis of the first call, since `SELECT a, rows FROM (SELECT ...)` starts alike.
+    fn respell_rows_from(&mut self) {
+        let Some(open) = self.open.last().copied().filter(|open| (3..self.tokens.len()).contains(open))
+        else {
+            return;
+        };
+        let word = |at: usize| self.tokens.get(at).and_then(|token| bare_word(&token.token));
+        let in_from = self.tokens[open - 3].token == Token::Comma
+            || matches!(word(open - 3), Some("from" | "join" | "lateral"));
+        let called = matches!(self.tokens.len() - open, 2 | 4)
+            && word(open + 1).is_some_and(|name| name != "values" && !is_reserved(name));
+        if in_from && called && [word(open - 2), word(open - 1)] == [Some("rows"), Some("from")] {
+            self.tokens[open - 2].token = marker(ROWS_FROM.into());
+            self.tokens.remove(open - 1);
+            self.open.pop();
+            self.open.push(open - 1);
+        }
+    }
+
+    fn replace_last(&mut self, count: usize, token: Token) {
+        let first = self.tokens.len() - count;
+        self.tokens.truncate(first + 1);
+        self.tokens[first].token = token;
+    }
+
+    /// After `ANY` or `ALL`, sqlparser knows a query only by `SELECT`. An operand may be any query.
+    fn enclose_quantified(&mut self, open: usize, span: Span) {
+        let [.., operator, quantifier] = &self.tokens[..open] else { return };
+        let first = self.tokens.get(open + 1).map(|first| &first.token);
+        if matches!(bare_word(&quantifier.token), Some("any" | "all" | "some"))
+            && !matches!(operator.token, Token::Word(_))
+            && first.is_some_and(|first| {
+                *first == Token::LParen || matches!(bare_word(first), Some("values" | "table"))
+            })
+        {
+            self.tokens.insert(open, self.tokens[open].clone());
+            self.tokens.push(TokenWithSpan::new(Token::RParen, span));
+        }
+    }
+
+    fn respell_exclusion(&mut self, open: usize) {
+        let clauses: [&[&str]; 4] = [
+            &["exclude", "current", "row"],
+            &["exclude", "group"],
+            &["exclude", "ties"],
+            &["exclude", "no", "others"],
+        ];
+        let Some(clause) = clauses.into_iter().find(|clause| self.ends_with(clause)) else { return };
+        let frame_end = self.tokens.len() - clause.len();
+        if !matches!(bare_word(&self.tokens[frame_end - 1].token), Some("row" | "preceding" | "following")) {
+            return;
+        }
+        self.tokens.truncate(frame_end);
+        let suffix = format!("{MARKER}{}", clause[1]);
+        let first = &mut self.tokens[open + 1];
+        let starts_clause =
+            matches!(bare_word(&first.token), Some("partition" | "order" | "rows" | "range" | "groups"));
+        match &mut first.token {
+            Token::Word(window) if !starts_clause => window.value.push_str(&suffix),
+            _ => {
+                let name = TokenWithSpan::new(marker(suffix), first.span);
+                self.tokens.insert(open + 1, name);
+            }
+        }
+    }
+}
+
+fn marker(value: String) -> Token {
+    Token::Word(Word { value, quote_style: Some('"'), keyword: Keyword::NoKeyword })
+}
+
+fn keyword(value: &str, keyword: Keyword, span: Span) -> TokenWithSpan {
+    TokenWithSpan::new(Token::Word(Word { value: value.into(), quote_style: None, keyword }), span)
+}
