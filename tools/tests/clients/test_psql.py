@@ -52,7 +52,7 @@ def psql(url, *commands):
         (r"\dP+", ["public|events|damson|"]),
         (r"\l+", ["test_psql|damson|UTF8|C|C|"]),
         (r"\dT int4", ["pg_catalog|integer|"]),
-        (r"\dx", ["(0 rows)"]),
+        (r"\dx", ["gp_toolkit|1.0|pg_catalog"]),
         (r"\ddp", ["(0 rows)"]),
         (r"\drds", []),
         (r"\db", ["pg_default|damson"]),

@@ -1,14 +1,14 @@
-//! What points at objects: `pg_depend`, and comments.
+//! What points at objects: dependencies, extensions, first grants and comments.
 
-use damson_catalog::{ColumnDefault, Dependency, DependencyKind, Namespace, Object, Referent, Sql};
+use damson_catalog::{ColumnDefault, Dependency, DependencyKind, Namespace, Object, Referent, Sql, oids};
 use damson_types::ids::{AttributeId, Oid};
 use damson_types::{Batch, Result, Value};
 
 use super::cell::{Cell, columns};
 use super::registry::Provider;
-use super::tables::{EXTERNAL_EXTENSION, EXTERNAL_SERVER, default_oid, externals};
+use super::tables::{EXTERNAL_SERVER, default_oid, externals};
 use super::walk::{self, AnyConstraint, Form};
-use super::{Call, Routine, Scope, Wanted};
+use super::{Call, Routine, Scope, Wanted, access};
 
 /// The oids of the catalogs in which objects are rows.
 const CLASS: u32 = 1259;
@@ -22,8 +22,17 @@ const EXTENSION: u32 = 3079;
 const ROLE: u32 = 1260;
 const DATABASE: u32 = 1262;
 
-pub const PROVIDERS: &[Provider] =
-    &[("pg_depend", pg_depend), ("pg_description", pg_description), ("pg_shdescription", pg_shdescription)];
+/// As in Greenplum, these are built-in extensions, whose members `pg_dump` leaves out.
+const EXTERNAL_TABLES: (Oid, &str) = (Oid(13_051), "gp_exttable_fdw");
+const TOOLKIT: (Oid, &str) = (Oid(13_052), "gp_toolkit");
+
+pub const PROVIDERS: &[Provider] = &[
+    ("pg_depend", pg_depend),
+    ("pg_extension", pg_extension),
+    ("pg_init_privs", pg_init_privs),
+    ("pg_description", pg_description),
+    ("pg_shdescription", pg_shdescription),
+];
 
 pub const ROUTINES: &[Routine] = &[
     Routine {
@@ -91,6 +100,17 @@ impl Links<'_> {
             None => self.add(own, object.parent, WHOLE, 'n'),
         }
         for need in &object.dependencies {
+            // A view that groups by a primary key needs the constraint.
+            if let Some(key) = self
+                .scope
+                .catalog
+                .get(need.object)
+                .and_then(|index| index.index()?.constraint.as_ref())
+                .filter(|_| object.index().is_none())
+            {
+                self.all.push((Address(RULE, object.oid, WHOLE), Address(CONSTRAINT, key.oid, WHOLE), 'n'));
+                continue;
+            }
             let column = self
                 .scope
                 .catalog
@@ -146,12 +166,14 @@ fn pg_depend(scope: &Scope, wanted: &Wanted) -> Batch {
     let mut links = Links { scope, all: Vec::new() };
     scope.members().filter(|object| !object.is_system()).for_each(|object| links.add_object(object));
     scope.constraints().for_each(|constraint| links.add_constraint(&constraint));
-    let membership = (
-        Address(SERVER, Oid(EXTERNAL_SERVER), WHOLE),
-        Address(EXTENSION, Oid(EXTERNAL_EXTENSION), WHOLE),
-        'e',
-    );
-    links.all.extend(externals(scope).next().map(|_| membership));
+    let toolkit =
+        scope.catalog.get(oids::GP_TOOLKIT).into_iter().chain(scope.catalog.children(oids::GP_TOOLKIT));
+    let server =
+        externals(scope).next().map(|_| (Address(SERVER, Oid(EXTERNAL_SERVER), WHOLE), EXTERNAL_TABLES));
+    let members = toolkit.map(|object| (address(object), TOOLKIT)).chain(server);
+    links
+        .all
+        .extend(members.map(|(member, (extension, _))| (member, Address(EXTENSION, extension, WHOLE), 'e')));
     links.all.sort_unstable();
     links.all.dedup();
     wanted.fill(
@@ -163,6 +185,34 @@ fn pg_depend(scope: &Scope, wanted: &Wanted) -> Batch {
             refobjid => needed.1,
             refobjsubid => needed.2,
             deptype => *kind,
+        },
+    )
+}
+
+fn pg_extension(_: &Scope, wanted: &Wanted) -> Batch {
+    wanted.fill(
+        [EXTERNAL_TABLES, TOOLKIT],
+        columns! { |(oid, name): &(Oid, &str)|
+            oid => *oid,
+            extname => *name,
+            extowner => oids::ADMINISTRATOR,
+            extnamespace => oids::PG_CATALOG,
+            extversion => "1.0",
+        },
+    )
+}
+
+/// The grants on system objects never change.
+fn pg_init_privs(scope: &Scope, wanted: &Wanted) -> Batch {
+    let system =
+        scope.schemas().chain(scope.members()).filter(|object| object.is_system() && object.grants.is_some());
+    wanted.fill(
+        system,
+        columns! { |object: &&Object|
+            objoid => object.oid,
+            classoid => address(object).0,
+            privtype => 'i',
+            initprivs => access::acl(scope, object.grants.as_deref()),
         },
     )
 }

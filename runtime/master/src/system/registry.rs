@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-use damson_catalog::{Column, Definition, Function, Object, Privileges, Volatility, oids};
+use damson_catalog::{
+    Argument, ArgumentMode, Column, Definition, Function, Object, Privileges, Volatility, oids,
+};
 use damson_expr::resolve::{Accepts, Signature};
-use damson_types::Type;
 use damson_types::ids::Oid;
+use damson_types::{RecordField, Type};
 
 use super::{
     Relation, Routine, Rows, Scope, Wanted, access, activity, cluster, definitions, links, names, roles,
@@ -117,12 +119,23 @@ pub fn objects() -> impl Iterator<Item = Object> {
     )
 }
 
+/// A result that is a record of one field is a named output.
 fn function(written: &str) -> Function {
     let signature = Signature::parse(&written.replace("setof ", ""));
     let ty = |accepts: &Accepts| accepts.exact().cloned().unwrap_or(Type::Unknown);
     let arguments: Vec<Type> = signature.parameters.iter().map(|parameter| ty(&parameter.accepts)).collect();
-    Function {
-        returns_set: written.contains("setof "),
-        ..Function::internal(&arguments, ty(&signature.result), Volatility::Stable)
+    let mut function = Function::internal(&arguments, ty(&signature.result), Volatility::Stable);
+    function.returns_set = written.contains("setof ");
+    if let Type::Record(fields) = ty(&signature.result)
+        && let [RecordField { name, ty }] = &fields[..]
+    {
+        function.arguments.push(Argument {
+            name: Some(name.clone()),
+            ty: ty.clone(),
+            mode: ArgumentMode::Out,
+            default: None,
+        });
+        function.returns = ty.clone();
     }
+    function
 }

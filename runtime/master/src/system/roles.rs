@@ -1,6 +1,6 @@
 //! Roles, databases and schemas.
 
-use damson_catalog::{Definition, Membership, Namespace, Object, ObjectClass, Role, oids};
+use damson_catalog::{Definition, Membership, Namespace, Object, ObjectClass, Role};
 use damson_types::Batch;
 use damson_types::ids::Oid;
 
@@ -144,7 +144,7 @@ fn pg_namespace(scope: &Scope, wanted: &Wanted) -> Batch {
             oid => schema.oid,
             nspname => &schema.name,
             nspowner => schema.owner,
-            nspacl => access::acl(scope, schema.grants.as_deref().filter(|_| schema.parent != oids::CLUSTER)),
+            nspacl => access::acl(scope, schema.grants.as_deref()),
         },
     )
 }

@@ -57,7 +57,7 @@ pub const ROUTINES: &[Routine] = &[
             .is_some_and(|schema| schema.temporary && Some(schema.oid) != scope.path.temporary)
             .cell())
     }),
-    now(&["pg_partition_ancestors(regclass) setof regclass"], ancestors),
+    now(&["pg_partition_ancestors(regclass) setof {relid: regclass}"], ancestors),
     now(&["pg_partition_root(regclass) regclass"], |scope, given| {
         Ok(if let Value::List(mut chain) = ancestors(scope, given)? { chain.pop() } else { None }.cell())
     }),

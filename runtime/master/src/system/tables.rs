@@ -30,7 +30,6 @@ pub const PROVIDERS: &[Provider] = &[
     ("pg_rewrite", pg_rewrite),
     ("pg_foreign_table", pg_foreign_table),
     ("pg_foreign_server", pg_foreign_server),
-    ("pg_extension", pg_extension),
     ("pg_am", pg_am),
 ];
 
@@ -43,9 +42,6 @@ pub const RELATIONS: &[Relation] = &[Relation {
 
 /// Greenplum's stand-in for the server of every external table.
 pub const EXTERNAL_SERVER: u32 = 13_050;
-
-/// The server is a part of it, which keeps `pg_dump` from writing the server.
-pub const EXTERNAL_EXTENSION: u32 = 13_051;
 
 impl Scope {
     /// The rows and the bytes of a table, if the planner has asked for them.
@@ -366,19 +362,6 @@ fn pg_foreign_server(scope: &Scope, wanted: &Wanted) -> Batch {
             oid => EXTERNAL_SERVER,
             srvname => "gp_exttable_server",
             srvowner => oids::ADMINISTRATOR,
-        },
-    )
-}
-
-fn pg_extension(scope: &Scope, wanted: &Wanted) -> Batch {
-    wanted.fill(
-        externals(scope).take(1).map(drop),
-        columns! { |(): &()|
-            oid => EXTERNAL_EXTENSION,
-            extname => "gp_exttable_fdw",
-            extowner => oids::ADMINISTRATOR,
-            extnamespace => oids::PG_CATALOG,
-            extversion => "1.0",
         },
     )
 }
