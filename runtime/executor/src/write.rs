@@ -9,7 +9,8 @@ use damson_plan::write::{Claim, Insert};
 use damson_types::{Batch, Error, Result, column};
 
 use crate::context::{Context, Task};
-use crate::output::{Output, ids, pick, positions};
+use crate::output::{Output, ids, pick, positions, types};
+use crate::spill::Held;
 use crate::{Flow, Inserter};
 
 /// Finds the rows of a batch that a write applies to, and the table of each.
@@ -95,6 +96,7 @@ pub async fn insert(Task { context, node, sink, .. }: Task<'_>, plan: &Insert) -
     let mut inserters: Vec<Option<Box<dyn Inserter>>> = plan.targets.iter().map(|_| None).collect();
     let store = async |batch: Batch| {
         for (place, rows) in router.split(&batch).await? {
+            context.pause().await;
             let chosen = subset(&batch, &rows);
             for (check, outcome) in plan.checks.iter().zip(checks.columns(&chosen).await?) {
                 if outcome.as_boolean().false_count() > 0 {
@@ -113,11 +115,34 @@ pub async fn insert(Task { context, node, sink, .. }: Task<'_>, plan: &Insert) -
         }
         survivors.push(batch).await
     };
-    context.drain(input, &[], store).await?;
+    drain_in_bulk(context, input, plan.targets.len(), store).await?;
     for inserter in inserters.iter_mut().flatten() {
         inserter.finish().await?;
     }
     Ok(survivors.flow)
+}
+
+/// With many partitions, an ordinary batch has only a few rows for each. Larger ones spread the cost of a turn.
+async fn drain_in_bulk(
+    context: &Context<'_>,
+    input: &Node,
+    tables: usize,
+    mut store: impl AsyncFnMut(Batch) -> Result<()>,
+) -> Result<()> {
+    const ROWS_PER_TABLE: usize = 128;
+    const MAX_BYTES: usize = 32 << 20;
+    if tables * ROWS_PER_TABLE <= column::BATCH_ROWS {
+        return context.drain(input, &[], store).await;
+    }
+    let (mut held, types) = (Held::new(context, 0), types(input));
+    let gather = async |batch| {
+        if !held.push(batch) || held.rows >= tables * ROWS_PER_TABLE || held.needed_bytes() > MAX_BYTES {
+            store(Batch::concat(&types, &held.take())).await?;
+        }
+        Ok(())
+    };
+    context.drain(input, &[], gather).await?;
+    store(Batch::concat(&types, &held.take())).await
 }
 
 pub async fn claim(Task { context, node, sink, .. }: Task<'_>, plan: &Claim) -> Result<Flow> {

@@ -2,7 +2,7 @@
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Decimal128Type, Float32Type, Float64Type, Int64Type};
+use arrow_array::types::{Float32Type, Float64Type, Int64Type};
 use arrow_buffer::NullBuffer;
 use arrow_schema::DataType;
 use damson_types::numeric::{self, Arithmetic};
@@ -30,6 +30,7 @@ struct Lane {
 
 /// Larger values go to `ExactSum::large`, so that no count of rows can overflow a carry.
 const MAX_LANE_VALUE: u128 = 1 << 80;
+const MAX_LANE_SCALE: i16 = 38;
 
 impl Lane {
     #[inline(always)]
@@ -40,7 +41,6 @@ impl Lane {
         }
     }
 
-    #[cold]
     fn add_wide(carry: &mut Vec<i128>, group_count: usize, group: usize, value: i128) {
         carry.resize(group_count, 0);
         carry[group] += value;
@@ -96,7 +96,8 @@ impl ExactSum {
         ExactSum { result: result.clone(), zero_if_empty, lanes: vec![], large: vec![] }
     }
 
-    fn lane(&mut self, scale: i8, group_count: usize) -> &mut Lane {
+    /// Finds or makes the lane, and grows it.
+    fn lane_place(&mut self, scale: i8, group_count: usize) -> usize {
         let position = self.lanes.iter().position(|lane| lane.scale == scale).unwrap_or_else(|| {
             self.lanes.push(Lane { scale, low: vec![], carry: vec![], seen: Seen::default() });
             self.lanes.len() - 1
@@ -104,25 +105,28 @@ impl ExactSum {
         let lane = &mut self.lanes[position];
         lane.low.resize(group_count, 0);
         lane.seen.grow(group_count);
-        lane
+        position
     }
 
-    fn add_one(&mut self, values: &dyn Array, row: usize, group: usize, group_count: usize) -> Result<()> {
-        let scaled = match values.data_type() {
-            DataType::Decimal128(_, scale) => {
-                Some((values.as_primitive::<Decimal128Type>().value(row), i16::from(*scale)))
+    /// For values that are wide, or differ in scale.
+    fn add_each(&mut self, values: &dyn Array, groups: Groups, group_count: usize) -> Result<()> {
+        let (reader, nulls) = (numeric::Reader::new(values), values.nulls());
+        // Each scale's lane, once it has been grown for this batch.
+        let mut places = [None; MAX_LANE_SCALE as usize + 1];
+        for row in (0..values.len()).filter(|&row| nulls.is_none_or(|nulls| nulls.is_valid(row))) {
+            let (value, group) = (reader.get(row), groups.of(row));
+            match value.to_scaled() {
+                Some((digits, scale @ 0..=MAX_LANE_SCALE)) if digits.unsigned_abs() < MAX_LANE_VALUE => {
+                    let place = *places[scale as usize]
+                        .get_or_insert_with(|| self.lane_place(scale as i8, group_count));
+                    self.lanes[place].seen.insert(group);
+                    Lane::add_wide(&mut self.lanes[place].carry, group_count, group, digits);
+                }
+                _ => {
+                    self.large.resize(group_count, None);
+                    self.large[group] = Some(plus(self.large[group].take(), value)?);
+                }
             }
-            _ => numeric::get(values, row).to_scaled(),
-        };
-        if let Some((digits, scale @ 0..=38)) =
-            scaled.filter(|(digits, _)| digits.unsigned_abs() < MAX_LANE_VALUE)
-        {
-            let lane = self.lane(scale as i8, group_count);
-            lane.seen.insert(group);
-            Lane::add_wide(&mut lane.carry, group_count, group, digits);
-        } else {
-            self.large.resize(group_count, None);
-            self.large[group] = Some(plus(self.large[group].take(), numeric::get(values, row))?);
         }
         Ok(())
     }
@@ -167,22 +171,18 @@ impl Accumulator for ExactSum {
             return Ok(());
         }
         let Some(digits) = column::integers(values) else {
-            let mut rows = (0..values.len()).filter(|&row| values.is_valid(row));
-            return rows.try_for_each(|row| self.add_one(values, row, groups.of(row), group_count));
+            return self.add_each(values, groups, group_count);
         };
         let scale = if let DataType::Decimal64(_, scale) = values.data_type() { *scale } else { 0 };
-        self.lane(scale, group_count).add_all(
-            &digits,
-            values.nulls().filter(|nulls| nulls.null_count() > 0),
-            groups,
-        );
+        let place = self.lane_place(scale, group_count);
+        self.lanes[place].add_all(&digits, values.nulls().filter(|nulls| nulls.null_count() > 0), groups);
         Ok(())
     }
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
         let scales: Vec<i8> = self.lanes.iter().map(|lane| lane.scale).collect();
         for scale in if scales.is_empty() { vec![0] } else { scales } {
-            self.lane(scale, group_count);
+            self.lane_place(scale, group_count);
         }
         if let ([lane], true) = (self.lanes.as_slice(), self.large.is_empty()) {
             return self.finish_lane(lane);

@@ -202,21 +202,26 @@ impl Task<'_> {
         if let Some(column) = self.narrow_numerics().or_else(|| self.wide_numerics()) {
             return Ok(column);
         }
+        let [left, right] = [self.left, self.right].map(|side| (side, numeric::Reader::new(&side.values)));
         let mut results = Vec::with_capacity(self.rows);
         for row in 0..self.rows {
-            let get = |side: &Operand| numeric::get(&side.values, side.position(row));
-            results.push(
-                self.is_valid(row)
-                    .then(|| get(self.left).apply(self.operation, &get(self.right)))
-                    .transpose()?,
-            );
+            let get = |(side, values): (&Operand, numeric::Reader)| values.get(side.position(row));
+            results
+                .push(self.is_valid(row).then(|| get(left).apply(self.operation, &get(right))).transpose()?);
         }
         Ok(numeric::column(&results))
     }
 
     fn narrow_numerics(&self) -> Option<ArrayRef> {
         let (digits, scale) = match self.operation {
-            Divide => return None,
+            Divide => {
+                return numeric::divide_columns(
+                    &self.left.values,
+                    &self.right.values,
+                    self.rows,
+                    self.nulls.as_ref(),
+                );
+            }
             Multiply => {
                 let ((left, left_scale), (right, right_scale)) =
                     (decimal::narrow(&self.left.values)?, decimal::narrow(&self.right.values)?);

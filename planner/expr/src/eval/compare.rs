@@ -118,11 +118,12 @@ fn numerics(
     if let Some((left_digits, right_digits, _)) = decimal::align_wide(&left.values, &right.values) {
         return ordered(comparison, &left_digits, &right_digits, right.constant);
     }
-    let constant = right.constant.then(|| numeric::get(&right.values, 0));
+    let (left_values, right_values) =
+        (numeric::Reader::new(&left.values), numeric::Reader::new(&right.values));
+    let constant = right.constant.then(|| right_values.get(0));
     BooleanBuffer::collect_bool(left.values.len(), |row| {
-        let order = |right: &damson_types::Numeric| numeric::get(&left.values, row).compare(right);
+        let order = |right: &damson_types::Numeric| left_values.get(row).compare(right);
         nulls.is_none_or(|nulls| nulls.is_valid(row))
-            && comparison
-                .holds(constant.as_ref().map_or_else(|| order(&numeric::get(&right.values, row)), order))
+            && comparison.holds(constant.as_ref().map_or_else(|| order(&right_values.get(row)), order))
     })
 }

@@ -23,6 +23,8 @@ pub struct Step {
     pub reads: Vec<usize>,
     /// Running it on more rows than needed, or fewer times, changes nothing but errors.
     pub pure: bool,
+    /// How many steps it has in all.
+    pub size: usize,
     /// Where a frame keeps its result, if an equal step occurs elsewhere.
     pub shared: Option<usize>,
     /// The last dictionary that it ran on, and its results, or `None` if it failed on an entry.
@@ -150,6 +152,7 @@ impl Step {
             expr.own_volatility() == Volatility::Volatile || matches!(expr.kind, ExprKind::SessionCall(_));
         Step {
             action,
+            size: 1 + args.iter().map(|arg| arg.size).sum::<usize>(),
             pure: !acts && args.iter().all(|arg| arg.pure),
             arg_types: expr.args.iter().take(args.len()).map(|arg| arg.ty.clone()).collect(),
             args,

@@ -4,14 +4,16 @@ use arrow_array::cast::AsArray;
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use damson_types::{ArrayRef, Layout, Result, column, simd};
 
-use super::Operand;
 use super::compile::{Action, Step};
 use super::entries::Entries;
 use super::run::Frame;
+use super::{Operand, decimal};
 use crate::ExprKind;
 
 /// When at least one row in this many is wanted, computing all rows is cheaper than picking them out.
 const DENSE_RATIO: usize = 4;
+/// That holds only for small expressions. In nested branches the waste would multiply.
+const MAX_DENSE_STEPS: usize = 12;
 
 /// An expression's values in some of a batch's rows.
 pub struct Piece {
@@ -50,19 +52,8 @@ impl Piece {
                 .zip(offset..)
                 .for_each(|(row, source)| sources[row as usize] = source);
         }
-        let (step, words) = (u32::from(!self.values.constant), self.rows.bit_chunks());
-        simd::run(
-            #[inline(always)]
-            || {
-                for ((sources, word), first) in
-                    sources.chunks_mut(64).zip(words.iter_padded()).zip((0..).step_by(64))
-                {
-                    for (bit, source) in (0..).zip(sources) {
-                        *source = if word >> bit & 1 == 1 { offset + (first + bit) * step } else { *source };
-                    }
-                }
-            },
-        );
+        let (rows, step) = (column::set_rows(&self.rows), u32::from(!self.values.constant));
+        rows.into_iter().for_each(|row| sources[row as usize] = offset + row * step);
     }
 }
 
@@ -74,7 +65,10 @@ impl Frame<'_> {
     pub async fn piece(&self, step: &Step, rows: BooleanBuffer) -> Result<Piece> {
         let count = rows.count_set_bits();
         let is_free = matches!(step.action, Action::Input(_) | Action::Constant(_));
-        if count == self.rows || is_free || step.pure && count * DENSE_RATIO >= self.rows {
+        if count == self.rows
+            || is_free
+            || step.pure && step.size <= MAX_DENSE_STEPS && count * DENSE_RATIO >= self.rows
+        {
             match self.evaluate(step).await {
                 Ok(values) => return Ok(Piece { rows, values, packed: false }),
                 Err(error) if count == self.rows => return Err(error),
@@ -147,8 +141,20 @@ impl Frame<'_> {
         Ok(pieces)
     }
 
-    pub async fn choose(&self, step: &Step) -> Result<Operand> {
-        let pieces = self.pieces(step, BooleanBuffer::new_set(self.rows)).await?;
+    /// `CASE` or `COALESCE`. Numerics may gain trailing zeros up to `free_scale`, which their reader would add
+    /// or ignore anyway: branches of one scale stay scaled integers.
+    pub async fn choose(&self, step: &Step, free_scale: Option<i8>) -> Result<Operand> {
+        let mut pieces = self.pieces(step, BooleanBuffer::new_set(self.rows)).await?;
+        let largest_scale = pieces
+            .iter()
+            .filter_map(|piece| decimal::narrow(&piece.values.values))
+            .map(|(_, scale)| scale)
+            .max();
+        if let Some(scale) = largest_scale.min(free_scale) {
+            for Piece { values: Operand { values, .. }, .. } in &mut pieces {
+                *values = decimal::raised(values, scale).unwrap_or_else(|| values.clone());
+            }
+        }
         if let [only] = pieces.as_slice() {
             return Ok(only.values.clone());
         }

@@ -6,7 +6,7 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal64Type, Decimal128Type};
 use arrow_schema::DataType;
-use damson_types::{numeric, simd};
+use damson_types::{ArrayRef, column, numeric, simd};
 
 /// The digits and scale of a `Decimal64` column.
 pub fn narrow(column: &dyn Array) -> Option<(&[i64], i8)> {
@@ -45,6 +45,14 @@ pub fn align_wide<'a>(left: &'a dyn Array, right: &'a dyn Array) -> Aligned<'a, 
     let shift =
         |digits, from: i8| shift(digits, 10i128.checked_pow(scale.abs_diff(from).into())?, i128::checked_mul);
     Some((shift(left, left_scale)?, shift(right, right_scale)?, scale))
+}
+
+/// A `Decimal64` column at a larger scale.
+pub fn raised(column: &dyn Array, scale: i8) -> Option<ArrayRef> {
+    let (digits, own_scale) = narrow(column).filter(|(_, own_scale)| *own_scale < scale)?;
+    let digits =
+        shift(Cow::Borrowed(digits), 10i64.checked_pow(scale.abs_diff(own_scale).into())?, i64::checked_mul)?;
+    Some(column::decimal64(digits.into_owned(), scale, column.nulls().cloned()))
 }
 
 fn shift<T: Copy + PartialEq + From<i8>>(

@@ -7,14 +7,14 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt16Type;
 use arrow_buffer::BooleanBuffer;
-use damson_types::{ArrayRef, Batch, Error, Result, Value, column, rows};
+use damson_types::{ArrayRef, Batch, Error, Layout, Result, Type, Value, column, rows};
 use futures::future::LocalBoxFuture;
 
 use super::compile::{Action, Step};
 use super::entries::Entries;
-use super::{Operand, Session, SessionCall, arithmetic, compare, in_list, like};
+use super::{Operand, Session, SessionCall, arithmetic, compare, decimal, in_list, like};
 use crate::function::Call;
-use crate::{ExprKind, cast};
+use crate::{Arithmetic, ExprKind, cast};
 
 /// A dictionary lasts for many batches, so one this many times a batch's size is still worth running on.
 const MAX_DICTIONARY_RATIO: usize = 4;
@@ -118,11 +118,17 @@ impl<'a> Frame<'a> {
         match kind {
             ExprKind::And => self.connect(step, false).await,
             ExprKind::Or => self.connect(step, true).await,
-            ExprKind::Case | ExprKind::Coalesce => self.choose(step).await,
+            ExprKind::Case | ExprKind::Coalesce => self.choose(step, None).await,
             _ => {
                 let mut args = Vec::with_capacity(step.args.len());
-                for arg in &step.args {
-                    args.push(self.evaluate(arg).await?.flat());
+                for (place, arg) in step.args.iter().enumerate() {
+                    let value = match (&arg.action, free_scale(kind, step, place, &args)) {
+                        (Action::General(ExprKind::Case | ExprKind::Coalesce), free @ Some(_)) => {
+                            self.choose(arg, free).await?
+                        }
+                        _ => self.evaluate(arg).await?,
+                    };
+                    args.push(value.flat());
                 }
                 let ExprKind::SessionCall(function) = kind else { return self.apply(kind, step, &args) };
                 self.call_master(function, step, &args).await
@@ -184,5 +190,25 @@ impl<'a> Frame<'a> {
             _ => unreachable!("{kind:?} is compiled to another action"),
         };
         Ok(Operand { values, constant })
+    }
+}
+
+/// The scale up to which trailing zeros of a numeric argument cannot show in the step's result.
+fn free_scale(kind: &ExprKind, step: &Step, place: usize, earlier: &[Operand]) -> Option<i8> {
+    match (kind, &step.arg_types[place], &step.ty) {
+        (ExprKind::Compare(_), Type::Numeric(_), _) => Some(i8::MAX),
+        (ExprKind::Cast(_), Type::Numeric(_), ty)
+            if !matches!(ty.layout(), Layout::Numeric | Layout::Text) =>
+        {
+            Some(i8::MAX)
+        }
+        (ExprKind::Arithmetic(Arithmetic::Add | Arithmetic::Subtract), Type::Numeric(_), _) => {
+            match (earlier, step.args[1].ty.layout()) {
+                ([left], _) => decimal::narrow(&left.values).map(|(_, scale)| scale),
+                (_, Layout::Decimal(scale)) => Some(scale),
+                _ => None,
+            }
+        }
+        _ => None,
     }
 }
