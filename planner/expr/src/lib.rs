@@ -9,6 +9,8 @@ pub mod function;
 pub mod resolve;
 mod settings;
 pub mod table_function;
+#[cfg(test)]
+mod tests;
 
 pub use damson_types::numeric::Arithmetic;
 pub use expr::{CastKind, Comparison, Expr, ExprKind, SessionFunction, SortKey, Volatility};

@@ -9,13 +9,14 @@ mod kernel;
 mod math;
 pub(crate) mod numeric_math;
 pub(crate) mod pattern;
+mod quoting;
 mod row;
 pub(crate) mod strings;
 pub(crate) mod time;
 
 use std::sync::LazyLock;
 
-use damson_types::{ArrayRef, Result, Type};
+use damson_types::{ArrayRef, Error, Result, Type};
 
 pub(crate) use self::kernel::{Function, Kernel, all_within, functions};
 pub(crate) use self::row::{Row, floats};
@@ -29,6 +30,7 @@ pub(crate) static FUNCTIONS: LazyLock<Registry<Function>> = LazyLock::new(|| {
         math::LIST,
         numeric_math::LIST,
         strings::LIST,
+        quoting::LIST,
         bytes::LIST,
         pattern::LIST,
         time::LIST,
@@ -36,10 +38,16 @@ pub(crate) static FUNCTIONS: LazyLock<Registry<Function>> = LazyLock::new(|| {
         arrays::LIST,
         json::LIST,
         json::EDITS,
+        json::PATHS,
         crate::aggregate::FINISHERS,
     ];
     Registry::new(lists.into_iter().flatten().map(|function| (function.declaration, function)))
 });
+
+/// PostgreSQL's functions that we lack, so that calling one is "not supported" and not "does not exist".
+const MISSING: &str = "setseed sha224 normalize is_normalized to_ascii convert hashtext json_populate_record \
+    jsonb_populate_record json_populate_recordset jsonb_populate_recordset to_tsvector to_tsquery plainto_tsquery \
+    int4range int8range numrange daterange tsrange tstzrange xpath";
 
 /// A place in the list of functions. All of a cluster's processes have the same list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -77,17 +85,19 @@ impl FunctionId {
 
 pub(crate) fn resolve(name: &str, arguments: Arguments) -> Result<Expr> {
     let ids = FUNCTIONS.named(name);
-    let candidates = match ids.first().map(|id| FUNCTIONS.get(*id).entry) {
-        Some(Function { kernel: Kernel::Syntax(expand), .. }) if arguments.names.is_empty() => {
-            return expand(arguments.values);
-        }
-        Some(function) if function.is_public() => FUNCTIONS.candidates(name),
+    let candidates = match ids.first().map(|id| FUNCTIONS.get(*id)) {
+        Some(first) if let Kernel::Syntax(expand) = first.entry.kernel
+            && arguments.names.is_empty()
+            && arguments.values.len() >= first.signature.parameters.len() => return expand(arguments.values),
+        Some(first) if first.entry.is_public() => FUNCTIONS.candidates(name),
+        _ if MISSING.split(' ').any(|missing| missing == name) => return Err(Error::unsupported(format_args!("function {name}"))),
         _ => vec![],
     };
     let chosen = resolve::choose(name, &candidates, arguments)?;
     let id = ids[chosen.position];
     match FUNCTIONS.get(id).entry.kernel {
         Kernel::Rewrite(rewrite) => rewrite(chosen.args),
+        Kernel::Syntax(expand) => expand(chosen.args),
         _ => Ok(Expr::new(ExprKind::Call(FunctionId(id)), chosen.args, chosen.result)),
     }
 }

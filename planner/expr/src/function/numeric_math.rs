@@ -109,8 +109,7 @@ pub(crate) fn rescale(digits: &[i64], from: i8, to: i8, rounding: Rounding) -> O
         ..0x10_0000_0000_0000 => {
             Some(simd::map(digits, move |digits| (nudged(digits) as f64 / factor as f64) as i64))
         }
-        ..0x7fff_ffff_ffff_ffff => Some(simd::map(digits, move |digits| nudged(digits) / factor)),
-        _ => None,
+        bound => i64::try_from(bound).ok().map(|_| simd::map(digits, move |digits| nudged(digits) / factor)),
     }
 }
 

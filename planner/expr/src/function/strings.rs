@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_array::{Array, StringViewArray};
-use damson_types::text::{quote_identifier, quote_literal, trim_padding};
+use damson_types::text::trim_padding;
 use damson_types::view_builder::{INLINE_BYTES, ViewBuilder, inline_view, long_view};
 use damson_types::views::Views;
 use damson_types::{ArrayRef, Result, SqlState, Type, Value, column, list, simd};
@@ -113,11 +113,6 @@ pub const LIST: &[Function] = functions! {
         put(&format!("{:x}", if *r.ty(0) == Type::Int4 { r.int(0) & 0xffff_ffff } else { r.int(0) }), out)
     }),
     "md5($) text for text bytea" => Text(|r, out| super::bytes::put_hex(&Md5::digest(r.bytes(0)), out)),
-    "quote_ident(text) text" => Text(|r, out| put(&quote_identifier(r.text(0)), out)),
-    "quote_literal(text) text" => Text(|r, out| put(&quote_literal(r.text(0)), out)),
-    "quote_literal(anyelement) text" => Rewrite(|args| on_text("quote_literal", args)),
-    "quote_nullable(text) text" [sees_nulls] => Text(|r, out| put(&if r.is_null(0) { "NULL".into() } else { quote_literal(r.text(0)) }, out)),
-    "quote_nullable(anyelement) text" => Rewrite(|args| on_text("quote_nullable", args)),
 };
 
 pub(super) fn put(text: &str, out: &mut String) -> Result<()> {
@@ -125,7 +120,7 @@ pub(super) fn put(text: &str, out: &mut String) -> Result<()> {
     Ok(())
 }
 
-fn on_text(name: &str, args: Vec<Expr>) -> Result<Expr> {
+pub(super) fn on_text(name: &str, args: Vec<Expr>) -> Result<Expr> {
     let args = args.into_iter().map(|arg| resolve::coerce(arg, &Type::Text, CastKind::Explicit));
     resolve::function(name, args.collect::<Result<Vec<_>>>()?)
 }

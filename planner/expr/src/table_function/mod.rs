@@ -52,6 +52,7 @@ static KERNELS: &[(&str, Kernel)] = &[
     ("json_each(json) {key: text, value: json}; jsonb_each(jsonb) {key: text, value: jsonb}", Kernel::Rows(json::member_rows)),
     ("json_each_text(json) {key: text, value: text}; jsonb_each_text(jsonb) {key: text, value: text}", Kernel::Rows(json::member_rows)),
     ("json_object_keys(json) text; jsonb_object_keys(jsonb) text", Kernel::Rows(json::member_rows)),
+    ("jsonb_path_query(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb", Kernel::Rows(json::path_rows)),
     ("json_to_record(json) record; jsonb_to_record(jsonb) record", Kernel::Rows(json::record_row)),
     ("json_to_recordset(json) record; jsonb_to_recordset(jsonb) record", Kernel::Rows(json::record_rows)),
 ];

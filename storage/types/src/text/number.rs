@@ -90,6 +90,23 @@ pub fn parse_float(text: &str, ty: &Type) -> Result<f64> {
     Ok(float)
 }
 
+/// Among large floats a short number may lie just halfway to the next float. PostgreSQL never prints that one.
+fn strictly_shortest(float: f64, ty: &Type) -> Option<u128> {
+    let (below, above) = match ty {
+        Type::Float4 if float >= (1 << f32::MANTISSA_DIGITS) as f64 => ((float as f32).next_down().into(), (float as f32).next_up().into()),
+        _ if float >= (1u64 << f64::MANTISSA_DIGITS) as f64 => (float.next_down(), float.next_up()),
+        _ => return None,
+    };
+    let [below, exact, above] = Some([below, float, above].map(|whole: f64| whole as u128)).filter(|_| float < 1e37)?;
+    let mut candidates = POWERS_OF_TEN.iter().rev().flat_map(|unit| {
+        let floor = exact - exact % *unit as u128;
+        let mut both = [floor, floor + *unit as u128];
+        both.sort_by_key(|candidate| candidate.abs_diff(exact));
+        both
+    });
+    candidates.find(|candidate| below + exact < 2 * candidate && 2 * candidate < exact + above)
+}
+
 /// The fewest digits that read back as the same value, laid out as C's `%g` does.
 pub fn write_float(float: f64, ty: &Type, out: &mut Vec<u8>) {
     if !float.is_finite() {
@@ -98,6 +115,8 @@ pub fn write_float(float: f64, ty: &Type, out: &mut Vec<u8>) {
     let mut buffer = ryu::Buffer::new();
     let (shortest, plain_limit) =
         if *ty == Type::Float4 { (buffer.format_finite(float as f32), 1e6) } else { (buffer.format_finite(float), 1e15) };
+    let inside = strictly_shortest(float.abs(), ty).map(|digits| format!("{}{digits}", if float < 0.0 { "-" } else { "" }));
+    let shortest = inside.as_deref().unwrap_or(shortest);
     let smallest_plain = if *ty == Type::Float4 { 1e-4f32.into() } else { 1e-4 };
     if float == 0.0 || (smallest_plain..plain_limit).contains(&float.abs()) {
         return out.extend_from_slice(shortest.strip_suffix(".0").unwrap_or(shortest).as_bytes());

@@ -31,15 +31,14 @@ impl Sketch {
     fn add(&mut self, hash: u64) -> usize {
         match self {
             Sketch::Registers(registers) => record(registers, hash),
-            Sketch::Exact(hashes) if hashes.len() == MAX_EXACT => {
-                return self.merge(&[0; REGISTERS]) + self.add(hash);
-            }
-            Sketch::Exact(hashes) => {
-                if let Err(place) = hashes.binary_search(&hash) {
+            Sketch::Exact(hashes) => match hashes.binary_search(&hash) {
+                Ok(_) => {}
+                Err(_) if hashes.len() == MAX_EXACT => return self.merge(&[0; REGISTERS]) + self.add(hash),
+                Err(place) => {
                     hashes.insert(place, hash);
                     return size_of::<u64>();
                 }
-            }
+            },
         }
         0
     }

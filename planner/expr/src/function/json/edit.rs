@@ -30,6 +30,8 @@ pub const EDITS: &[Function] = functions! {
     "jsonb_set(jsonb_in: jsonb, path: text[], replacement: jsonb, create_if_missing: bool = true) jsonb" => Text(|r, out| {
         edit_path(r, Change::Set { value: r.text(2), create: r.bool(3) }, out)
     }),
+    "jsonb_set_lax(jsonb_in: jsonb, path: text[], replacement: jsonb, create_if_missing: bool = true, \
+     null_value_treatment: text = 'use_json_null') jsonb" [sees_nulls] => Text(set_lax),
     "jsonb_insert(jsonb_in: jsonb, path: text[], replacement: jsonb, insert_after: bool = false) jsonb" => Text(|r, out| {
         edit_path(r, Change::Insert { value: r.text(2), after: r.bool(3) }, out)
     }),
@@ -89,6 +91,19 @@ fn edit_path(r: &Row, change: Change, out: &mut String) -> Result<()> {
     }
     edit(r.text(0), &strings(r, 1).collect::<Vec<_>>(), change, out)?;
     json::check_depth(out)
+}
+
+fn set_lax(r: &Row, out: &mut String) -> Result<()> {
+    let set = |value| Change::Set { value, create: r.bool(3) };
+    match if r.is_null(4) { "" } else { r.text(4) } {
+        _ if [0, 1, 3].into_iter().any(|arg| r.is_null(arg)) => r.null(),
+        _ if !r.is_null(2) => edit_path(r, set(r.text(2)), out),
+        "use_json_null" => edit_path(r, set("null"), out),
+        "delete_key" => edit_path(r, Change::Delete, out),
+        "return_target" => put(r.text(0), out),
+        "raise_exception" => fail(SqlState::NULL_VALUE_NOT_ALLOWED, "JSON value must not be null"),
+        _ => bad_argument("null_value_treatment must be delete_key, return_target, use_json_null or raise_exception"),
+    }
 }
 
 fn edit(document: &str, path: &[Option<&str>], change: Change, out: &mut String) -> Result<()> {
@@ -158,8 +173,11 @@ fn edit_array(
     write_array(&values, out)
 }
 
+/// A value, and its quoted name if it is in an object.
+type Part<'a> = (Option<&'a str>, &'a str);
+
 /// The brackets of an array or an object, and what is in it.
-fn parts(document: &str) -> Option<([char; 2], Vec<(Option<&str>, &str)>)> {
+fn parts(document: &str) -> Option<([char; 2], Vec<Part<'_>>)> {
     match kind(document) {
         Kind::Array => Some((['[', ']'], elements(document).map(|value| (None, value)).collect())),
         Kind::Object => {

@@ -1,6 +1,7 @@
 //! Functions that read JSON, and that make it from other values.
 
 mod edit;
+mod path;
 mod records;
 
 use damson_types::json::{self, Kind, checked_string, elements, kind, members};
@@ -9,6 +10,7 @@ use damson_types::text::{self, Context, compound, datetime};
 use damson_types::{ColumnBuilder, Numeric, Result, SqlState, Type, Value};
 
 pub use self::edit::EDITS;
+pub use self::path::{PATHS, path_rows};
 pub use self::records::{record_row, record_rows};
 use super::strings::put;
 use super::{Function, Row, functions};

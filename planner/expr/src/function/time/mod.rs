@@ -18,6 +18,9 @@ pub const LIST: &[Function] = functions! {
     "now transaction_timestamp current_timestamp() timestamptz" [stable] => Int(|r| Ok(r.context.now)),
     "statement_timestamp() timestamptz" [stable] => Int(|r| Ok(r.call.settings.statement_start)),
     "clock_timestamp() timestamptz" [volatile] => Int(|_| Ok(text::now())),
+    "timeofday() text" => Rewrite(|_| {
+        resolve::function("to_char", vec![resolve::function("clock_timestamp", vec![])?, Expr::text("Dy Mon DD HH24:MI:SS.US YYYY TZ")])
+    }),
     "current_date() date" [stable] => Int(|r| Ok(local_now(r).div_euclid(DAY))),
     "localtimestamp() timestamp" [stable] => Int(|r| Ok(local_now(r))),
     "localtime() time" [stable] => Int(|r| Ok(local_now(r).rem_euclid(DAY))),

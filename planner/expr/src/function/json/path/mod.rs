@@ -1,0 +1,59 @@
+//! Functions that query `jsonb` with an SQL/JSON path, which they take as text.
+
+mod evaluate;
+mod syntax;
+
+use std::cell::Cell;
+
+use damson_types::json::{self, Kind};
+use damson_types::{ColumnBuilder, Result, Value};
+
+use self::evaluate::{NOT_ONE_ITEM, Scope, tolerate};
+use crate::errors::{bad_argument, fail};
+use crate::function::strings::put;
+use crate::function::{Function, Row, functions};
+
+pub const PATHS: &[Function] = functions! {
+    "jsonb_path_exists(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) bool; @?(jsonb, text) bool" => Bool(|r| {
+        r.or_null(query(r)?.map(|items| !items.is_empty()))
+    }),
+    "jsonb_path_match(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) bool; @@(jsonb, text) bool" => Bool(|r| {
+        match query(r)?.as_deref() {
+            Some([only]) if json::kind(only) == Kind::Boolean => Ok(only == "true"),
+            Some(items) if !is_silent(r) && items != ["null"] => fail(NOT_ONE_ITEM, "single boolean result is expected"),
+            _ => r.null(),
+        }
+    }),
+    "jsonb_path_query_array(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb" => Text(|r, out| {
+        put(&format!("[{}]", query(r)?.unwrap_or_default().join(", ")), out)
+    }),
+    "jsonb_path_query_first(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb" => Text(|r, out| {
+        put(r.or_null(query(r)?.unwrap_or_default().first().map(String::as_str))?, out)
+    }),
+};
+
+pub fn path_rows(r: &Row, out: &mut [ColumnBuilder]) -> Result<()> {
+    query(r)?.into_iter().flatten().for_each(|item| out[0].push(&Value::Text(item)));
+    Ok(())
+}
+
+/// The operators always are.
+fn is_silent(r: &Row) -> bool {
+    r.int_or(3, 1) != 0
+}
+
+/// `None` if the document caused an error that is to be kept silent.
+fn query(r: &Row) -> Result<Option<Vec<String>>> {
+    let (path, variables) = (r.prepared([1, 1], || syntax::parse(r.text(1)))?, r.text_or(2, "{}"));
+    if json::kind(variables) != Kind::Object {
+        return bad_argument("\"vars\" argument is not an object");
+    }
+    let scope = Scope { strict: path.strict, root: r.text(0), variables, current: "null", last: 0, work: &Cell::new(0) };
+    if is_silent(r) { tolerate(scope.items(&path.root)) } else { scope.items(&path.root).map(Some) }
+}
+
+fn quoted(text: &str) -> String {
+    let mut out = String::new();
+    json::write_string(text, &mut out);
+    out
+}
