@@ -16,4 +16,5 @@ mod network;
 mod protocol;
 mod s3;
 mod slt;
+mod storage;
 mod tpch;

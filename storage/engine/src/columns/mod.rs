@@ -5,6 +5,7 @@ mod compression;
 mod dictionary;
 pub mod encoding;
 mod integers;
+pub mod relative;
 mod rows;
 mod strings;
 pub mod summary;

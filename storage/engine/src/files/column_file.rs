@@ -11,8 +11,8 @@ use super::{File, Files, Kind, Section};
 use crate::cache::{Cache, Slot};
 use crate::codec::{Input, Put};
 use crate::columns::encoding::{self, Decoded};
-use crate::columns::summary::{Summary, put_range, read_range};
-use crate::columns::Rows;
+use crate::columns::summary::{Summary, count_distinct, put_range, read_range};
+use crate::columns::{Rows, relative};
 
 pub struct ColumnFile {
     pub file: File,
@@ -37,12 +37,22 @@ struct Column {
 impl ColumnFile {
     pub async fn write(files: &Rc<Files>, rows: &Rows, table_rows: usize) -> Result<ColumnFile> {
         let mut writer = files.create(Kind::Columns);
-        let (mut columns, mut distinct) = (Vec::new(), Vec::new());
+        let (mut columns, mut distinct, mut bases) = (Vec::new(), Vec::new(), Vec::new());
         for values in &rows.columns {
-            let section = writer.section(|output| distinct.push(encoding::encode(values, output))).await?;
+            let base = relative::choose_base(&rows.columns, &bases);
+            bases.push(base);
+            let encode = |output: &mut Vec<u8>| match base {
+                None => encoding::encode(values, output),
+                Some(base) => {
+                    encoding::encode(&relative::subtract(values, &rows.columns, base, output), output);
+                    count_distinct(values)
+                }
+            };
+            let section = writer.section(|output| distinct.push(encode(output))).await?;
             columns.push(Column { section, range: values.range(), block: Slot::default() });
         }
-        let summary = writer.section(|output| Summary::new(rows, distinct, table_rows).encode(output)).await?;
+        let summary =
+            writer.section(|output| Summary::new(rows, distinct, table_rows).encode(output)).await?;
         let footer = |output: &mut Vec<u8>| {
             for column in &columns {
                 column.section.put(output);
@@ -90,7 +100,13 @@ impl ColumnFile {
             return Ok(footer);
         }
         let parse = |input: &mut Input| {
-            let column = |_| Ok(Column { section: Section::read(input)?, range: read_range(input)?, block: Slot::default() });
+            let column = |_| {
+                Ok(Column {
+                    section: Section::read(input)?,
+                    range: read_range(input)?,
+                    block: Slot::default(),
+                })
+            };
             let columns = self.attributes.iter().map(column).collect::<Result<_>>()?;
             Ok(Footer { columns, summary: Section::read(input)? })
         };
@@ -103,7 +119,9 @@ impl ColumnFile {
     }
 
     pub fn read_ahead(&self, place: usize) {
-        if let Some(column) = self.footer.get().map(|footer| &footer.columns[place]).filter(|column| !column.block.is_filled()) {
+        if let Some(column) =
+            self.footer.get().map(|footer| &footer.columns[place]).filter(|column| !column.block.is_filled())
+        {
             self.file.read_ahead(column.section);
         }
     }
@@ -119,7 +137,13 @@ impl ColumnFile {
     }
 
     pub async fn decode(&self, place: usize) -> Result<Decoded> {
-        encoding::decode(&self.file.section(self.footer().await?.columns[place].section).await?, self.rows)
+        let columns = &self.footer().await?.columns;
+        let bytes = self.file.section(columns[place].section).await?;
+        let (base, bytes) = relative::split(&bytes, place)?;
+        let decoded = encoding::decode(bytes, self.rows)?;
+        let Some(base) = base else { return Ok(decoded) };
+        let base = encoding::decode(&self.file.section(columns[base].section).await?, self.rows)?;
+        Ok(Decoded::Flat(relative::add(decoded.into_values(), &base.into_values())))
     }
 
     pub async fn summary(&self) -> Result<Summary> {

@@ -8,7 +8,17 @@ use crate::columns::{Values, encoding};
 
 pub fn every_type() -> Vec<Type> {
     let decimal = Type::Numeric(Some(Digits { precision: 18, scale: 2 }));
-    let simple = [Type::Bool, Type::Int2, Type::Int4, Type::Int8, Type::Float4, Type::Float8, Type::Interval, Type::Text, Type::Bytea];
+    let simple = [
+        Type::Bool,
+        Type::Int2,
+        Type::Int4,
+        Type::Int8,
+        Type::Float4,
+        Type::Float8,
+        Type::Interval,
+        Type::Text,
+        Type::Bytea,
+    ];
     simple.into_iter().chain([decimal, Type::Numeric(None), Type::array_of(Type::Int4)]).collect()
 }
 
@@ -21,19 +31,34 @@ pub fn value(ty: &Type, word: i64) -> Value {
         Type::Int4 => Value::Int((word as i32).into()),
         Type::Int8 => Value::Int(word),
         Type::Float4 => Value::Float((word as f32 / 8.0).into()),
-        Type::Float8 => Value::Float(if word.unsigned_abs() < 1 << 40 { word as f64 / 100.0 } else { f64::from_bits(word as u64) }),
-        Type::Interval => Value::Interval(Interval { months: word as i32 % 50, days: (word >> 8) as i32 % 50, micros: word / 4 }),
-        Type::Text => Value::Text((0..(66 - word.leading_zeros()) / 3).map(|place| WORDS[(word >> (3 * place) & 7) as usize]).collect()),
+        Type::Float8 => Value::Float(if word.unsigned_abs() < 1 << 40 {
+            word as f64 / 100.0
+        } else {
+            f64::from_bits(word as u64)
+        }),
+        Type::Interval => Value::Interval(Interval {
+            months: word as i32 % 50,
+            days: (word >> 8) as i32 % 50,
+            micros: word / 4,
+        }),
+        Type::Text => Value::Text(
+            (0..(66 - word.leading_zeros()) / 3)
+                .map(|place| WORDS[(word >> (3 * place) & 7) as usize])
+                .collect(),
+        ),
         Type::Bytea => Value::Bytes(word.to_le_bytes()[..(word & 7) as usize].to_vec()),
         Type::Numeric(Some(_)) => Value::Numeric(Numeric::from_scaled((word / 10).into(), 2)),
-        Type::Numeric(None) => Value::Numeric(Numeric::from_scaled(i128::from(word) * 3, if word % 97 == 5 { 3 } else { 1 })),
+        Type::Numeric(None) => {
+            Value::Numeric(Numeric::from_scaled(i128::from(word) * 3, if word % 97 == 5 { 3 } else { 1 }))
+        }
         _ => Value::List(vec![Value::Int(word % 1000); (word & 3) as usize]),
     }
 }
 
 /// Constant, sorted, narrow, wide or extreme, with no NULLs, some or all.
 pub fn random_column(dice: &Dice, ty: &Type, rows: usize) -> Vec<Value> {
-    let (shape, shift, null_odds) = (dice.below(6), dice.below(64), [1, 2, 50, usize::MAX, usize::MAX, usize::MAX][dice.below(6)]);
+    let (shape, shift, null_odds) =
+        (dice.below(6), dice.below(64), [1, 2, 50, usize::MAX, usize::MAX, usize::MAX][dice.below(6)]);
     let start = dice.word() as i64 >> shift;
     let word = |row: usize| match shape {
         0 => start,
@@ -58,7 +83,10 @@ fn random_rows_survive_every_stage() {
         for _ in 0..5 {
             let pieces = [(); 2].map(|()| random_rows(&dice, &types, [1, 3, 40, 600][dice.below(4)]));
             let view = fixture.begin();
-            fixture.tasks.run(fixture.insert_batches(view, pieces.iter().map(|rows| fixture.batch(rows)).collect())).unwrap();
+            fixture
+                .tasks
+                .run(fixture.insert_batches(view, pieces.iter().map(|rows| fixture.batch(rows)).collect()))
+                .unwrap();
             fixture.commit(view);
             expected.extend(pieces.concat());
         }
@@ -95,7 +123,15 @@ fn encodings_round_trip_and_refuse_damage_without_a_panic() {
 #[test]
 fn a_large_insert_fills_whole_groups_in_order() {
     let fixture = Fixture::new(&[Type::Int8], Tuning::default());
-    let batch = |start: i64| Batch::new(vec![column::primitive::<arrow_array::types::Int64Type>((start..start + 50_000).collect::<Vec<_>>(), None)], 50_000);
+    let batch = |start: i64| {
+        Batch::new(
+            vec![column::primitive::<arrow_array::types::Int64Type>(
+                (start..start + 50_000).collect::<Vec<_>>(),
+                None,
+            )],
+            50_000,
+        )
+    };
     let view = fixture.begin();
     fixture.tasks.run(fixture.insert_batches(view, vec![batch(0), batch(50_000), batch(100_000)])).unwrap();
     let groups = fixture.tasks.run(fixture.engine.row_groups(next(view), STORAGE, None)).unwrap();
@@ -106,7 +142,27 @@ fn a_large_insert_fills_whole_groups_in_order() {
     let column = &statistics.columns[0];
     assert_eq!((statistics.rows, column.range, column.sample.len()), (150_000, Some((0, 149_999)), 1024));
     assert!((140_000.0..160_000.0).contains(&column.distinct.estimate()));
-    assert!((335..348).contains(&column.sample.iter().filter(|value| matches!(value, Value::Int(..50_000))).count()));
+    assert!(
+        (335..348)
+            .contains(&column.sample.iter().filter(|value| matches!(value, Value::Int(..50_000))).count())
+    );
+}
+
+#[test]
+fn a_column_that_follows_another_takes_little_room() {
+    let (dice, mut fixture) = (Dice::new(0), Fixture::new(&[Type::Int8, Type::Int8, Type::Int8], SMALL));
+    let row = |_| {
+        let start = dice.word() as i64;
+        let end = || {
+            if dice.one_in(9) { Value::Null } else { Value::Int(start.wrapping_add(dice.below(8) as i64)) }
+        };
+        vec![Value::Int(start), end(), end()]
+    };
+    let rows: Vec<Row> = (0..8192).map(row).collect();
+    fixture.load(&rows);
+    fixture.crash();
+    assert!(fixture.rows_now() == rows);
+    assert!(fixture.engine.size(STORAGE).table_bytes < 8192 * 14);
 }
 
 #[test]

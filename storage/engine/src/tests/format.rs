@@ -16,16 +16,17 @@ fn directory(version: u32) -> PathBuf {
 }
 
 fn types() -> Vec<Type> {
-    [vec![Type::Int8], every_type(), vec![Type::Text, Type::Float8]].concat()
+    [vec![Type::Int8], every_type(), vec![Type::Text, Type::Float8, Type::Int8, Type::Int8]].concat()
 }
 
-/// Row `key`. The last two columns have few values and short decimals.
+/// Row `key`. The last four columns have few values, short decimals, and values close to each other's.
 fn row(key: i64) -> Row {
     let (types, noise) = (types(), key.wrapping_mul(0x2545_f491_4f6c_dd1d));
     let column = |(place, ty): (usize, &Type)| match place {
         0 => Value::Int(key),
+        _ if place + 2 >= types.len() => Value::Int(noise / 2 + key % place as i64),
         _ if (key + place as i64) % 11 == 0 => Value::Null,
-        _ if place + 2 >= types.len() => value(ty, key % 40),
+        _ if place + 4 >= types.len() => value(ty, key % 40),
         _ => value(ty, noise),
     };
     types.iter().enumerate().map(column).collect()
