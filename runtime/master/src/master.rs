@@ -23,6 +23,7 @@ use crate::failover::Monitor;
 use crate::ids::Ids;
 use crate::locks::{self, Locks};
 use crate::metrics::Metrics;
+use crate::query::Workers;
 use crate::sequences::Sequences;
 use crate::session::{Pid, Session};
 use crate::snapshots::Snapshots;
@@ -49,6 +50,7 @@ pub struct Master {
     pub endpoint: Endpoint,
     pub memory: Rc<MemoryBudget>,
     pub spill_area: Rc<SpillArea>,
+    pub workers: Workers,
     pub ids: Arc<Ids>,
     pub cluster: Cluster,
     pub commits: Commits,
@@ -91,6 +93,7 @@ impl Master {
             catalog: RefCell::new(Arc::new(catalog)),
             memory: MemoryBudget::new(MEMORY_BYTES),
             spill_area: SpillArea::new(process.directory.clone()),
+            workers: Workers::start(&process.directory)?,
             started: text::now(),
             snapshots: Snapshots::default(),
             locks: Locks::default(),

@@ -4,6 +4,7 @@ mod environment;
 mod held;
 mod planned;
 pub mod rows;
+mod workers;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -25,6 +26,7 @@ pub use held::Held;
 pub use planned::Planned;
 pub use rows::{Columns, Completion, Count, Rows, Sink};
 use tokio::sync::Mutex;
+pub use workers::Workers;
 
 use crate::cluster::{Flight, Link, Order, is_contact_error};
 use crate::session::Session;
@@ -216,9 +218,14 @@ impl Execution {
     async fn run_slices(&self, shared: &Shared<'_>) -> Result<Vec<SliceRun>> {
         let run = |id: SliceId| async move {
             let slice = &self.planned.optimized.plan.slices[usize::from(id.0)];
-            let report =
-                run_slice(id, slice, &SliceEnvironment { shared, id, output: &slice.output }, self.analyze)
-                    .await?;
+            let here = SliceEnvironment { shared, id, output: &slice.output };
+            let report = match self.planned.computes_alone {
+                true => {
+                    Box::pin(self.session.master.workers.run(&self.planned.optimized, &here, self.analyze))
+                        .await?
+                }
+                false => run_slice(id, slice, &here, self.analyze).await?,
+            };
             shared.motions.close_inputs_of(id);
             Ok(SliceRun { slice: id, segment: None, report })
         };

@@ -8,7 +8,7 @@ use damson_control::message::{Message, PlanId};
 use damson_expr::{Expr, ExprKind, Settings};
 use damson_optimizer::{Context, Execution, Optimized, optimize};
 use damson_plan::logical::{self, ActionKind, Query};
-use damson_plan::sliced::{Gang, Operator};
+use damson_plan::sliced::{Gang, Operator, Plan};
 use damson_plan::write::ClaimAction;
 use damson_types::ids::{SliceId, StorageId};
 use damson_types::{Result, Value};
@@ -21,7 +21,7 @@ const QUICK_NODES: usize = 8;
 
 pub struct Planned {
     master: Rc<Master>,
-    pub optimized: Optimized,
+    pub optimized: Arc<Optimized>,
     pub segments: u16,
     /// Empty if only the master runs it.
     pub(super) bytes: Vec<u8>,
@@ -29,6 +29,7 @@ pub struct Planned {
     pub(super) id: Option<PlanId>,
     pub(super) writes: Writes,
     pub(super) needs_turn: bool,
+    pub(super) computes_alone: bool,
 }
 
 #[derive(Default)]
@@ -66,8 +67,18 @@ impl Planned {
         let (optimized, bytes) =
             if is_short && is_simple { plan() } else { damson_reactor::blocking(plan).await }?;
         let (writes, id) = (Writes::of(&optimized), parameters.is_none().then(|| master.ids.plan()));
+        let (computes_alone, optimized) = (computes_alone(&optimized.plan), Arc::new(optimized));
         let needs_turn = crate::admission::needs_turn(&optimized.plan);
-        Ok(Rc::new(Planned { needs_turn, master: master.clone(), optimized, segments, bytes, id, writes }))
+        Ok(Rc::new(Planned {
+            needs_turn,
+            computes_alone,
+            master: master.clone(),
+            optimized,
+            segments,
+            bytes,
+            id,
+            writes,
+        }))
     }
 }
 
@@ -106,9 +117,22 @@ fn survey(query: &Query, catalog: &Catalog) -> (Vec<Arc<Object>>, bool) {
     (tables, is_simple)
 }
 
+fn calls(expr: &Expr) -> bool {
+    expr.walk().any(|part| matches!(part.kind, ExprKind::Call(_)))
+}
+
+/// Whether only the master runs it, and it does more than hand on a few values.
+fn computes_alone(plan: &Plan) -> bool {
+    let [slice] = &plan.slices[..] else { return false };
+    slice.root.walk().any(|node| match &node.operator {
+        Operator::Values(rows) => rows.iter().flatten().any(calls),
+        Operator::Project(columns) => columns.iter().any(|(_, expr)| calls(expr)),
+        _ => true,
+    })
+}
+
 /// The planner folds calls on constants, and one call can take any time.
 fn calls_function(operator: &logical::Operator) -> bool {
-    let calls = |expr: &Expr| expr.walk().any(|part| matches!(part.kind, ExprKind::Call(_)));
     match operator {
         logical::Operator::Scan(_) => false,
         logical::Operator::Filter(condition) => calls(condition),

@@ -34,7 +34,9 @@ const MAX_LIST_VALUES: i64 = 10_000_000;
 
 /// A session's parsed functions, which keep the plans of their statements.
 #[derive(Default)]
-pub struct Routines(RefCell<HashMap<Oid, (Arc<Object>, Rc<Program>)>>);
+pub struct Routines(RefCell<HashMap<Oid, Loaded>>);
+
+type Loaded = (Arc<Object>, Rc<Program>);
 
 impl Routines {
     pub fn clear(&self) {
@@ -125,7 +127,7 @@ fn definition(object: &Object) -> &Function {
     object.function().expect("only functions are loaded")
 }
 
-fn load(session: &Session, oid: Oid) -> Result<(Arc<Object>, Rc<Program>)> {
+fn load(session: &Session, oid: Oid) -> Result<Loaded> {
     let catalog = session.catalog()?;
     let missing =
         || Error::new(SqlState::UNDEFINED_FUNCTION, format!("function with OID {oid} does not exist"));

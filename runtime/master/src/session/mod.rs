@@ -23,6 +23,7 @@ pub use cursor::Portal;
 use damson_catalog::SearchPath;
 use damson_types::ids::{Oid, StatementNumber};
 use damson_types::{Error, text};
+pub use interrupt::panicked;
 pub use prepared::{Prepared, parse};
 
 use self::interrupt::Interrupts;

@@ -169,7 +169,7 @@ mod tests {
             for _ in 0..5 {
                 let [kept, dropped] = [0; 2].map(|_| format!("key{}", random.random_range(0..6)));
                 let value =
-                    vec![random.random(); random.random_range(0..400_000) >> random.random_range(0..4) * 4];
+                    vec![random.random(); random.random_range(0..400_000) >> (random.random_range(0..4) * 4)];
                 files
                     .write(&[Edit::Delete(dropped.clone()), Edit::Put(kept.clone(), value.clone())])
                     .unwrap();

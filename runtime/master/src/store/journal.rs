@@ -27,7 +27,9 @@ pub struct Journal {
 impl Journal {
     /// Also returns the groups that follow number `after`.
     pub fn open(path: &Path, after: u64) -> Result<(Journal, Vec<Vec<Edit>>)> {
-        if !path.exists() {
+        if !path.exists() && after > 0 {
+            return Err(damaged(path));
+        } else if !path.exists() {
             damson_control::write_private(path, &vec![0; BYTES])?;
         }
         let (bytes, mut groups, mut end) = (std::fs::read(path)?, vec![], 0);
@@ -101,6 +103,6 @@ fn decode(mut bytes: &[u8]) -> Option<Vec<Edit>> {
 }
 
 fn damaged(path: &Path) -> Error {
-    Error::new(SqlState::DATA_CORRUPTED, format!("{} is damaged", path.display()))
+    Error::new(SqlState::DATA_CORRUPTED, format!("{} is damaged or missing", path.display()))
         .hint("With mirrors, `damson recover --master` rebuilds the master from the hosts.")
 }
