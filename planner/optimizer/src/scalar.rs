@@ -1,9 +1,9 @@
 //! Questions about expressions, and small builders.
 
 use damson_expr::aggregate::{AggregateCall, AggregateFunction};
-use damson_expr::{Arithmetic, Comparison, Expr, ExprKind, Settings, Volatility};
+use damson_expr::{Arithmetic, Comparison, Expr, ExprKind, Settings, Volatility, cast};
 use damson_types::ids::ColumnId;
-use damson_types::{Result, Type, Value, hash, rows};
+use damson_types::{Numeric, Result, Type, Value, hash, key, rows};
 
 use crate::column_set::ColumnSet;
 
@@ -88,6 +88,57 @@ pub fn rejects_nulls(condition: &Expr, nulls: &ColumnSet) -> bool {
             is_null_with(&condition.args[0].args[0], nulls)
         }
         _ => is_null_with(condition, nulls),
+    }
+}
+
+/// Whether no row can make it raise an error, short of overflowing a float or a numeric.
+pub fn cannot_fail(expr: &Expr) -> bool {
+    let is_unbounded = |ty: &Type| matches!(ty, Type::Numeric(None) | Type::Float8);
+    let is_safe = match &expr.kind {
+        ExprKind::Call(_) | ExprKind::SessionCall(_) | ExprKind::Raise(_) => false,
+        ExprKind::Cast(_) => {
+            let from = &expr.args[0].ty;
+            cast::keeps_values(from, &expr.ty)
+                || without_widening(expr) != expr
+                || is_unbounded(&expr.ty) && (is_integer(from) || matches!(from, Type::Numeric(_)))
+        }
+        ExprKind::Arithmetic(Arithmetic::Divide | Arithmetic::Remainder) => {
+            is_never_zero(&expr.args[1]) && (!is_integer(&expr.ty) || as_integer(&expr.args[1]) > Some(0))
+        }
+        ExprKind::Arithmetic(_) => matches!(expr.ty, Type::Numeric(_) | Type::Float8),
+        _ => true,
+    };
+    is_safe && expr.args.iter().all(cannot_fail)
+}
+
+fn zero(ty: &Type) -> Option<Value> {
+    match ty {
+        Type::Numeric(_) => Some(Value::Numeric(Numeric::from_scaled(0, 0))),
+        Type::Float4 | Type::Float8 => Some(Value::Float(0.0)),
+        _ => is_integer(ty).then_some(Value::Int(0)),
+    }
+}
+
+/// The number, or NULL if it is zero.
+pub fn unless_zero(number: Expr) -> Expr {
+    let Some(zero) = zero(&number.ty).filter(|_| number.as_constant().is_none()) else { return number };
+    let (null, zero) = (Expr::null(number.ty.clone()), Expr::constant(zero, number.ty.clone()));
+    case([(number.clone().compare(Comparison::NotEqual, zero), number)], null)
+}
+
+fn is_never_zero(number: &Expr) -> bool {
+    let is_zero = |expr: &Expr| {
+        expr.as_constant()
+            .zip(zero(&expr.ty))
+            .map(|(value, zero)| !value.is_null() && key::compare(value, &zero, &expr.ty).is_eq())
+    };
+    match (&number.kind, &number.args[..]) {
+        (ExprKind::Case, [when, then, otherwise]) => {
+            let tests_it = when.kind == ExprKind::Compare(Comparison::NotEqual)
+                && without_widening(&when.args[0]) == without_widening(then);
+            tests_it && is_zero(&when.args[1]) == Some(true) && is_never_zero(otherwise)
+        }
+        _ => is_zero(number) == Some(false),
     }
 }
 

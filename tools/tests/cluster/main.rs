@@ -15,6 +15,7 @@ mod loading;
 mod network;
 mod protocol;
 mod s3;
+mod skew;
 mod slt;
 mod storage;
 mod tpch;

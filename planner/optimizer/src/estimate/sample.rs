@@ -1,9 +1,12 @@
 //! Evaluates expressions on a table's sample.
 
+use std::sync::Arc;
+
 use arrow_buffer::BooleanBuffer;
 use damson_expr::eval::{Detached, Program};
 use damson_expr::{Expr, Settings, Volatility};
 use damson_types::ids::ColumnId;
+use damson_types::statistics::TableStatistics;
 use damson_types::{ArrayRef, Batch, Type, column, hash, rows};
 use futures::FutureExt;
 
@@ -12,9 +15,12 @@ use super::Estimator;
 /// A larger expression is estimated from its form.
 const MAX_NODES: usize = 200;
 
+/// A scan and its sample. Columns that have the same one are sampled in the same rows.
+pub type Origin = (ColumnId, *const TableStatistics, usize);
+
 /// Which sampled rows of one scan meet some conditions.
 pub struct Sample {
-    pub origin: ColumnId,
+    pub origin: Origin,
     hits: BooleanBuffer,
     /// Whether the sample is the whole table.
     complete: bool,
@@ -22,7 +28,7 @@ pub struct Sample {
 
 /// The values of some expressions in each sampled row.
 struct Evaluated {
-    origin: ColumnId,
+    origin: Origin,
     columns: Vec<ArrayRef>,
     complete: bool,
 }
@@ -66,7 +72,7 @@ impl Estimator {
             let count = stored.column().sample.len();
             // Long values are sampled cut short, which leaves no valid JSON.
             let is_usable = count > 0 && !matches!(ty, Type::Json | Type::Jsonb);
-            let this = (origin, std::sync::Arc::as_ptr(&stored.table), count, count as f64 >= stored.rows);
+            let this = ((origin, Arc::as_ptr(&stored.table), count), count as f64 >= stored.rows);
             if !is_usable || *source.get_or_insert(this) != this {
                 return None;
             }
@@ -76,7 +82,7 @@ impl Estimator {
                     .push(profile.sampled.get_or_init(|| rows::column(ty, &stored.column().sample)).clone());
             }
         }
-        let (origin, _, count, complete) = source?;
+        let (origin @ (.., count), complete) = source?;
         let session = Detached { settings: &Settings::default(), parameters: &[] };
         let program = Program::new(exprs.iter().copied(), &ids, &session).ok()?;
         let columns = program.columns(&Batch::new(columns, count)).now_or_never()?.ok()?;

@@ -1,14 +1,14 @@
 //! Lowers aggregates, grouping sets, windows and `DISTINCT ON`.
 
 use damson_expr::aggregate::{AggregateCall, AggregateFunction};
-use damson_expr::{Comparison, Expr, SortKey};
+use damson_expr::{Arithmetic, Comparison, Expr, ExprKind, SortKey};
 use damson_plan::logical::{self, Column, GroupingSets, JoinKind, Mapping};
 use damson_plan::window::{Exclusion, Frame, FrameBound, FrameUnit, Window, WindowCall, WindowFunction};
 use damson_types::ids::ColumnId;
 use damson_types::{Result, Type};
 
 use super::Lowering;
-use crate::scalar::{equal, integer, is_volatile, restrict_call};
+use crate::scalar::{equal, integer, is_volatile, restrict_call, unless_zero};
 use crate::tree::{Aggregate, Node, Operator, rename, rewrite_call};
 
 impl Lowering<'_> {
@@ -22,11 +22,15 @@ impl Lowering<'_> {
                     matches!(call.ty, Type::Array(_) | Type::Text | Type::Bytea | Type::Json | Type::Jsonb);
                 call.order = if collects { input.order().to_vec() } else { vec![] };
             }
-            let result = call.decompose(&mut |mut part| {
+            let mut result = call.decompose(&mut |mut part| {
                 part.distinct &= !matches!(part.function, AggregateFunction::Min | AggregateFunction::Max);
                 let ty = part.ty.clone();
                 Expr::column(self.id_for(part, &mut calls), ty)
             });
+            // An average divides by zero only when its sum is NULL. This shows later passes that it cannot fail.
+            if let (ExprKind::Arithmetic(Arithmetic::Divide), "avg") = (&result.kind, call.name()) {
+                result.args[1] = unless_zero(result.args[1].clone());
+            }
             results.push((id, result));
         }
         let lowered = Aggregate { keys: aggregate.keys, calls };

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use super::fold::Folder;
 use super::unique::matches_at_most_one;
 use crate::column_set::ColumnSet;
-use crate::scalar::{self, equality_sides, inline, is_fixed, is_volatile, rejects_nulls};
+use crate::scalar::{self, cannot_fail, equality_sides, inline, is_fixed, is_volatile, rejects_nulls};
 use crate::tree::{Field, Limit, Node, Operator, deep, rename};
 
 /// Projected expressions are not copied into a condition that would then have more nodes than this.
@@ -312,15 +312,6 @@ fn ranked_rows_needed(window: &Window, terms: &[Expr]) -> Option<i64> {
         .filter(|_| applies && !window.order.iter().any(|key| is_volatile(&key.expr)))
         .filter_map(bound)
         .min()
-}
-
-fn cannot_fail(expr: &Expr) -> bool {
-    use ExprKind::{And, Column, Compare, Constant, InList, IsNull, Like, Not, Or, Parameter};
-    let expr = scalar::without_widening(expr);
-    matches!(
-        expr.kind,
-        Column(_) | Constant(_) | Parameter(_) | And | Or | Not | IsNull | Compare(_) | InList | Like { .. }
-    ) && expr.args.iter().all(cannot_fail)
 }
 
 /// Comparisons of a column with fixed values that hold in each row of `node` where it is not NULL.

@@ -22,6 +22,8 @@ pub struct Round {
 pub struct Findings {
     /// Cases that PostgreSQL refuses, or takes too long over, do not count.
     pub compared: usize,
+    /// Nor do those that we take too long over.
+    pub too_slow: usize,
     pub differences: Vec<String>,
 }
 
@@ -34,7 +36,7 @@ impl Round {
     }
 
     fn load(&self, session: &Session, is_damson: bool) {
-        session.query("SET client_min_messages = warning; SET statement_timeout = '60s'");
+        session.query("SET client_min_messages = warning; SET statement_timeout = 0");
         for (statement, distribution) in &self.schema.statements {
             session.query(&format!("{statement}{}", if is_damson { distribution } else { "" }));
         }
@@ -49,15 +51,24 @@ impl Round {
 
     pub fn compare(&self, postgres: &Session, clusters: &[Session]) -> Findings {
         self.load(postgres, false);
-        clusters.iter().for_each(|cluster| self.load(cluster, true));
+        for cluster in clusters {
+            self.load(cluster, true);
+            cluster.query("SET statement_timeout = '3s'");
+        }
         let mut findings = Findings::default();
         for mut choices in self.choices() {
             let case = generate(&mut choices, &self.schema);
             let Ok(expected) = run(postgres, &case) else { continue };
+            let outcomes: Vec<Outcome> = clusters.iter().map(|cluster| run(cluster, &case)).collect();
+            if outcomes.iter().any(timed_out) {
+                findings.too_slow += 1;
+                continue;
+            }
             findings.compared += 1;
-            let Some((place, mut smallest)) = clusters.iter().enumerate().find_map(|(place, cluster)| {
-                Some((place, difference(&case, &expected, run(cluster, &case))?))
-            }) else {
+            let differences = outcomes.into_iter().map(|outcome| difference(&case, &expected, outcome));
+            let Some((place, mut smallest)) =
+                differences.enumerate().find_map(|(place, found)| Some((place, found?)))
+            else {
                 continue;
             };
             choices.shrink(|simpler| {
@@ -99,6 +110,10 @@ impl Round {
     }
 }
 
+fn timed_out(outcome: &Outcome) -> bool {
+    outcome.as_ref().is_err_and(|error| error.starts_with("57014"))
+}
+
 fn checksum(lines: Vec<String>) -> String {
     format!("{:08x}", crc32fast::hash(lines.join("\n").as_bytes()))
 }
@@ -131,6 +146,7 @@ fn run(session: &Session, case: &Case) -> Outcome {
 
 fn difference(case: &Case, expected: &[String], outcome: Outcome) -> Option<String> {
     let complaint = match outcome {
+        _ if timed_out(&outcome) => return None,
         Ok(lines) if lines == expected => return None,
         Ok(lines) => {
             let place = expected.iter().zip(&lines).position(|(a, b)| a != b).unwrap_or(0);

@@ -36,7 +36,11 @@ fn generated_queries_agree_with_postgresql() {
                 (Session::connect(&url).unwrap(), env::var("SEEDS").unwrap_or("0..20".into()));
             let (first, end) = seeds.split_once("..").expect("SEEDS is a range, such as 0..20");
             let seeds = first.parse().unwrap()..end.parse().unwrap();
-            seeds.flat_map(|seed| Round::new(seed).compare(&postgres, &sessions).differences).collect()
+            let findings: Vec<_> = seeds.map(|seed| Round::new(seed).compare(&postgres, &sessions)).collect();
+            let compared: usize = findings.iter().map(|found| found.compared).sum();
+            let too_slow: usize = findings.iter().map(|found| found.too_slow).sum();
+            println!("{compared} cases were compared, and {too_slow} more took too long");
+            findings.into_iter().flat_map(|found| found.differences).collect()
         }
         Err(_) => {
             let recorded = fs::read_to_string(RECORDED).unwrap();

@@ -115,6 +115,14 @@ impl Link<'_> {
     }
 }
 
+/// The link by which one side's rows would be spread most evenly.
+pub fn least_skewed<'a>(links: &[Link<'a>], side: usize) -> Option<Link<'a>> {
+    links
+        .iter()
+        .copied()
+        .min_by(|a, b| a.sides[side].hot_or_null_share().total_cmp(&b.sides[side].hot_or_null_share()))
+}
+
 pub fn members(set: Leaves) -> impl Iterator<Item = usize> {
     let rests = std::iter::successors(Some(set), |rest| Some(rest & rest.wrapping_sub(1)));
     rests.take_while(|rest| *rest != 0).map(|rest| rest.trailing_zeros() as usize)

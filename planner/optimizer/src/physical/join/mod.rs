@@ -7,6 +7,7 @@
 mod build;
 mod graph;
 mod movement;
+mod precompute;
 mod reduce;
 mod search;
 
@@ -85,7 +86,8 @@ impl Parts {
 impl Planner<'_> {
     pub(super) fn join_tree(&mut self, node: Node) -> Result<Candidates> {
         let inputs = self.plan_leaves(Parts::of(node))?;
-        let graph = Graph::new(self, inputs);
+        let mut graph = Graph::new(self, inputs);
+        self.precompute(&mut graph, None);
         self.solve(graph)
     }
 
@@ -96,6 +98,7 @@ impl Planner<'_> {
         }
         let inputs = self.plan_leaves(Parts::of(node))?;
         let mut graph = Graph::new(self, inputs);
+        self.precompute(&mut graph, Some(aggregate));
         self.aggregate_early(&mut graph, aggregate);
         self.solve(graph)
     }

@@ -7,7 +7,7 @@ use damson_plan::logical::{JoinKind, TableCall};
 use damson_plan::sliced::{self, JoinKey, Output, Stage};
 use damson_types::{Result, Type, Value};
 
-use super::graph::{Attachment, Link};
+use super::graph::{Attachment, Link, least_skewed};
 use super::search::{Input, Preparation};
 use crate::estimate::drawn;
 use crate::physical::distribution::Distribution;
@@ -31,9 +31,9 @@ impl Planner<'_> {
             (Preparation::Deduplicate, Some(join)) => {
                 right = self.deduplicate(right, links, join.distinct_keys)
             }
-            (Preparation::CopyHot, _) => return self.split_hot_keys(left, right, links[0], 0),
+            (Preparation::CopyHot, _) => return self.split_hot_keys(left, right, links, 0),
             (Preparation::SpreadHot, _) => {
-                return self.split_hot_keys(right, left, links[0], 1).map(|[right, left]| [left, right]);
+                return self.split_hot_keys(right, left, links, 1).map(|[right, left]| [left, right]);
             }
             _ => {}
         }
@@ -118,15 +118,20 @@ impl Planner<'_> {
         &mut self,
         skewed: Candidate,
         other: Candidate,
-        link: Link,
+        links: &[Link],
         side: usize,
     ) -> Result<[Candidate; 2]> {
+        let link = least_skewed(links, side).expect("hot keys are keys");
         let (key, other_key) = (&link.sides[side].expr, &link.sides[1 - side].expr);
         let constant = |value: &Value| {
             Expr::constant(value.clone(), without_widening(key).ty.clone())
                 .cast(key.ty.clone(), CastKind::Implicit)
         };
-        let hot = self.estimator.hot_values(key).into_iter().filter(|(value, _)| !value.is_null());
+        let hot = self
+            .estimator
+            .hot_values(key)
+            .into_iter()
+            .filter(|(value, _)| !value.is_null() && link.sides[side].hot_share > 0.0);
         let hot: Vec<Expr> = hot.map(|(value, _)| constant(value)).collect();
         let is_hot = |key: &Expr| match hot.is_empty() {
             true => Expr::boolean(false),
@@ -141,13 +146,14 @@ impl Planner<'_> {
         };
         let home = |key: &Expr| resolve::function("damson_hash", vec![key.clone()]).map(segment);
 
-        let number = self.ids.column(Type::Int8);
-        let skewed = self.add(skewed.once(), sliced::Operator::Number(number.id), [number.id], 1.0, 1.0);
-        let dealt =
-            case([(Expr::any([key.clone().null_test(), is_hot(key)]), segment(number.expr()))], home(key)?);
-        let skewed = self.send_to(skewed, dealt);
-
-        let mut own = home(other_key)?;
+        let mut deal = |plan: Candidate, dealt: Expr, key: &Expr| -> Result<(Candidate, Expr)> {
+            let number = self.ids.column(Type::Int8);
+            let plan = self.add(plan.once(), sliced::Operator::Number(number.id), [number.id], 1.0, 1.0);
+            Ok((plan, case([(dealt, segment(number.expr()))], home(key)?)))
+        };
+        let (skewed, target) = deal(skewed, Expr::any([key.clone().null_test(), is_hot(key)]), key)?;
+        let (other, mut own) = deal(other, other_key.clone().null_test(), other_key)?;
+        let skewed = self.send_to(skewed, target);
         let mut other = self.compute(other, [&mut own]);
         if !hot.is_empty() {
             let bounds = [0, segments - 1]

@@ -8,7 +8,7 @@ use damson_types::{Layout, Type};
 use foldhash::HashMap;
 
 use super::Leaves;
-use super::graph::{Attachment, Graph, Link, members};
+use super::graph::{Attachment, Graph, Link, least_skewed, members};
 use crate::estimate::drawn;
 use crate::physical::distribution::{Distribution, HashKey, MAX_KEY_COLUMNS, Site};
 use crate::physical::motion::EVEN_VALUES_PER_SEGMENT;
@@ -329,11 +329,20 @@ impl<'a> Search<'a> {
                 try_to(if here.is_divided() { Distribution::Replicated } else { here.once() });
             }
         }
-        if let ([link], [true, true]) = (pair.links, movable) {
-            let can_spread = [*pair.kind != JoinKind::Full, *pair.kind == JoinKind::Inner];
-            for side in (0..2).filter(|&side| {
-                can_spread[side] && link.sides[side].hot_or_null_share() > 0.0 && !link.nulls_equal
-            }) {
+        if movable == [true; 2] {
+            let can_spread = |side: &usize| {
+                // Copying rows to the hot ones would repeat those that an outer join returns unmatched.
+                let can_copy = *pair.kind == JoinKind::Inner || *side == 0 && *pair.kind != JoinKind::Full;
+                let link = least_skewed(pair.links, *side).filter(|link| !link.nulls_equal);
+                link.map(|link| link.sides[*side]).is_some_and(|key| {
+                    if key.hot_share > 0.0 {
+                        can_copy
+                    } else {
+                        key.null_share > 0.0 && (can_copy || *pair.kind == JoinKind::Full)
+                    }
+                })
+            };
+            for side in (0..2).filter(can_spread) {
                 let mut inputs = cheapest.map(|entry| Input {
                     preparation: Preparation::CopyHot,
                     ..send(entry, Distribution::Scattered)
@@ -398,8 +407,17 @@ impl<'a> Search<'a> {
                 let groups = drawn(pair.attachment.map_or(rows, |join| join.distinct_keys), rows / shares);
                 (entry.cost + cost::aggregate(rows / shares, groups, pair.links.len(), 0), groups * shares)
             }
-            Preparation::SpreadHot | Preparation::CopyHot => {
-                (entry.cost + rows / shares * cost::SKEW_ROUTING, rows)
+            Preparation::SpreadHot => (entry.cost + rows / shares * cost::SKEW_ROUTING, rows),
+            Preparation::CopyHot => {
+                let link = least_skewed(pair.links, 1 - side).expect("hot keys are keys");
+                let (own, hot_share) = (link.sides[side], link.sides[1 - side].hot_share);
+                let copied = if hot_share > 0.0 {
+                    (own.hot_share + 1.0 / hot_share / own.domain).min(1.0)
+                } else {
+                    0.0
+                };
+                let segments = f64::from(self.planner.context.segments);
+                (entry.cost + rows / shares * cost::SKEW_ROUTING, rows * (1.0 + copied * (segments - 1.0)))
             }
         }
     }
