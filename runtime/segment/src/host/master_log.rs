@@ -32,6 +32,8 @@ pub struct MasterLog {
     writer: mpsc::Sender<Job>,
 }
 
+type Completion = Box<dyn FnOnce(&Result<()>) + Send>;
+
 enum Job {
     Replace {
         bytes: Vec<u8>,
@@ -39,7 +41,7 @@ enum Job {
     },
     Append(Vec<u8>),
     /// Runs when the jobs before it are durable.
-    Then(Box<dyn FnOnce(&Result<()>) + Send>),
+    Then(Completion),
 }
 
 impl MasterLog {

@@ -123,11 +123,7 @@ async fn administer(statement: &Statement, work: Work) -> Result<Outcome> {
                 outcome.sizes.push(StorageSize { segment, storage, rows, table_bytes, index_bytes });
             }
         }
-        Work::Statistics(tables) => {
-            for (storage, attributes) in tables {
-                outcome.statistics.push(engine.statistics(storage, &attributes).await?);
-            }
-        }
+        Work::Statistics(tables) => outcome.statistics = engine.statistics_of(&tables).await?,
         Work::Vacuum(storages) => {
             for storage in storages {
                 engine.vacuum(storage).await?;
