@@ -43,7 +43,8 @@ impl Binder<'_> {
         if row_items(left).is_some() && row_items(right).is_some() {
             return Ok((self.operands(left)?, self.operands(right)?));
         }
-        Ok((vec![self.expr(left)?], vec![self.expr(right)?]))
+        let mut whole = |syntax| self.expr(syntax).and_then(|value| self.share(value));
+        Ok((vec![whole(left)?], vec![whole(right)?]))
     }
 
     /// `IS NOT DISTINCT FROM`.

@@ -58,8 +58,8 @@ impl Binder<'_> {
             Is::Case { case_token: _, end_token: _, operand, conditions, else_result } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref())
             }
-            Is::IsNull(operand) => null_test(self.expr(operand)?, false),
-            Is::IsNotNull(operand) => null_test(self.expr(operand)?, true),
+            Is::IsNull(operand) => self.null_test(operand, false),
+            Is::IsNotNull(operand) => self.null_test(operand, true),
             Is::IsTrue(operand) => self.truth_test(operand, Some(true)),
             Is::IsFalse(operand) => self.truth_test(operand, Some(false)),
             Is::IsUnknown(operand) => self.truth_test(operand, None),
@@ -181,6 +181,22 @@ impl Binder<'_> {
             _ => self.expr(element),
         };
         resolve::array(elements.iter().map(bind).collect::<Result<_>>()?, element_type)
+    }
+
+    /// `IS NULL` or `IS NOT NULL`, which for a record must hold of every field.
+    fn null_test(&mut self, syntax: &ast::Expr, negated: bool) -> Result<Expr> {
+        let operands = match row_items(syntax) {
+            Some(items) => self.row_values(items.into_iter())?,
+            None => match self.expr(syntax)? {
+                record @ Expr { ty: Type::Record(_), .. } => {
+                    fields(self.share(record)?)?.into_iter().map(|field| field.expr).collect()
+                }
+                operand => vec![operand],
+            },
+        };
+        let tests =
+            operands.into_iter().map(|operand| known(operand).map(Expr::null_test).map(negated_if(negated)));
+        Ok(Expr::all(tests.collect::<Result<Vec<_>>>()?))
     }
 
     fn truth_test(&mut self, operand: &ast::Expr, truth: Option<bool>) -> Result<Expr> {
@@ -375,15 +391,6 @@ fn letter(name: Expr, index: Expr) -> Result<Expr> {
 
 fn negated_if(negated: bool) -> impl Fn(Expr) -> Expr {
     move |expr| if negated { expr.negated() } else { expr }
-}
-
-/// `IS NULL` or `IS NOT NULL`, which for a record must hold of every field.
-fn null_test(operand: Expr, negated: bool) -> Result<Expr> {
-    let operands = match operand.ty {
-        Type::Record(_) => fields(operand)?.into_iter().map(|field| field.expr).collect(),
-        _ => vec![known(operand)?],
-    };
-    Ok(Expr::all(operands.into_iter().map(Expr::null_test).map(negated_if(negated))))
 }
 
 pub fn row(columns: Vec<Output>) -> Result<Expr> {

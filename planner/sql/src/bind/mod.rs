@@ -52,7 +52,10 @@ use crate::parse::{MAX_DEPTH, too_deep};
 use crate::{Context, LockMode};
 
 /// How many columns a plan may define, its views and functions expanded.
-const MAX_PLAN_COLUMNS: usize = 10_000_000;
+const MAX_PLAN_COLUMNS: usize = 4_000_000;
+
+/// How many views, function bodies and stored expressions a statement may expand.
+const MAX_EXPANSIONS: usize = 200_000;
 
 pub struct Binder<'a> {
     pub context: &'a Context<'a>,
@@ -76,6 +79,7 @@ pub struct Binder<'a> {
     /// The types that uses have given to untyped parameters.
     inferred: Vec<Type>,
     depth: usize,
+    expansions: usize,
     work_tables: u32,
     /// The views and functions that are being expanded.
     expanding: Vec<Oid>,
@@ -135,6 +139,7 @@ impl<'a> Binder<'a> {
             parameters,
             inferred: vec![],
             depth: 0,
+            expansions: 0,
             work_tables: 0,
             expanding: vec![],
         }
@@ -171,6 +176,13 @@ impl<'a> Binder<'a> {
 
     /// Runs `work` on other text than the statement's.
     fn in_frame<T>(&mut self, frame: Frame<'a>, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.expansions += 1;
+        if self.expansions > MAX_EXPANSIONS {
+            return fail(
+                SqlState::STATEMENT_TOO_COMPLEX,
+                format!("statement uses views and SQL functions more than {MAX_EXPANSIONS} times"),
+            );
+        }
         let outer = std::mem::replace(&mut self.frame, frame);
         let result = self.nested(work);
         self.frame = outer;

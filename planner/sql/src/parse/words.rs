@@ -211,7 +211,10 @@ impl Words for Parser<'_> {
     }
 
     fn since(&self, start: usize) -> Range<usize> {
-        start..byte_range(self.get_current_token().span).end
+        // sqlparser may have stepped past the end.
+        let last =
+            (0..self.index()).rev().map(|index| self.token_at(index)).find(|token| token.token != Token::EOF);
+        start..last.map_or(start, |last| byte_range(last.span).end.max(start))
     }
 
     fn expression(&mut self) -> Step<Fragment<ast::Expr>> {

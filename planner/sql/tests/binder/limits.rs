@@ -51,6 +51,22 @@ fn deep_nesting_is_refused() {
 }
 
 #[test]
+fn operands_that_are_read_twice_do_not_double_the_plan() {
+    for (open, close) in [
+        ("ROW(", ", 1) IS NULL"),
+        ("coalesce(ROW(", ", 1)) IS NULL"),
+        ("(", " BETWEEN false AND true)"),
+        ("(", " IN (true, NULL::bool))"),
+        ("nullif(", ", true)"),
+        ("greatest(", ", true)"),
+        ("CASE ", " WHEN true THEN true WHEN false THEN true END"),
+        ("((", ", 1) < (true, 2))"),
+    ] {
+        session().run(&format!("SELECT {}(a = 1){} FROM t", open.repeat(60), close.repeat(60))).unwrap();
+    }
+}
+
+#[test]
 fn errors_point_at_characters() {
     let error = session().run("SELECT 'é',\n  missing FROM t").unwrap_err();
     assert_eq!(error.position, Some(15));
