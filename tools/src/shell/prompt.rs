@@ -87,7 +87,10 @@ pub fn run(shell: &mut Shell, target: &Target) -> Result<()> {
         match prompt.readline(if statements.is_pending() { "damson-> " } else { "damson=> " }) {
             Ok(line) if !statements.is_pending() && ["quit", "exit"].contains(&line.trim()) => break,
             Ok(line) => {
-                for statement in statements.push(&(line + "\n")) {
+                // A paste has several lines.
+                let complete: Vec<String> =
+                    (line + "\n").split_inclusive('\n').flat_map(|line| statements.push(line)).collect();
+                for statement in complete {
                     enter(statement.trim(), shell, &mut prompt, target)?;
                 }
             }

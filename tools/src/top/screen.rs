@@ -44,7 +44,7 @@ impl Screen {
         let height: usize =
             lines.iter().map(|line| 1 + line.width() * 9 / 8 / usize::from(area.width.max(1))).sum();
         let heights =
-            [(height as u16).min(area.height / 3), (view.segments.len() as u16 + 2).min(area.height / 2)]
+            [(height as u16).min(area.height / 2), (view.segments.len() as u16 + 2).min(area.height / 2)]
                 .map(Constraint::Length);
         let [heading, segments, queries, footer] =
             Layout::vertical([heights[0], heights[1], Constraint::Fill(1), Constraint::Length(1)])
