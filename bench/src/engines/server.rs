@@ -142,7 +142,7 @@ impl Engine for Server {
             }
             anyhow::Ok(times)
         };
-        Ok(self.runtime.block_on(try_join_all(streams.iter().map(|queries| stream(queries))))?.concat())
+        Ok(self.runtime.block_on(try_join_all(streams.iter().map(stream)))?.concat())
     }
 
     fn restart_cold(&mut self) -> Result<()> {

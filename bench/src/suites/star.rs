@@ -173,7 +173,7 @@ fn store_sales(sizes: Sizes) -> Table {
     };
     Table::seeded(schema, sizes.store_sales, move |line, random, out| {
         let sale = Sale::of(line, sizes.store_sales, 0, sizes);
-        let shopper = OrNull((attribute(sale.ticket, 5) % 10 > 0).then_some(sale.shopper));
+        let shopper = OrNull((!attribute(sale.ticket, 5).is_multiple_of(10)).then_some(sale.shopper));
         let store = popular(sale.ticket, 4, STORES);
         fields!(out, sale.ticket, line % LINES_PER_TICKET, sale.day, store, shopper, sale.product);
         sale.write_measures(random, out);

@@ -11,7 +11,7 @@ use damson_types::{Batch, Type};
 
 use super::cell::columns;
 use super::registry::Provider;
-use super::walk::{self, AnyConstraint, Form, assignments, relation_kind};
+use super::walk::{self, AnyConstraint, Form, relation_kind};
 use super::{Relation, Rows, Scope, Wanted, access, definitions, types};
 
 const PAGE_BYTES: f64 = 8192.0;
