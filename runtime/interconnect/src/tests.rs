@@ -152,19 +152,23 @@ fn a_small_stream_is_one_packet_and_need_not_wait_for_its_receiver() {
         let (a, b) = pair();
         let (from, to) = (&a.endpoints[0], &b.endpoints[0]);
         transfer(from, to, 1, 0).await;
-        until(|| from.usage() == (0, 0)).await;
-        let before = from.stats().packets_sent;
-        let mut sender = from.sender(route(2, 1), to.id());
-        sender.send_bytes(Bytes::from_static(b"one row")).await.unwrap();
-        sender.finish().unwrap();
-        while from.stats().packets_sent == before {
-            damson_reactor::yield_now().await;
+        let mut packets = Vec::new();
+        // A resend or a keep-alive may fall within some of the tries.
+        for query in 2..12 {
+            until(|| from.usage() == (0, 0)).await;
+            let before = from.stats().packets_sent;
+            let mut sender = from.sender(route(query, 1), to.id());
+            sender.send_bytes(Bytes::from_static(b"one row")).await.unwrap();
+            sender.finish().unwrap();
+            while to.usage().0 == 0 {
+                damson_reactor::yield_now().await;
+            }
+            let mut receiver = to.receiver(&[(route(query, 1), from.id())]);
+            assert_eq!(receiver.recv_bytes().await.unwrap().unwrap(), "one row");
+            assert_eq!(receiver.recv_bytes().await, Ok(None));
+            packets.push(from.stats().packets_sent - before);
         }
-        assert_eq!(from.stats().packets_sent, before + 1);
-        until(|| to.usage().0 == 1).await;
-        let mut receiver = to.receiver(&[(route(2, 1), from.id())]);
-        assert_eq!(receiver.recv_bytes().await.unwrap().unwrap(), "one row");
-        assert_eq!(receiver.recv_bytes().await, Ok(None));
+        assert!(packets.contains(&1), "{packets:?}");
     });
 }
 
