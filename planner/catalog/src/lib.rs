@@ -19,9 +19,10 @@ mod tests;
 
 pub use catalog::Catalog;
 pub use change::{Change, FORMAT_VERSION, Stored};
+pub use damson_types::text::{quote_identifier, quote_literal};
 pub use definition::{Writer, bound_literal};
 pub use function::{Argument, ArgumentMode, Function, Language, Volatility};
-pub use names::{RESERVED, SearchPath, is_reserved, quote_identifier, quote_literal};
+pub use names::{RESERVED, SearchPath, is_reserved};
 pub use object::{
     Database, DefaultGrants, Definition, Dependency, DependencyKind, Namespace, Object, Sequence, View, oids,
 };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use damson_types::ids::Oid;
+use damson_types::text::quote_identifier;
 
 use crate::{Catalog, Namespace, Object, Privileges, oids};
 
@@ -27,27 +28,10 @@ pub const RESERVED: &str = "all analyse analyze and any array as asc asymmetric 
     or order outer overlaps placing primary references returning right select session_user similar some symmetric \
     table tablesample then to trailing true union unique user using variadic verbose when where window with";
 
-/// The words that PostgreSQL also quotes when it writes a name.
-const SPECIAL: &str = "between bigint bit boolean char character coalesce dec decimal exists extract float greatest \
-    grouping inout int integer interval least national nchar none normalize nullif numeric out overlay position \
-    precision real row setof smallint substring time timestamp treat trim values varchar";
-
 /// Whether this word, in lower case, is no name unless it is quoted.
 pub fn is_reserved(word: &str) -> bool {
     static WORDS: std::sync::LazyLock<Vec<&str>> = std::sync::LazyLock::new(|| RESERVED.split(' ').collect());
     WORDS.binary_search(&word).is_ok()
-}
-
-pub fn quote_identifier(name: &str) -> String {
-    let plain = name.starts_with(|first: char| first.is_ascii_lowercase() || first == '_')
-        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_')
-        && !is_reserved(name)
-        && !SPECIAL.split(' ').any(|word| word == name);
-    if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
-}
-
-pub fn quote_literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
 }
 
 impl SearchPath {

@@ -57,3 +57,20 @@ fn names_are_quoted_only_where_needed() {
     );
     assert!(["all", "distributed", "with", "current_user"].into_iter().all(is_reserved));
 }
+
+/// The file holds what format 1 stored, and never changes.
+#[test]
+fn objects_of_the_first_format_still_open() {
+    let mut catalog = Catalog::new();
+    include_str!("format1.jsonl")
+        .lines()
+        .for_each(|line| catalog.put(Object::decode(line.as_bytes()).unwrap()));
+    let path = SearchPath::system(catalog.database_named("dumped").unwrap().oid);
+    let relation =
+        |schema, name| catalog.relation(catalog.schema(path.database, schema).unwrap().oid, name).unwrap();
+    assert_eq!(relation("public", "sales").table().unwrap().distribution_text(), "BY (region, id)");
+    let january = catalog.bound_text(relation("public", "sales_1_prt_2")).unwrap();
+    assert_eq!(january, "FOR VALUES FROM ('2024-01-01') TO ('2024-02-01')");
+    let everything = Writer { catalog: &catalog, path: &path }.query(relation("shop", "everything")).unwrap();
+    assert_eq!(everything, "SELECT * FROM (SELECT id, title AS name FROM public.colours) colours");
+}

@@ -223,7 +223,9 @@ impl Editor<'_, '_> {
             OptionValue::Columns(names) => names.join(","),
             OptionValue::Star => "*".to_owned(),
         };
-        let options: Vec<_> = options.iter().map(|(name, value)| (name.clone(), as_text(value))).collect();
+        let mut options: Vec<_> =
+            options.iter().map(|(name, value)| (name.clone(), as_text(value))).collect();
+        options.sort();
         let names: Vec<String> = table.columns.iter().map(|column| column.name.clone()).collect();
         ExternalTable::check_locations(locations, *writable)?;
         ExternalTable::format(format, &options, *reject_limit, *writable, &names)?;
