@@ -33,9 +33,6 @@ pub const LIST: &[Function] = functions! {
         }
         Ok(())
     }),
-    "assign_element(anyarray, anyelement, ...int4) anyarray" [sees_nulls, internal] => Bytes(|r, out| {
-        assign(r, if r.is_null(0) { &[] } else { r.bytes(0) }, 2, out)
-    }),
     "any(any, anyarray, text) bool" [sees_nulls, internal, stable] => Column(|call| quantify(call, true)),
     "all(any, anyarray, text) bool" [sees_nulls, internal, stable] => Column(|call| quantify(call, false)),
 
@@ -184,33 +181,6 @@ fn subscript<'a>(r: &Row<'a>) -> Option<Item<'a>> {
         }
     }
     None
-}
-
-/// `arg` has the subscript for this dimension. An array of one dimension grows to reach it.
-fn assign(r: &Row, list: &[u8], arg: usize, out: &mut Vec<u8>) -> Result<()> {
-    let (length, is_last) = (items(list).count(), arg + 1 == r.count());
-    let nested = items(list).next().is_some_and(|first| first.is_list() && compound::nests(element(r, 0)));
-    let place = match r.int(arg) {
-        _ if r.is_null(arg) => return fail(SqlState::NULL_VALUE_NOT_ALLOWED, "array subscript in assignment must not be null"),
-        _ if nested == is_last => return fail(SqlState::ARRAY_SUBSCRIPT_ERROR, "wrong number of array subscripts"),
-        number if r.count() > 3 && !(1..=length as i64).contains(&number) => {
-            return fail(SqlState::ARRAY_SUBSCRIPT_ERROR, "array subscript out of range");
-        }
-        number if number < 1 || number > 1 && length == 0 => return Err(compound::other_lower_bound()),
-        number => check_size(number as usize).map(|()| number as usize - 1)?,
-    };
-    for (position, item) in items(list).chain(std::iter::repeat(Item::NULL)).take(length.max(place + 1)).enumerate() {
-        if position != place {
-            out.extend_from_slice(item.bytes);
-        } else if is_last {
-            r.push_item(1, out);
-        } else {
-            let mut inner = Vec::new();
-            assign(r, item.payload, arg + 1, &mut inner)?;
-            list::push_list(&inner, out);
-        }
-    }
-    Ok(())
 }
 
 /// `arg` has the low bound for this dimension.

@@ -26,7 +26,6 @@ pub const LIST: &[Function] = functions! {
     "greatest(...anycompatible) anycompatible" [sees_nulls, internal] => Column(|call| extreme(call, Comparison::Greater)),
     "least(...anycompatible) anycompatible" => Syntax(|args| extreme_call("least", args)),
     "least(...anycompatible) anycompatible" [sees_nulls, internal] => Column(|call| extreme(call, Comparison::Less)),
-    "decode(any, any, ...any) any" => Syntax(decode),
     "pg_typeof(any) regtype" => Syntax(|args| match args.as_slice() {
         [arg] => Ok(Expr::constant(Value::Int(arg.ty.oid().into()), Type::Reg(ObjectKind::Type))),
         _ => fail(SqlState::UNDEFINED_FUNCTION, "function pg_typeof takes one argument"),
@@ -81,23 +80,6 @@ fn null_if(args: Vec<Expr>) -> Result<Expr> {
         return Ok(internal("nullif", args, common).cast(ty, CastKind::Explicit));
     }
     Ok(Expr::new(ExprKind::Case, vec![test, Expr::null(ty.clone()), first], ty))
-}
-
-/// Greenplum's `DECODE(value, sought, result, ... [, default])`, in which NULL finds NULL.
-fn decode(mut args: Vec<Expr>) -> Result<Expr> {
-    let value = args.remove(0);
-    if value.volatility() == crate::Volatility::Volatile {
-        return Err(Error::unsupported("DECODE of a volatile expression"));
-    }
-    args.extend(args.len().is_multiple_of(2).then(|| Expr::null(Type::Unknown)));
-    let last = args.len() - 1;
-    let is_result = |place: usize| place % 2 == 1 || place == last;
-    let ty = common_type("DECODE", args.iter().enumerate().filter(|(place, _)| is_result(*place)).map(|(_, arg)| &arg.ty))?;
-    let part = |(place, arg)| match is_result(place) {
-        true => coerce(arg, &ty, CastKind::Implicit),
-        false => resolve::operator("=", vec![value.clone(), arg]).map(|test| Expr { kind: ExprKind::Compare(Comparison::Same), ..test }),
-    };
-    Ok(Expr::new(ExprKind::Case, args.into_iter().enumerate().map(part).collect::<Result<_>>()?, ty))
 }
 
 fn extreme_call(name: &str, args: Vec<Expr>) -> Result<Expr> {

@@ -98,16 +98,6 @@ pub fn subscript(container: Expr, subscripts: Vec<Expr>) -> Result<Expr> {
     Ok(internal("subscript", args.collect::<Result<_>>()?, element))
 }
 
-/// The array after `array[a][b] = value`.
-pub fn assign_element(array: Expr, subscripts: Vec<Expr>, value: Expr) -> Result<Expr> {
-    if !matches!(array.ty, Type::Array(_)) && (array.ty == Type::Jsonb || array.ty.element().is_some()) {
-        return Err(Error::unsupported(format_args!("assignment to a part of a {}", array.ty)));
-    }
-    let (ty, value) = (array.ty.clone(), coerce(value, &element_of(&array)?, CastKind::Assignment));
-    let args = [Ok(array), value].into_iter().chain(subscripts.into_iter().map(index));
-    Ok(internal("assign_element", args.collect::<Result<_>>()?, ty))
-}
-
 /// `array[low:high]`, for each dimension.
 pub fn slice(array: Expr, bounds: Vec<(Option<Expr>, Option<Expr>)>) -> Result<Expr> {
     let ty = Type::array_of(element_of(&array)?);

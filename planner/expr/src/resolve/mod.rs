@@ -12,7 +12,7 @@ mod signature;
 use damson_types::{RecordField, Result, Type, Value};
 
 pub use self::coercion::{can_cast, coerce, common_type};
-pub use self::constructors::{array, assign_element, field, number, row, slice, subscript};
+pub use self::constructors::{array, field, number, row, slice, subscript};
 pub(crate) use self::operators::like;
 pub use self::operators::{operator, quantified};
 pub use self::overload::{Chosen, choose};
