@@ -11,7 +11,12 @@ use damson_types::{Error, Result, SqlState, Type, Value};
 
 pub use self::grouping::numbering;
 use crate::scalar::{arithmetic, as_integer, case};
-use crate::tree::{Aggregate, Field, Forest, Limit, Node, Operator, Scan, Shared, Subplan, deep, table_of};
+use crate::tree::{
+    Aggregate, Field, Forest, Limit, Node, Operator, Scan, Shared, Subplan, check_size, deep, table_of,
+};
+
+/// A larger `WITH` query is shared even if it is `NOT MATERIALIZED`.
+const MAX_COPIED_NODES: usize = 200;
 
 pub fn lower(query: Query, catalog: &Catalog) -> Result<Forest> {
     let mut readers = vec![0; query.ctes.len()];
@@ -48,7 +53,7 @@ struct Lowering<'a> {
 }
 
 enum Cte {
-    Inlined { plan: Subplan, readers: usize },
+    Inlined { plan: Box<Subplan>, readers: usize },
     Shared(usize),
 }
 
@@ -59,7 +64,9 @@ impl Lowering<'_> {
         let share = plan.root.changes_tables()
             || plan.root.is_closed()
                 && match cte.materialized {
-                    _ if volatile() => true,
+                    _ if volatile() || readers > 1 && plan.root.walk().nth(MAX_COPIED_NODES).is_some() => {
+                        true
+                    }
                     Some(materialized) => materialized,
                     None => readers > 1 && !plan.root.only_scans(),
                 };
@@ -67,7 +74,7 @@ impl Lowering<'_> {
             self.ctes.push(Cte::Shared(self.shared.len()));
             self.shared.push(Shared { plan, prunable: true });
         } else {
-            self.ctes.push(Cte::Inlined { plan, readers });
+            self.ctes.push(Cte::Inlined { plan: Box::new(plan), readers });
         }
         Ok(())
     }
@@ -97,6 +104,7 @@ impl Lowering<'_> {
 
     fn node(&mut self, node: logical::Node) -> Result<Node> {
         use logical::Operator as Logical;
+        check_size(&self.ids)?;
         let mut inputs =
             deep(|| node.inputs.into_iter().map(|input| self.node(input)).collect::<Result<Vec<Node>>>())?;
         let operator = match node.operator {

@@ -49,8 +49,10 @@ impl Planner<'_> {
         let mut plan = cheapest(placed);
         if let Some(claims) = &change.claims {
             plan = self.claim(plan, &change, claims, claims.identity.row_id, None);
-            if let (false, Some(store)) = (is_replicated, change.store.as_ref().filter(|store| !store.stays))
-            {
+            if let (false, Some(store)) = (
+                is_replicated,
+                change.store.as_ref().filter(|store| !store.stays || self.claimed_leaves(&change).is_empty()),
+            ) {
                 plan = self.send_to_new_home(plan, &change.object, store);
             }
         }

@@ -123,7 +123,7 @@ pub struct Candidate {
 type Candidates = Vec<Candidate>;
 
 enum Sharing {
-    Unplanned(Node),
+    Unplanned(Box<Node>),
     Subplan(usize),
 }
 
@@ -156,7 +156,11 @@ pub fn choose(mut forest: Forest, context: &Context) -> Result<Chosen> {
         ids: forest.ids,
         estimator: Estimator::default(),
         equivalence: Equivalence::default(),
-        shared: forest.shared.into_iter().map(|shared| Sharing::Unplanned(shared.plan.root)).collect(),
+        shared: forest
+            .shared
+            .into_iter()
+            .map(|shared| Sharing::Unplanned(Box::new(shared.plan.root)))
+            .collect(),
         subplans: vec![],
         holders: vec![],
         names: ColumnNames::new(),

@@ -140,7 +140,7 @@ impl Pusher<'_> {
     }
 
     fn join(&self, mut join: Join, mut terms: Vec<Expr>) -> Node {
-        let known = self.simplify(&mut join, &mut terms);
+        let known = self.simplify(&mut join, &terms);
         if !known.is_empty() {
             let node = join.left.join(join.kind, join.right, join.condition).project(known);
             return self.push(node, terms);
@@ -183,7 +183,7 @@ impl Pusher<'_> {
     }
 
     /// Makes the join a cheaper kind if `terms` allow it. Returns the columns that it then no longer has.
-    fn simplify(&self, join: &mut Join, terms: &mut Vec<Expr>) -> Vec<(ColumnId, Expr)> {
+    fn simplify(&self, join: &mut Join, terms: &[Expr]) -> Vec<(ColumnId, Expr)> {
         if join.kind == JoinKind::Single && matches_at_most_one(&join.right, &join.condition, self.catalog) {
             join.kind = JoinKind::Left;
         }

@@ -15,7 +15,7 @@ use crate::lower::numbering;
 use crate::scalar::{
     self, arithmetic, coalesce, equality_sides, inline, is_volatile, not_null, rejects_nulls,
 };
-use crate::tree::{Aggregate, Forest, Limit, Node, Operator, Shared, deep};
+use crate::tree::{Aggregate, Forest, Limit, Node, Operator, Shared, check_size, deep};
 
 pub fn is_correlated(root: &Node) -> bool {
     root.walk().any(|node| {
@@ -218,6 +218,7 @@ impl Unnester {
     }
 
     fn bind(&mut self, node: Node, scope: &mut Scope) -> Result<Bound> {
+        check_size(&self.ids)?;
         if only_filters_read(&node, &scope.outer_set)
             && !node.walk().any(|node| scope.is_bound_work_table(node))
         {

@@ -99,6 +99,9 @@ impl Database {
             settings: &Settings::default(),
             map_version: 0,
             variables: &[],
+            segments: SEGMENTS,
+            strict_variables: false,
+            check_function_bodies: true,
             supplier: self,
         };
         let bound = damson_sql::parse(sql).and_then(|parsed| damson_sql::bind(&parsed[0], &context, &[]));

@@ -38,3 +38,28 @@ fn wide_joins_have_no_cross_product() {
         assert_eq!(plan.matches("Hash Join").count(), tables - 1, "{plan}");
     }
 }
+
+#[test]
+fn deep_and_doubling_statements_are_planned() {
+    let database = Database::new();
+    let excepts = format!("SELECT id FROM regions{}", " EXCEPT SELECT 2".repeat(150));
+    assert_eq!(database.explain(&excepts).matches("Anti Join").count(), 150);
+
+    let doubled = |level| {
+        format!(
+            ", c{} AS NOT MATERIALIZED (SELECT * FROM c{level} UNION ALL SELECT * FROM c{level})",
+            level + 1
+        )
+    };
+    let ctes: String = (0..40).map(doubled).collect();
+    assert!(
+        database
+            .explain(&format!("WITH c0 AS (SELECT 1 AS a){ctes} SELECT * FROM c40"))
+            .contains("Shared Scan")
+    );
+
+    let tripled = (0..40).fold("SELECT id FROM sales".to_owned(), |inner, _| {
+        format!("SELECT id + id - id AS id FROM ({inner}) s WHERE id > 0")
+    });
+    assert!(database.explain(&tripled).contains("Seq Scan on sales"));
+}

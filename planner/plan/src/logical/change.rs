@@ -53,6 +53,7 @@ pub enum ActionKind {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a statement has one, inside a box")]
 pub enum OnConflict {
     /// Skips rows that break one of these unique indexes of the table.
     Nothing(Vec<IndexId>),

@@ -4,14 +4,14 @@ use damson_expr::{Comparison, Expr, ExprKind};
 use damson_plan::logical::JoinKind;
 use damson_types::ids::ColumnId;
 
-use super::Leaves;
+use super::{Leaves, OuterJoin};
 use crate::column_set::ColumnSet;
 use crate::physical::{Candidates, Planner};
 use crate::scalar::{as_equality, equal, hashed_part, is_volatile, without_widening};
 
 /// A tree of joins whose leaves are planned.
 pub struct Inputs {
-    pub leaves: Vec<(Candidates, Option<(JoinKind, Vec<Expr>)>)>,
+    pub leaves: Vec<(Candidates, Option<OuterJoin>)>,
     pub terms: Vec<Expr>,
     /// For the leaves that others have reduced.
     pub corrections: Vec<Correction>,

@@ -23,6 +23,9 @@ use crate::tree::{Aggregate, Node, Operator, deep};
 /// A set of leaves, as bits.
 type Leaves = u64;
 
+/// The kind and condition of a join that is not inner.
+type OuterJoin = (JoinKind, Vec<Expr>);
+
 pub fn is_join_tree(node: &Node) -> bool {
     match &node.operator {
         Operator::Join { .. } => true,
@@ -42,8 +45,8 @@ struct Parts {
 
 struct Part {
     node: Node,
-    /// The kind and condition of the join, if the leaf is not in the core.
-    attachment: Option<(JoinKind, Vec<Expr>)>,
+    /// Set if the leaf is not in the core.
+    attachment: Option<OuterJoin>,
 }
 
 impl Parts {

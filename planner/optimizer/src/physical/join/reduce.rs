@@ -31,7 +31,9 @@ impl Planner<'_> {
         }
         for place in (0..leaves.len()).filter(|place| is_aggregate[*place]) {
             let keys = equated(&leaves, &terms, place);
-            let mut node = leaves[place].node.clone();
+            let may_reduce_another = is_aggregate[place + 1..].contains(&true);
+            let mut node =
+                if may_reduce_another { leaves[place].node.clone() } else { leaves[place].node.take() };
             if let Some(aggregate) = grouping(&mut node) {
                 let reduced = self.reduce(aggregate, &keys, &leaves, &planned);
                 corrections.extend(reduced.map(|(by, share)| Correction {
@@ -205,7 +207,7 @@ fn equated(leaves: &[Part], terms: &[Expr], place: usize) -> Vec<(Expr, Expr)> {
     let is_full = leaves.iter().any(|part| matches!(part.attachment, Some((JoinKind::Full, _))));
     let own = leaves[place].node.columns();
     // A term above an outer join also sees the rows that have no match.
-    let terms = terms.iter().filter(|term| !is_full && !(is_attached && own.read_by(term)));
+    let terms = terms.iter().filter(|term| !(is_full || is_attached && own.read_by(term)));
     conditions.flatten().chain(terms).flat_map(equality_sides).map(|(a, b)| (a.clone(), b.clone())).collect()
 }
 
