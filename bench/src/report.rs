@@ -160,11 +160,9 @@ impl Report {
     /// The lines under the queries: totals, and whatever else was measured.
     pub fn summary(&self) -> String {
         let engines = &self.engines;
-        let total = self.line(
-            "total; geomean",
-            |at| format!("{:.1}", engines[at].total_ms),
-            |at| times(engines[at].time_ratio),
-        );
+        let label = if engines.len() > 1 { "total; geomean" } else { "total" };
+        let total =
+            self.line(label, |at| format!("{:.1}", engines[at].total_ms), |at| times(engines[at].time_ratio));
         let latency = |engine: &EngineReport| Some(engine.throughput.as_ref()?.latency);
         let figures = [
             self.figure("load, s", |engine| engine.load_seconds, false),
