@@ -331,10 +331,6 @@ impl Engine {
         size
     }
 
-    pub async fn statistics(&self, storage: StorageId, attributes: &[Attribute]) -> Result<TableStatistics> {
-        Ok(self.statistics_of(&[(storage, attributes.to_vec())]).await?.remove(0))
-    }
-
     /// The tables share a budget of sampled values, so that thousands of partitions cost little more than one.
     pub async fn statistics_of(
         &self,

@@ -138,7 +138,7 @@ fn a_large_insert_fills_whole_groups_in_order() {
     let ranges: Vec<_> = groups.iter().filter_map(|group| group.range(&fixture.attributes[0])).collect();
     assert_eq!(ranges, [(0, 65_535), (65_536, 131_071), (131_072, 149_999)]);
 
-    let statistics = fixture.tasks.run(fixture.engine.statistics(STORAGE, &fixture.attributes)).unwrap();
+    let statistics = fixture.statistics();
     let column = &statistics.columns[0];
     assert_eq!((statistics.rows, column.range, column.sample.len()), (150_000, Some((0, 149_999)), 1024));
     assert!((140_000.0..160_000.0).contains(&column.distinct.estimate()));
@@ -175,7 +175,7 @@ fn an_added_column_has_its_default_in_old_rows() {
     fixture.tasks.run(fixture.engine.vacuum(STORAGE)).unwrap();
     let added: Vec<Value> = fixture.rows_now().into_iter().map(|row| row[1].clone()).collect();
     assert_eq!(added, [vec![Value::Int(-1); 21], vec![Value::Int(210)]].concat());
-    let statistics = fixture.tasks.run(fixture.engine.statistics(STORAGE, &fixture.attributes)).unwrap();
+    let statistics = fixture.statistics();
     assert_eq!(statistics.columns[1].sample.iter().filter(|value| **value == Value::Int(-1)).count(), 21);
 }
 

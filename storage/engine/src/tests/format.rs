@@ -102,7 +102,7 @@ fn format_1_opens_whole() {
         let found = fixture.tasks.run(fixture.read(fixture.begin(), Some((&index, &[range])))).unwrap();
         assert!(found.iter().any(|(_, found)| *found == row(701)), "{}", index.name);
     }
-    let statistics = fixture.tasks.run(fixture.engine.statistics(STORAGE, &fixture.attributes)).unwrap();
+    let statistics = fixture.statistics();
     assert_eq!(statistics.rows, expected.len() as u64);
     assert!((1050.0..1170.0).contains(&statistics.columns[0].distinct.estimate()));
 }

@@ -11,6 +11,7 @@ use std::rc::Rc;
 
 use damson_types::ids::{AttributeId, CommitNumber, IndexId, StatementNumber, StorageId, TransactionId};
 use damson_types::scan::{Attribute, Index, KeyRange, RowGroup, Rows, Visible};
+use damson_types::statistics::TableStatistics;
 use damson_types::{Batch, Result, Type, Value, column, rows};
 
 use crate::simulation::{Dice, Scheduler, SimulatedDisk};
@@ -203,6 +204,10 @@ impl Fixture {
 
     fn delete(&self, view: View, keys: std::ops::Range<i64>) -> Result<usize> {
         self.tasks.run(self.claim_keys(view, keys, Claim::Delete))
+    }
+
+    fn statistics(&self) -> TableStatistics {
+        self.tasks.run(self.engine.statistics_of(&[(STORAGE, self.attributes.clone())])).unwrap().remove(0)
     }
 
     fn files(&self, extension: &str) -> Vec<String> {
