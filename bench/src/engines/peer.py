@@ -69,8 +69,10 @@ class Peer(ABC):
 class DuckDb(Peer):
     # PostgreSQL's names for DuckDB's own functions. It folds the templates into constants when it plans.
     MACROS = (
-        "template(f) AS replace(replace(replace(replace(replace(replace("
-        "f, 'YYYY', '%Y'), 'MM', '%m'), 'DD', '%d'), 'HH24', '%H'), 'MI', '%M'), 'SS', '%S')",
+        (
+            "template(f) AS replace(replace(replace(replace(replace(replace("
+            "f, 'YYYY', '%Y'), 'MM', '%m'), 'DD', '%d'), 'HH24', '%H'), 'MI', '%M'), 'SS', '%S')"
+        ),
         "to_char(t, f) AS strftime(t, template(f))",
         "to_date(s, f) AS strptime(s, '%Y-%m-%d %H:%M:%S')::date",
         "regexp_like(s, p) AS regexp_matches(s, p)",
