@@ -456,7 +456,9 @@ mod tests {
 
     #[test]
     fn nesting_is_bounded() {
-        let error = parse_body("BEGIN ".repeat(100_000)).err().unwrap();
+        let thread = std::thread::Builder::new().stack_size(damson_reactor::CORE_STACK_BYTES);
+        let parse = || parse_body("BEGIN ".repeat(100_000)).err().unwrap();
+        let error = thread.spawn(parse).unwrap().join().unwrap();
         assert_eq!(error.state, SqlState::STATEMENT_TOO_COMPLEX);
     }
 }
