@@ -72,7 +72,7 @@ impl Bank {
         bank
     }
 
-    /// How long it takes until two more transfers than can be under way are acknowledged.
+    /// How long it takes until four transfers that begin after this call are acknowledged.
     pub fn await_writes(&self) -> Duration {
         let (started, first_new) = (Instant::now(), self.attempts.load(Relaxed) + 1);
         eventually("writes go on", || self.acknowledged.lock().unwrap().range(first_new..).count() >= 4);
@@ -249,6 +249,7 @@ fn a_damaged_block_and_a_lost_file_are_repaired_from_the_mirror() {
         .write_all_at(b"damage", sound.len() as u64 / 2)
         .unwrap();
     cluster.ok(&["recover"]);
+    cluster.ok(&["rebalance"]);
     assert_eq!(cluster.connect().query(ROWS), rows);
     assert!(fs::read(&path).unwrap() == sound, "the block was not mended");
 

@@ -226,7 +226,11 @@ impl World {
         self.attempts += 1;
         let linked = self.is_linked();
         self.hosts[at].writes.insert(self.attempts);
-        self.hosts[1 - at].writes.extend(linked.then_some(self.attempts));
+        // A stream has no gaps: it delivers each write, or ends.
+        match linked {
+            true => _ = self.hosts[1 - at].writes.insert(self.attempts),
+            false => self.hosts[at].session = None,
+        }
         let durable = linked || matches!(shipping, Shipping::Alone | Shipping::Resynchronising { .. });
         let segment = self.recorded.segment(ONLY);
         if durable && segment.primary.up && segment.epoch == epoch && self.hosts[at].connected {
