@@ -86,9 +86,18 @@ impl Binder<'_> {
                     "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list";
                 return fail(SqlState::INVALID_COLUMN_REFERENCE, message);
             }
-            let call =
+            let mut call =
                 AggregateCall { distinct: written.distinct, order, ..resolve::aggregate(name, args.values)? };
             call.args.iter().filter(|_| call.distinct).try_for_each(super::select::require_equality)?;
+            // PostgreSQL sorts to find the distinct values, and queries have come to rely on that order.
+            if call.distinct && call.order.is_empty() && name.ends_with("_agg") {
+                let ascending = |expr: &Expr| damson_expr::SortKey {
+                    expr: expr.clone(),
+                    descending: false,
+                    nulls_first: false,
+                };
+                call.order = call.args.iter().map(ascending).collect();
+            }
             call
         } else if written.distinct || !written.order.is_empty() {
             return fail(SqlState::SYNTAX_ERROR, "cannot use DISTINCT or ORDER BY with WITHIN GROUP");

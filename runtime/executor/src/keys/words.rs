@@ -17,6 +17,8 @@ pub struct WordTable {
     /// By number.
     pub words: Vec<u64>,
     expected_keys: usize,
+    /// Whether some batch has had runs of equal words. Then nearby rows are likely to have nearby words.
+    was_clustered: bool,
     index: Index,
 }
 
@@ -28,7 +30,7 @@ enum Index {
 
 impl WordTable {
     pub fn new(expected_keys: usize) -> WordTable {
-        WordTable { words: vec![], expected_keys, index: Index::Array(vec![]) }
+        WordTable { words: vec![], expected_keys, was_clustered: false, index: Index::Array(vec![]) }
     }
 
     pub fn is_dense(&self) -> bool {
@@ -44,11 +46,14 @@ impl WordTable {
     }
 
     /// Makes room for `rows` more words, none above `largest`. `stale` says that `words` were changed.
-    fn prepare(&mut self, largest: u64, rows: usize, stale: bool, is_clustered: bool) {
+    fn prepare(&mut self, largest: u64, rows: usize, stale: bool) {
         let keys = self.words.len() + rows;
         let likely_keys = keys.max(self.expected_keys);
-        let sparse_limit =
-            (likely_keys * SPARSE_SLOTS_PER_KEY).min(if is_clustered { MAX_ARRAY } else { MAX_SPARSE_ARRAY });
+        let sparse_limit = (likely_keys * SPARSE_SLOTS_PER_KEY).min(if self.was_clustered {
+            MAX_ARRAY
+        } else {
+            MAX_SPARSE_ARRAY
+        });
         let array_limit =
             (likely_keys * SLOTS_PER_KEY).max(sparse_limit).clamp(SMALL_ARRAY.min(rows * 256), MAX_ARRAY);
         let array_length =
@@ -87,7 +92,8 @@ impl WordTable {
     pub fn insert(&mut self, words: &[u64], largest: u64, stale: bool) -> Vec<u32> {
         let sample = &words[..words.len().min(64)];
         let is_clustered = 2 * sample.windows(2).filter(|pair| pair[0] == pair[1]).count() > sample.len();
-        self.prepare(largest, words.len(), stale, is_clustered);
+        self.was_clustered |= is_clustered;
+        self.prepare(largest, words.len(), stale);
         if !is_clustered || self.is_dense() && self.words.len() < column::BATCH_ROWS {
             return self.insert_each(words);
         }
