@@ -12,6 +12,8 @@ use crate::physical::{Candidate, Chosen, Physical, Role, Step, Subordinate};
 use crate::tree::{deep, visit_call, visit_window};
 
 const MAX_SLICES: usize = 10_000;
+/// Encoding and running a slice recurse through its operators.
+const MAX_DEPTH: usize = 600;
 
 pub fn slice(chosen: &Chosen, segments: u16) -> Result<Plan> {
     let uses = chosen.subplans.iter().map(|_| Uses::default()).collect();
@@ -50,6 +52,7 @@ struct Place {
     slice: SliceId,
     /// Whether a recursion runs it again and again.
     repeated: bool,
+    depth: usize,
 }
 
 fn leaf(operator: Operator, columns: Vec<Column>, estimated_rows: f64) -> Node {
@@ -108,7 +111,7 @@ impl Slicer<'_> {
 
     fn fill(&mut self, slice: SliceId, root: &Physical, columns: Vec<Column>) -> Result<SliceId> {
         self.slices[usize::from(slice.0)].root =
-            self.node(root, columns, Place { slice, repeated: false })?;
+            self.node(root, columns, Place { slice, repeated: false, depth: 0 })?;
         Ok(slice)
     }
 
@@ -169,7 +172,11 @@ impl Slicer<'_> {
     }
 
     fn node(&mut self, physical: &Physical, columns: Vec<Column>, place: Place) -> Result<Node> {
-        deep(|| self.step(physical, columns, place))
+        if place.depth >= MAX_DEPTH {
+            let message = format!("the plan needs more than {MAX_DEPTH} nested operators in one slice");
+            return Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, message));
+        }
+        deep(|| self.step(physical, columns, Place { depth: place.depth + 1, ..place }))
     }
 
     fn step(&mut self, physical: &Physical, columns: Vec<Column>, place: Place) -> Result<Node> {

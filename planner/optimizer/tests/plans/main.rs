@@ -42,8 +42,8 @@ fn wide_joins_have_no_cross_product() {
 #[test]
 fn deep_and_doubling_statements_are_planned() {
     let database = Database::new();
-    let excepts = format!("SELECT id FROM regions{}", " EXCEPT SELECT 2".repeat(150));
-    assert_eq!(database.explain(&excepts).matches("Anti Join").count(), 150);
+    let excepts = format!("SELECT id FROM regions{}", " EXCEPT SELECT 2".repeat(100));
+    assert_eq!(database.explain(&excepts).matches("Anti Join").count(), 100);
 
     let doubled = |level| {
         format!(

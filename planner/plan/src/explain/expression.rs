@@ -12,8 +12,8 @@ use super::ColumnNames;
 use crate::sliced::{JoinKind, Operator, Plan};
 use crate::window::WindowFunction;
 
-/// Definitions within definitions are shown to this depth.
-const MAX_DEPTH: usize = 8;
+/// A column is shown through at most this many definitions in all.
+const MAX_DEFINITIONS: usize = 16;
 
 enum Definition<'a> {
     Expr(&'a Expr),
@@ -25,7 +25,8 @@ enum Definition<'a> {
 pub struct Names<'a> {
     stored: &'a ColumnNames,
     computed: HashMap<ColumnId, Definition<'a>>,
-    depth: Cell<usize>,
+    /// How many definitions the column being shown has used. 0 between columns.
+    used: Cell<usize>,
 }
 
 impl<'a> Names<'a> {
@@ -98,22 +99,24 @@ impl<'a> Names<'a> {
                 _ => {}
             }
         }
-        Names { stored, computed, depth: Cell::new(0) }
+        Names { stored, computed, used: Cell::new(0) }
     }
 
     pub fn column(&self, id: ColumnId) -> String {
-        let depth = self.depth.replace(self.depth.get() + 1);
+        let used = self.used.replace(self.used.get() + 1);
         let name = match (self.stored.get(&id), self.computed.get(&id)) {
             (Some(name), _) | (_, Some(Definition::Name(name))) => name.clone(),
-            (_, Some(Definition::Expr(expr))) if depth < MAX_DEPTH => self.expr(expr),
-            (_, Some(Definition::Column(source))) if depth < MAX_DEPTH => self.column(*source),
-            (_, Some(Definition::Aggregate(call))) if depth < MAX_DEPTH => {
+            (_, Some(Definition::Expr(expr))) if used < MAX_DEFINITIONS => self.expr(expr),
+            (_, Some(Definition::Column(source))) if used < MAX_DEFINITIONS => self.column(*source),
+            (_, Some(Definition::Aggregate(call))) if used < MAX_DEFINITIONS => {
                 let args = if call.args.is_empty() { "*".into() } else { self.exprs(&call.args) };
                 format!("{}({}{args})", call.name(), if call.distinct { "DISTINCT " } else { "" })
             }
             _ => "?column?".into(),
         };
-        self.depth.set(depth);
+        if used == 0 {
+            self.used.set(0);
+        }
         name
     }
 

@@ -160,7 +160,9 @@ impl Generator<'_> {
                 (Kind::Integer, 1) => format!("count({distinct}{})", generator.any_column(scope)),
                 (Kind::Number, 0) => format!("avg({distinct}{value})"),
                 (Kind::Integer | Kind::Number, 2) => format!("sum({distinct}{value})"),
-                (Kind::Text, 2) => format!("string_agg({distinct}{0}, '' ORDER BY {0})", generator.column(scope, kind)),
+                (Kind::Text, 2) => {
+                    format!("string_agg({distinct}{0}, '' ORDER BY {0})", generator.column(scope, kind))
+                }
                 (Kind::Boolean, _) => {
                     format!("{}({value})", generator.choices.pick(&["bool_or", "bool_and"]))
                 }
