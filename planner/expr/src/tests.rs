@@ -23,13 +23,19 @@ fn samples(ty: &Type) -> Vec<Value> {
         Type::Numeric(_) => "2.50|0.12|-1.00|0|1e40|1e-30|NaN|-Infinity",
         Type::Date => "2024-01-31|1999-03-01|4714-11-24 BC|5874897-12-31|infinity",
         Type::Time(_) => "10:11:12.5|00:00|24:00",
-        Type::Timestamp(_) | Type::TimestampTz(_) => "2024-03-31 01:30|1999-12-31|4713-01-01 BC|294276-12-30|-infinity",
+        Type::Timestamp(_) | Type::TimestampTz(_) => {
+            "2024-03-31 01:30|1999-12-31|4713-01-01 BC|294276-12-30|-infinity"
+        }
         Type::Interval => "1 mon 2 days 03:00|-90 min|0|178956970 years|-2147483648 days",
         Type::Json | Type::Jsonb => r#"{"a": [1, null], "year": "é"}|[1, "a"]|"a"|null|{}"#,
         Type::Array(_) => "{1,2}|{0,NULL}|{}|{{1,2},{3,4}}",
         _ => "year|a long string, with a comma|,|é, żółw and a longer tail||UTC|$.a[*]|(a)|99D9|YYYY-MM|%s",
     };
-    texts.split('|').filter_map(|sample| text::parse(sample, ty, &Context::default()).ok()).chain([Value::Null]).collect()
+    texts
+        .split('|')
+        .filter_map(|sample| text::parse(sample, ty, &Context::default()).ok())
+        .chain([Value::Null])
+        .collect()
 }
 
 fn settings() -> Settings {
@@ -52,18 +58,34 @@ fn columns(types: &[Type]) -> Vec<Expr> {
 /// Rows of samples, which stride through each argument's samples at a different rate.
 fn sample_rows(types: &[Type]) -> Vec<Vec<Value>> {
     let all: Vec<Vec<Value>> = types.iter().map(samples).collect();
-    let row = |number: usize| (0..).zip(&all).map(|(arg, values)| values[(number + arg * (number / 5)) % values.len()].clone()).collect();
+    let row = |number: usize| {
+        (0..)
+            .zip(&all)
+            .map(|(arg, values)| values[(number + arg * (number / 5)) % values.len()].clone())
+            .collect()
+    };
     (0..if types.len() > 1 { 45 } else { 13 }).map(row).collect()
 }
 
 /// A kernel must give the same answers whichever of its paths the shape of a batch leads it to.
-fn check_paths(name: &str, types: &[Type], result: &Type, apply: &dyn Fn(&[Operand], usize) -> Result<ArrayRef>) {
+fn check_paths(
+    name: &str,
+    types: &[Type],
+    result: &Type,
+    apply: &dyn Fn(&[Operand], usize) -> Result<ArrayRef>,
+) {
     let one = |value: &Value, ty: &Type| rows::column(ty, std::slice::from_ref(value));
     let mut answered = Vec::new();
     for row in sample_rows(types) {
         let answer = |constant: &dyn Fn(usize) -> bool| {
-            let args = row.iter().zip(types).enumerate().map(|(arg, (value, ty))| Operand { values: one(value, ty), constant: constant(arg) });
-            apply(&args.collect::<Vec<_>>(), 1).map(|column| rows::get(&column, result, 0)).map_err(|error| error.state)
+            let args = row
+                .iter()
+                .zip(types)
+                .enumerate()
+                .map(|(arg, (value, ty))| Operand { values: one(value, ty), constant: constant(arg) });
+            apply(&args.collect::<Vec<_>>(), 1)
+                .map(|column| rows::get(&column, result, 0))
+                .map_err(|error| error.state)
         };
         let general = answer(&|_| false);
         for fixed in 0..types.len() {
@@ -71,8 +93,14 @@ fn check_paths(name: &str, types: &[Type], result: &Type, apply: &dyn Fn(&[Opera
         }
         answered.extend(general.map(|value| (row, value)));
     }
-    let column = |(arg, ty)| Operand::column(rows::column(ty, &answered.iter().map(|(row, _)| Value::clone(&row[arg])).collect::<Vec<_>>()));
-    let together = apply(&(0..types.len()).zip(types).map(column).collect::<Vec<_>>(), answered.len()).unwrap();
+    let column = |(arg, ty)| {
+        Operand::column(rows::column(
+            ty,
+            &answered.iter().map(|(row, _)| Value::clone(&row[arg])).collect::<Vec<_>>(),
+        ))
+    };
+    let together =
+        apply(&(0..types.len()).zip(types).map(column).collect::<Vec<_>>(), answered.len()).unwrap();
     for (position, (row, expected)) in answered.iter().enumerate() {
         assert_eq!(&rows::get(&together, result, position), expected, "{name}{row:?} in a batch");
     }
@@ -82,11 +110,15 @@ fn check_paths(name: &str, types: &[Type], result: &Type, apply: &dyn Fn(&[Opera
 fn functions_agree_on_constants_rows_and_batches() {
     let mut checked = 0;
     for (name, _, signature) in resolve::built_in().filter(|(_, kind, _)| *kind == FunctionKind::Scalar) {
-        let call = resolve::function(name, columns(&argument_types(signature))).unwrap_or_else(|error| panic!("{name}: {error}"));
+        let call = resolve::function(name, columns(&argument_types(signature)))
+            .unwrap_or_else(|error| panic!("{name}: {error}"));
         let ExprKind::Call(function) = call.kind else { continue };
         if function.volatility() != Volatility::Volatile && name != "damson_segment" {
-            let (arg_types, settings) = (&call.args.iter().map(|arg| arg.ty.clone()).collect::<Vec<_>>(), &settings());
-            check_paths(name, arg_types, &call.ty, &|args, rows| function.apply(&Call { args, arg_types, result: &call.ty, rows, settings }));
+            let (arg_types, settings) =
+                (&call.args.iter().map(|arg| arg.ty.clone()).collect::<Vec<_>>(), &settings());
+            check_paths(name, arg_types, &call.ty, &|args, rows| {
+                function.apply(&Call { args, arg_types, result: &call.ty, rows, settings })
+            });
             checked += 1;
         }
     }
@@ -95,8 +127,16 @@ fn functions_agree_on_constants_rows_and_batches() {
 
 #[test]
 fn casts_agree_on_rows_and_batches() {
-    let modified = [("numeric", &[5, 1][..]), ("numeric", &[30, 2]), ("varchar", &[3]), ("bpchar", &[4]), ("timestamp", &[0]), ("_text", &[])];
-    let types: Vec<Type> = Type::all().chain(modified.map(|(name, modifiers)| Type::named(name, modifiers).unwrap())).collect();
+    let modified = [
+        ("numeric", &[5, 1][..]),
+        ("numeric", &[30, 2]),
+        ("varchar", &[3]),
+        ("bpchar", &[4]),
+        ("timestamp", &[0]),
+        ("_text", &[]),
+    ];
+    let types: Vec<Type> =
+        Type::all().chain(modified.map(|(name, modifiers)| Type::named(name, modifiers).unwrap())).collect();
     for (from, to) in types.iter().flat_map(|from| types.iter().map(move |to| (from, to))) {
         if resolve::can_cast(from, to, CastKind::Explicit) {
             check_paths(&format!("{from} to {to}"), std::slice::from_ref(from), to, &|args, _| {
@@ -110,7 +150,8 @@ fn casts_agree_on_rows_and_batches() {
 fn no_overload_is_declared_twice() {
     let mut seen = HashSet::new();
     for (name, _, signature) in resolve::built_in() {
-        let accepts: Vec<&Accepts> = signature.parameters.iter().map(|parameter| &parameter.accepts).collect();
+        let accepts: Vec<&Accepts> =
+            signature.parameters.iter().map(|parameter| &parameter.accepts).collect();
         assert!(seen.insert(format!("{name}{accepts:?}")), "{name}{accepts:?}");
     }
 }
@@ -125,7 +166,9 @@ fn accumulate(call: &AggregateCall, args: &[ArrayRef]) -> ArrayRef {
 fn in_stages(name: &str, values: &[Value], pieces: usize) -> Value {
     let whole = resolve::aggregate(name, columns(&[Type::Int8])).unwrap();
     let finished = whole.decompose(&mut |part| {
-        let partials = values.chunks(values.len().div_ceil(pieces)).map(|piece| accumulate(&part, &[rows::column(&Type::Int8, piece)]));
+        let partials = values
+            .chunks(values.len().div_ceil(pieces))
+            .map(|piece| accumulate(&part, &[rows::column(&Type::Int8, piece)]));
         let merger = part.combine(Expr::column(ColumnId(0), part.ty.clone())).unwrap();
         let merged = accumulate(&merger, &[column::concat(&part.ty, &partials.collect::<Vec<_>>())]);
         Expr::constant(rows::get(&merged, &part.ty, 0), part.ty)
@@ -135,7 +178,9 @@ fn in_stages(name: &str, values: &[Value], pieces: usize) -> Value {
 
 #[test]
 fn aggregates_merge_to_the_same_answer() {
-    let values: Vec<Value> = (0..3000).map(|number| if number % 7 == 0 { Value::Null } else { Value::Int(number * number % 1009 - 300) }).collect();
+    let values: Vec<Value> = (0..3000)
+        .map(|number| if number % 7 == 0 { Value::Null } else { Value::Int(number * number % 1009 - 300) })
+        .collect();
     for name in ["count", "sum", "avg", "min", "bit_xor", "stddev", "var_pop", "approx_count_distinct"] {
         assert_eq!(in_stages(name, &values, 1), in_stages(name, &values, 40), "{name}");
     }
@@ -145,7 +190,9 @@ fn aggregates_merge_to_the_same_answer() {
 fn approximate_counts_are_close() {
     for (count, slack) in [(1, 0), (256, 0), (300, 6), (20_000, 500), (200_000, 5000)] {
         let values: Vec<Value> = (0..count).chain(0..count / 2).map(Value::Int).collect();
-        let Value::Int(estimate) = in_stages("approx_count_distinct", &values, 3) else { panic!("a count is an integer") };
+        let Value::Int(estimate) = in_stages("approx_count_distinct", &values, 3) else {
+            panic!("a count is an integer")
+        };
         assert!((estimate - count).abs() <= slack, "{estimate} for {count}");
     }
 }

@@ -58,7 +58,12 @@ impl<T> Slot<T> {
 
 impl Default for Cache {
     fn default() -> Cache {
-        Cache { meter: Meter::default(), limit: Cell::new(DEFAULT_LIMIT_BYTES), filled: RefCell::default(), draws: Cell::new(0) }
+        Cache {
+            meter: Meter::default(),
+            limit: Cell::new(DEFAULT_LIMIT_BYTES),
+            filled: RefCell::default(),
+            draws: Cell::new(0),
+        }
     }
 }
 

@@ -90,10 +90,13 @@ pub struct Transaction {
 
 impl Transaction {
     pub fn version(&mut self, transaction: TransactionId, statement: StatementNumber) -> Rc<Version> {
-        let place = self.versions.binary_search_by_key(&statement, |version| version.statement).unwrap_or_else(|place| {
-            self.versions.insert(place, Version::new(transaction, statement, State::Pending));
-            place
-        });
+        let place = self
+            .versions
+            .binary_search_by_key(&statement, |version| version.statement)
+            .unwrap_or_else(|place| {
+                self.versions.insert(place, Version::new(transaction, statement, State::Pending));
+                place
+            });
         self.versions[place].clone()
     }
 

@@ -26,7 +26,9 @@ pub fn read(bytes: &[u8], ty: &Type) -> Result<Value> {
         },
         Type::Timestamp(digits) | Type::TimestampTz(digits) => match input.int64()? {
             infinity if !calendar::is_finite(infinity) => Value::Int(infinity),
-            micros => Value::Int(calendar::round_seconds(calendar::checked_timestamp(Some(micros))?, *digits)),
+            micros => {
+                Value::Int(calendar::round_seconds(calendar::checked_timestamp(Some(micros))?, *digits))
+            }
         },
         Type::Interval => {
             let (micros, days, months) = (input.int64()?, input.int32()?, input.int32()?);
@@ -36,7 +38,9 @@ pub fn read(bytes: &[u8], ty: &Type) -> Result<Value> {
         Type::Numeric(_) => return text::fit_numeric(Numeric::from_binary(bytes)?, ty).map(Value::Numeric),
         Type::Bytea => return Ok(Value::Bytes(bytes.to_vec())),
         Type::InternalChar if bytes == [0] => return Ok(Value::Text(String::new())),
-        Type::Jsonb if input.take()? != [JSONB_VERSION] => return Err(invalid("unsupported jsonb version number")),
+        Type::Jsonb if input.take()? != [JSONB_VERSION] => {
+            return Err(invalid("unsupported jsonb version number"));
+        }
         Type::Array(_) | Type::Int2Vector | Type::OidVector => input.array(ty.element().unwrap_or(ty))?,
         Type::Record(fields) => input.record(fields)?,
         _ => return text::parse(text::utf8(input.0)?, ty, &Context::default()),
@@ -92,7 +96,11 @@ impl<'a> Input<'a> {
                 return Err(compound::other_lower_bound());
             }
         }
-        if lengths.is_empty() || lengths.contains(&0) { Ok(Value::List(vec![])) } else { self.elements(&lengths, element) }
+        if lengths.is_empty() || lengths.contains(&0) {
+            Ok(Value::List(vec![]))
+        } else {
+            self.elements(&lengths, element)
+        }
     }
 
     fn elements(&mut self, lengths: &[usize], element: &Type) -> Result<Value> {

@@ -31,7 +31,9 @@ impl ColumnFormatter {
         let values = match ty.layout() {
             Layout::Int32 => Values::Int32(column.as_primitive::<Int32Type>().values().clone()),
             Layout::Int64 => Values::Int64(column.as_primitive::<Int64Type>().values().clone()),
-            Layout::Decimal(scale) => Values::Decimal(column.as_primitive::<Decimal64Type>().values().clone(), scale),
+            Layout::Decimal(scale) => {
+                Values::Decimal(column.as_primitive::<Decimal64Type>().values().clone(), scale)
+            }
             Layout::Float64 => Values::Float64(column.as_primitive::<Float64Type>().values().clone()),
             Layout::Text => Values::Text(column.as_string_view().clone()),
             _ => Values::Other(column.clone()),
@@ -65,7 +67,9 @@ impl ColumnFormatter {
         match &self.values {
             Values::Int32(values) => out.extend(values[row].to_be_bytes()),
             Values::Int64(values) => binary::write_integer(values[row], &self.ty, out),
-            Values::Decimal(digits, scale) => numeric::Reader::Narrow(digits, *scale).get(row).write_binary(out),
+            Values::Decimal(digits, scale) => {
+                numeric::Reader::Narrow(digits, *scale).get(row).write_binary(out)
+            }
             Values::Float64(values) => out.extend(values[row].to_be_bytes()),
             Values::Text(strings) => binary::write_string(strings.value(row), &self.ty, out),
             Values::Other(column) => binary::write(&rows::get(column, &self.ty, row), &self.ty, out),

@@ -32,7 +32,8 @@ impl Interval {
     /// The length by which intervals compare: a month has 30 days, and a day 24 hours.
     #[inline]
     pub fn span(self) -> i128 {
-        i128::from(i64::from(self.months) * 30 + i64::from(self.days)) * i128::from(DAY) + i128::from(self.micros)
+        i128::from(i64::from(self.months) * 30 + i64::from(self.days)) * i128::from(DAY)
+            + i128::from(self.micros)
     }
 }
 

@@ -23,12 +23,14 @@ pub fn comparable(column: &ArrayRef, ty: &Type) -> ArrayRef {
     let (column, nulls) = (&column::flatten(column), column.nulls().cloned());
     match ty {
         Type::Float4 => {
-            let keys = simd::map(column.as_primitive::<Float32Type>().values(), |float| float_key(float.into()));
+            let keys =
+                simd::map(column.as_primitive::<Float32Type>().values(), |float| float_key(float.into()));
             column::primitive::<Int64Type>(keys, nulls)
         }
-        Type::Float8 => {
-            column::primitive::<Int64Type>(simd::map(column.as_primitive::<Float64Type>().values(), float_key), nulls)
-        }
+        Type::Float8 => column::primitive::<Int64Type>(
+            simd::map(column.as_primitive::<Float64Type>().values(), float_key),
+            nulls,
+        ),
         Type::Numeric(_) => numeric_keys(column),
         Type::Char(_) => {
             let (strings, mut views) = (column.as_string_view(), ViewBuilder::with_capacity(column.len()));
@@ -95,7 +97,9 @@ fn write(value: &Value, ty: &Type, out: &mut Vec<u8>) {
         Value::Numeric(number) => write_numeric(number, out),
         Value::Interval(interval) => out.extend(&(interval.span() + (1 << 79)).to_be_bytes()[6..]),
         Value::Text(document) if *ty == Type::Jsonb => write_json(document, true, out),
-        Value::Text(string) if *ty == Type::Char(None) => write_bytes(string.trim_end_matches(' ').as_bytes(), out),
+        Value::Text(string) if *ty == Type::Char(None) => {
+            write_bytes(string.trim_end_matches(' ').as_bytes(), out)
+        }
         Value::Text(string) => write_bytes(string.as_bytes(), out),
         Value::Bytes(bytes) => write_bytes(bytes, out),
         Value::List(items) => {
@@ -166,13 +170,15 @@ fn short_key(digits: i64, scale: i32) -> u128 {
 fn write_numeric(number: &Numeric, out: &mut Vec<u8>) {
     let small = number.to_scaled().map(|(digits, _)| digits);
     if let Some(Ok(digits)) = small.map(i64::try_from) {
-        let key = if digits == 0 { &ZERO_KEY[..] } else { &short_key(digits, number.scale()).to_be_bytes()[..12] };
+        let key =
+            if digits == 0 { &ZERO_KEY[..] } else { &short_key(digits, number.scale()).to_be_bytes()[..12] };
         return out.extend_from_slice(key);
     }
     let start = out.len();
     if number.is_finite() {
         let (mut buffer, large) = (itoa::Buffer::new(), small.is_none().then(|| number.digits().to_string()));
-        let digits = large.as_deref().unwrap_or_else(|| buffer.format(small.unwrap_or(0))).trim_start_matches('-');
+        let digits =
+            large.as_deref().unwrap_or_else(|| buffer.format(small.unwrap_or(0))).trim_start_matches('-');
         out.extend(&(EXPONENT_BIAS + digits.len() as i32 - 1 - number.scale()).to_be_bytes()[1..]);
         let mut groups = digits.trim_end_matches('0').as_bytes().chunks(GROUP_DIGITS);
         while let Some(group) = groups.next() {

@@ -1,10 +1,11 @@
 //! Between columns and single values.
 
+use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
-    Decimal64Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType, UInt16Type,
+    Decimal64Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType,
+    UInt16Type,
 };
-use arrow_array::Array;
 
 use crate::text::Context;
 use crate::{ArrayRef, ColumnBuilder, Layout, Numeric, Type, Value, list, numeric};
@@ -21,16 +22,21 @@ pub fn get(column: &dyn Array, ty: &Type, row: usize) -> Value {
         Layout::Int64 => Value::Int(column.as_primitive::<Int64Type>().value(row)),
         Layout::Float32 => Value::Float(column.as_primitive::<Float32Type>().value(row).into()),
         Layout::Float64 => Value::Float(column.as_primitive::<Float64Type>().value(row)),
-        Layout::Decimal(scale) => {
-            Value::Numeric(Numeric::from_scaled(column.as_primitive::<Decimal64Type>().value(row).into(), scale.into()))
-        }
+        Layout::Decimal(scale) => Value::Numeric(Numeric::from_scaled(
+            column.as_primitive::<Decimal64Type>().value(row).into(),
+            scale.into(),
+        )),
         Layout::Numeric => Value::Numeric(numeric::get(column, row)),
-        Layout::Interval => Value::Interval(column.as_primitive::<IntervalMonthDayNanoType>().value(row).into()),
+        Layout::Interval => {
+            Value::Interval(column.as_primitive::<IntervalMonthDayNanoType>().value(row).into())
+        }
         Layout::Text => match column.as_dictionary_opt::<UInt16Type>() {
             Some(coded) => get(coded.values(), ty, coded.keys().value(row).into()),
             None => Value::Text(column.as_string_view().value(row).to_owned()),
         },
-        Layout::Bytes if matches!(ty, Type::Bytea | Type::Uuid) => Value::Bytes(column.as_binary_view().value(row).to_vec()),
+        Layout::Bytes if matches!(ty, Type::Bytea | Type::Uuid) => {
+            Value::Bytes(column.as_binary_view().value(row).to_vec())
+        }
         Layout::Bytes => Value::List(list::decode(column.as_binary_view().value(row))),
     }
 }

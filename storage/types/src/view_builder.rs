@@ -32,7 +32,9 @@ pub fn inline_view(bytes: &[u8]) -> u128 {
         let high = u64::from(u32::from_le_bytes(*tail)) >> (8 * (INLINE_BYTES - length));
         u128::from(u64::from_le_bytes(*head)) | u128::from(high) << 64
     } else if let (Some(head), Some(tail)) = (bytes.first_chunk::<4>(), bytes.last_chunk::<4>()) {
-        u128::from(u64::from(u32::from_le_bytes(*head)) | u64::from(u32::from_le_bytes(*tail)) << (8 * (length - 4)))
+        u128::from(
+            u64::from(u32::from_le_bytes(*head)) | u64::from(u32::from_le_bytes(*tail)) << (8 * (length - 4)),
+        )
     } else if length > 0 {
         let byte = |place: usize| u32::from(bytes[place]) << (8 * place);
         u128::from(byte(0) | byte(length / 2) | byte(length - 1))
@@ -46,7 +48,10 @@ pub fn inline_view(bytes: &[u8]) -> u128 {
 #[inline(always)]
 pub fn long_view(bytes: &[u8], buffer: u32, offset: u32) -> u128 {
     let prefix = bytes.first_chunk().map_or(0, |prefix| u32::from_le_bytes(*prefix));
-    u128::from(bytes.len() as u32) | u128::from(prefix) << 32 | u128::from(buffer) << 64 | u128::from(offset) << 96
+    u128::from(bytes.len() as u32)
+        | u128::from(prefix) << 32
+        | u128::from(buffer) << 64
+        | u128::from(offset) << 96
 }
 
 impl ViewBuilder {

@@ -61,8 +61,10 @@ impl Zone {
 
     /// The zone for a name in a timestamp or in `AT TIME ZONE`, which may be an abbreviation. Fails with 22023.
     pub fn find(name: &str) -> Result<Zone> {
-        let listed = |(_, names): &&(i64, &str)| names.split(' ').any(|known| known.eq_ignore_ascii_case(name));
-        let abbreviated = ABBREVIATIONS.iter().find(listed).map(|(minutes, _)| Zone::fixed(minutes * 60 * SECOND));
+        let listed =
+            |(_, names): &&(i64, &str)| names.split(' ').any(|known| known.eq_ignore_ascii_case(name));
+        let abbreviated =
+            ABBREVIATIONS.iter().find(listed).map(|(minutes, _)| Zone::fixed(minutes * 60 * SECOND));
         abbreviated.or_else(|| Zone::of_rules(name)).ok_or_else(|| {
             Error::new(SqlState::INVALID_PARAMETER_VALUE, format!("time zone \"{name}\" not recognized"))
         })
@@ -97,7 +99,8 @@ impl Zone {
         if let Some(west) = parse_offset(west) {
             return Some(Zone { name: Some(upper), rules: None, offset: -west });
         }
-        let rules = TimeZone::posix(&upper).or_else(|_| TimeZone::posix(&format!("{upper},M3.2.0,M11.1.0"))).ok()?;
+        let rules =
+            TimeZone::posix(&upper).or_else(|_| TimeZone::posix(&format!("{upper},M3.2.0,M11.1.0"))).ok()?;
         Some(Zone { name: Some(upper), rules: Some(rules), offset: 0 })
     }
 

@@ -86,11 +86,17 @@ impl FunctionId {
 pub(crate) fn resolve(name: &str, arguments: Arguments) -> Result<Expr> {
     let ids = FUNCTIONS.named(name);
     let candidates = match ids.first().map(|id| FUNCTIONS.get(*id)) {
-        Some(first) if let Kernel::Syntax(expand) = first.entry.kernel
-            && arguments.names.is_empty()
-            && arguments.values.len() >= first.signature.parameters.len() => return expand(arguments.values),
+        Some(first)
+            if let Kernel::Syntax(expand) = first.entry.kernel
+                && arguments.names.is_empty()
+                && arguments.values.len() >= first.signature.parameters.len() =>
+        {
+            return expand(arguments.values);
+        }
         Some(first) if first.entry.is_public() => FUNCTIONS.candidates(name),
-        _ if MISSING.split(' ').any(|missing| missing == name) => return Err(Error::unsupported(format_args!("function {name}"))),
+        _ if MISSING.split(' ').any(|missing| missing == name) => {
+            return Err(Error::unsupported(format_args!("function {name}")));
+        }
         _ => vec![],
     };
     let chosen = resolve::choose(name, &candidates, arguments)?;

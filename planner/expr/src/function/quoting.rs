@@ -29,10 +29,14 @@ fn unescape(r: &Row, out: &mut String) -> Result<()> {
             Some(b'U') => (1, 8),
             first => (usize::from(first == Some(&b'u')), 4),
         };
-        let digits = escape.get(start..start + length).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+        let digits = escape
+            .get(start..start + length)
+            .filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
         match u32::from_str_radix(digits.ok_or_else(invalid)?, 16).unwrap_or('\\'.into()) {
             code @ 1..=0xffff => units.push(code as u16),
-            code @ 1.. if let Some(character) = char::from_u32(code) => units.extend(character.encode_utf16(&mut [0; 2]).iter()),
+            code @ 1.. if let Some(character) = char::from_u32(code) => {
+                units.extend(character.encode_utf16(&mut [0; 2]).iter())
+            }
             code => return bad_argument(format!("invalid Unicode code point: {code:04X}")),
         }
         rest = &escape[start + length..];
@@ -54,9 +58,18 @@ fn parse_identifiers(r: &Row, out: &mut Vec<u8>) -> Result<()> {
             let (name, after) = rest.split_at(end.unwrap_or(rest.len()));
             (if quoted { String::new() } else { name[1..name.len() - 1].replace("\"\"", "\"") }, after)
         } else {
-            let after = rest.trim_start_matches(|next: char| next.is_alphanumeric() || !next.is_ascii() || matches!(next, '_' | '$'));
+            let after = rest.trim_start_matches(|next: char| {
+                next.is_alphanumeric() || !next.is_ascii() || matches!(next, '_' | '$')
+            });
             let starts_well = !rest.starts_with(|first: char| first.is_ascii_digit() || first == '$');
-            (if starts_well { rest[..rest.len() - after.len()].to_ascii_lowercase() } else { String::new() }, after)
+            (
+                if starts_well {
+                    rest[..rest.len() - after.len()].to_ascii_lowercase()
+                } else {
+                    String::new()
+                },
+                after,
+            )
         };
         list::push_text(&name, out);
         match after.trim_start().strip_prefix('.') {

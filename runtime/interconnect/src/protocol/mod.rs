@@ -153,7 +153,8 @@ impl Node {
             shared,
             peers: HashMap::default(),
             links: BTreeMap::new(),
-            ready: Vec::new(), rng,
+            ready: Vec::new(),
+            rng,
             timers: BinaryHeap::new(),
         }
     }

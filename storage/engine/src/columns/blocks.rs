@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow_array::GenericByteViewArray;
 use arrow_array::builder::make_view;
 use arrow_array::types::{
-    BinaryViewType, ByteViewType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType,
-    StringViewType,
+    BinaryViewType, ByteViewType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
+    IntervalMonthDayNanoType, StringViewType,
 };
 use arrow_buffer::{Buffer, IntervalMonthDayNano, NullBuffer};
 use damson_types::scan::{Attribute, Block, Codes};
@@ -28,7 +28,9 @@ impl Values {
             Form::Int32 => column::primitive::<Int32Type>(simd::map(&words, |word| word as i32), nulls),
             Form::Int64 => column::primitive::<Int64Type>(words, nulls),
             Form::Decimal(scale) => column::decimal64(words, scale, nulls),
-            Form::Float32 => column::primitive::<Float32Type>(simd::map(&words, |word| f32::from_bits(word as u32)), nulls),
+            Form::Float32 => {
+                column::primitive::<Float32Type>(simd::map(&words, |word| f32::from_bits(word as u32)), nulls)
+            }
             Form::Float64 => column::primitive::<Float64Type>(bytemuck::cast_vec::<i64, f64>(words), nulls),
             Form::Interval => column::primitive::<IntervalMonthDayNanoType>(intervals(&self.strings), nulls),
             Form::Text => views::<StringViewType>(self.strings, nulls),
@@ -38,7 +40,11 @@ impl Values {
 
     /// Keeps text as it is.
     pub fn into_block(self, ty: &Type) -> Block {
-        match self.range().filter(|_| ty.layout() != Layout::Numeric).and_then(|range| Some((range.0, narrow(&self.words, range)?))) {
+        match self
+            .range()
+            .filter(|_| ty.layout() != Layout::Numeric)
+            .and_then(|range| Some((range.0, narrow(&self.words, range)?)))
+        {
             Some((base, codes)) => Block::Narrow { base, codes, nulls: null_buffer(&self.valid) },
             None => Block::Plain(self.into_array()),
         }
@@ -56,7 +62,11 @@ impl Values {
 impl Dictionary {
     pub fn into_block(self, valid: &[bool]) -> Block {
         let codes = narrow(&self.codes, (0, self.entries.len() as i64 - 1)).expect("a dictionary is small");
-        Block::Dictionary { codes, values: views::<StringViewType>(self.entries, None), nulls: null_buffer(valid) }
+        Block::Dictionary {
+            codes,
+            values: views::<StringViewType>(self.entries, None),
+            nulls: null_buffer(valid),
+        }
     }
 }
 

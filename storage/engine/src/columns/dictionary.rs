@@ -30,7 +30,9 @@ impl Dictionary {
             let (string, head, hash) = (strings.get(row), strings.head(row), strings.hash(row));
             let length = string.len() as u32;
             let same = |entry: &Entry| {
-                entry.head == head && entry.length == length && (length <= 16 || entries.get(entry.code as usize) == string)
+                entry.head == head
+                    && entry.length == length
+                    && (length <= 16 || entries.get(entry.code as usize) == string)
             };
             if let Some(entry) = known.find(hash, same) {
                 codes.push(entry.code.into());
@@ -41,7 +43,8 @@ impl Dictionary {
             }
             let code = entries.len() as u32;
             entries.push(string);
-            known.insert_unique(hash, Entry { head, length, code }, |entry| entries.hash(entry.code as usize));
+            known
+                .insert_unique(hash, Entry { head, length, code }, |entry| entries.hash(entry.code as usize));
             codes.push(code.into());
         }
         Some(Dictionary { codes, entries })

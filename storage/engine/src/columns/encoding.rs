@@ -27,7 +27,12 @@ pub fn encode(values: &Values, output: &mut Vec<u8>) -> DistinctCounter {
         integers::encode(&dictionary.codes, output);
         dictionary.entries.encode(output);
         if values.valid.is_empty() {
-            return summary::count_distinct(&Values::new(values.form, Vec::new(), dictionary.entries, Vec::new()));
+            return summary::count_distinct(&Values::new(
+                values.form,
+                Vec::new(),
+                dictionary.entries,
+                Vec::new(),
+            ));
         }
     } else {
         output.push(STRINGS);
@@ -38,7 +43,8 @@ pub fn encode(values: &Values, output: &mut Vec<u8>) -> DistinctCounter {
 
 fn encode_words(values: &Values, output: &mut Vec<u8>) {
     let digits = |word: i64, power: f64| (f64::from_bits(word as u64) * power).round() as i64;
-    let is_exact = |power: &f64| values.words.iter().all(|&word| from_digits(digits(word, *power), *power) == word);
+    let is_exact =
+        |power: &f64| values.words.iter().all(|&word| from_digits(digits(word, *power), *power) == word);
     match (values.form == Form::Float64).then(|| POWERS_OF_TEN.iter().position(is_exact)).flatten() {
         Some(places) => {
             output.extend([DECIMAL_FLOATS, places as u8]);
@@ -82,14 +88,20 @@ pub fn decode(bytes: &[u8], rows: usize) -> Result<Decoded> {
         }
         _ => return Err(malformed()),
     };
-    if fits(words.len() + strings.len()) { Ok(Decoded::Flat(Values::new(form, words, strings, valid))) } else { Err(malformed()) }
+    if fits(words.len() + strings.len()) {
+        Ok(Decoded::Flat(Values::new(form, words, strings, valid)))
+    } else {
+        Err(malformed())
+    }
 }
 
 impl Decoded {
     pub fn into_values(self) -> Values {
         match self {
             Decoded::Flat(values) => values,
-            Decoded::Coded(form, dictionary, valid) => Values::new(form, Vec::new(), dictionary.expand(), valid),
+            Decoded::Coded(form, dictionary, valid) => {
+                Values::new(form, Vec::new(), dictionary.expand(), valid)
+            }
         }
     }
 

@@ -22,7 +22,10 @@ impl Rows {
     }
 
     pub fn place(attributes: &[AttributeId], attribute: AttributeId) -> Option<usize> {
-        attributes.binary_search(&attribute).ok().or_else(|| attributes.iter().position(|id| *id == attribute))
+        attributes
+            .binary_search(&attribute)
+            .ok()
+            .or_else(|| attributes.iter().position(|id| *id == attribute))
     }
 
     pub fn column(&self, attribute: AttributeId) -> Option<&Values> {
@@ -45,7 +48,8 @@ impl Rows {
     }
 
     pub fn take(&self, rows: &[u16]) -> Rows {
-        let columns = self.columns.iter().map(|values| values.take(rows.iter().map(|&row| row.into()))).collect();
+        let columns =
+            self.columns.iter().map(|values| values.take(rows.iter().map(|&row| row.into()))).collect();
         Rows { attributes: self.attributes.clone(), columns, count: rows.len() }
     }
 

@@ -27,7 +27,8 @@ fn checksum(name: &str, records: &[u8]) -> u32 {
 
 pub fn frame(name: &str, offset: u64, records: &[u8]) -> Vec<u8> {
     let length = u32::try_from(records.len()).expect("tails and the log's buffer are limited");
-    [&offset.to_le_bytes()[..], &length.to_le_bytes(), &checksum(name, records).to_le_bytes(), records].concat()
+    [&offset.to_le_bytes()[..], &length.to_le_bytes(), &checksum(name, records).to_le_bytes(), records]
+        .concat()
 }
 
 fn frame_at<'a>(name: &str, file: &'a [u8], offset: usize) -> Option<&'a [u8]> {
@@ -48,7 +49,8 @@ pub fn frames<'a>(name: &str, file: &'a [u8]) -> Result<Vec<&'a [u8]>> {
         }
     }
     let zeros = file.rchunks(512).take_while(|sector| **sector == [0; 512][..sector.len()]).count();
-    if (offset + 1..file.len().saturating_sub(512 * zeros)).any(|later| frame_at(name, file, later).is_some()) {
+    if (offset + 1..file.len().saturating_sub(512 * zeros)).any(|later| frame_at(name, file, later).is_some())
+    {
         return Err(corrupt("the log is damaged").detail(format!("File \"{name}\", offset {offset}.")));
     }
     Ok(frames)

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use bytes::Bytes;
 use damson_types::{Error, Result, SqlState};
 
-
 use super::{flush, frame, record};
 use crate::codec::{Input, corrupt};
 use crate::engine::Core;
@@ -26,7 +25,8 @@ struct Listed {
 pub async fn recover(disk: Rc<dyn Disk>, epoch: u64, tuning: Tuning) -> Result<Core> {
     let names = disk.list().await?;
     let is_marked = names.iter().any(|(name, _)| name == MARKER);
-    let parse = |(name, size): (String, u64)| FileId::parse(&name).map(|(id, kind)| Listed { id, kind, name, size });
+    let parse =
+        |(name, size): (String, u64)| FileId::parse(&name).map(|(id, kind)| Listed { id, kind, name, size });
     let mut listed: Vec<Listed> = names.into_iter().filter_map(parse).collect();
     listed.sort_by_key(|file| std::cmp::Reverse(file.id));
     if let Some(newest) = listed.first().filter(|newest| newest.id.epoch > epoch) {
@@ -42,14 +42,16 @@ pub async fn recover(disk: Rc<dyn Disk>, epoch: u64, tuning: Tuning) -> Result<C
     }
     core.abort_unprepared();
     core.lacks_files = match_files(&core, listed.into_iter().filter(|file| Some(&file.name) != log.as_ref()));
-    
+
     core.files.remove_garbage(core.log.durable(), false).await;
 
     core.log.request_checkpoint();
     log.iter().for_each(|old| core.files.discard(old.clone(), Removal::After(core.log.appended())));
     match flush(&core).await {
         // Reading and dropping tables need no log.
-        Err(error) if error.state == SqlState::DISK_FULL && is_marked => tracing::warn!("started without a log: {error}"),
+        Err(error) if error.state == SqlState::DISK_FULL && is_marked => {
+            tracing::warn!("started without a log: {error}")
+        }
         other => other?,
     }
     if !is_marked {
@@ -66,7 +68,9 @@ fn match_files(core: &Core, listed: impl Iterator<Item = Listed>) -> bool {
     let mut sizes: BTreeMap<String, u64> = listed.map(|file| (file.name, file.size)).collect();
     let mut lacks_files = false;
     for table in core.tables.borrow().values() {
-        table.for_each_file(|file| lacks_files |= sizes.remove(file.name()).is_none_or(|size| size < file.size()));
+        table.for_each_file(|file| {
+            lacks_files |= sizes.remove(file.name()).is_none_or(|size| size < file.size())
+        });
         core.touch(table);
     }
     sizes.into_keys().for_each(|name| core.files.discard(name, Removal::Now));

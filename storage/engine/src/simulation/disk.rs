@@ -74,7 +74,14 @@ impl SimulatedDisk {
 
 impl Disk for SimulatedDisk {
     fn list(&self) -> Io<'_, Vec<(String, u64)>> {
-        Box::pin(async { Ok(self.files.borrow().iter().map(|(name, file)| (name.clone(), file.bytes.len() as u64)).collect()) })
+        Box::pin(async {
+            Ok(self
+                .files
+                .borrow()
+                .iter()
+                .map(|(name, file)| (name.clone(), file.bytes.len() as u64))
+                .collect())
+        })
     }
 
     fn read<'a>(&'a self, name: &'a str, offset: u64, length: usize) -> Io<'a, Vec<u8>> {

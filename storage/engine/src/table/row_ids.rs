@@ -71,7 +71,8 @@ impl RowIds {
 
     pub fn block(&self) -> Block {
         let ids: Vec<i64> = self.iter().collect();
-        let codes = narrow(&ids, (self.base, (self.end() - 1).max(self.base))).expect("a group's span is limited");
+        let codes =
+            narrow(&ids, (self.base, (self.end() - 1).max(self.base))).expect("a group's span is limited");
         Block::Narrow { base: self.base, codes, nulls: None }
     }
 
@@ -87,7 +88,10 @@ impl RowIds {
     pub fn read(input: &mut Input) -> Result<RowIds> {
         let mut ids = RowIds::dense(input.signed()?, 0);
         for (first, count) in read_stretches(input)? {
-            if first < ids.end() || first - ids.base > MAX_SPAN + 1 - count as i64 || ids.len() + count > MAX_GROUP_ROWS {
+            if first < ids.end()
+                || first - ids.base > MAX_SPAN + 1 - count as i64
+                || ids.len() + count > MAX_GROUP_ROWS
+            {
                 return Err(malformed());
             }
             ids.push(first, count);

@@ -40,7 +40,10 @@ fn a_full_disk_fails_the_writer_and_leaves_no_file() {
     assert_eq!(fixture.rows_now(), pairs(0..100), "a segment starts, and is read, with no room at all");
     let view = fixture.begin();
     fixture.insert(view, &pairs(100..101)).unwrap();
-    assert_eq!(fixture.tasks.run(fixture.engine.prepare(view.transaction)).unwrap_err().state, SqlState::DISK_FULL);
+    assert_eq!(
+        fixture.tasks.run(fixture.engine.prepare(view.transaction)).unwrap_err().state,
+        SqlState::DISK_FULL
+    );
     fixture.engine.abort(view.transaction);
     fixture.disk.capacity.set(usize::MAX);
     fixture.load(&pairs(100..102));
@@ -54,7 +57,10 @@ fn a_failed_sync_stops_the_engine_for_good() {
     let view = fixture.begin();
     fixture.insert(view, &pairs(0..1)).unwrap();
     fixture.disk.fails_syncs.set(true);
-    assert_eq!(fixture.tasks.run(fixture.engine.prepare(view.transaction)).unwrap_err().state, SqlState::IO_ERROR);
+    assert_eq!(
+        fixture.tasks.run(fixture.engine.prepare(view.transaction)).unwrap_err().state,
+        SqlState::IO_ERROR
+    );
     fixture.disk.fails_syncs.set(false);
     assert!(fixture.tasks.run(fixture.engine.sync()).is_err());
     assert!(fixture.insert(fixture.begin(), &pairs(1..2)).is_err());
@@ -76,12 +82,19 @@ fn a_damaged_byte_gives_an_error_and_never_a_wrong_row() {
     fixture.insert(spare, &pairs(0..1)).unwrap();
     fixture.tasks.run(fixture.engine.sync()).unwrap();
     let (files, mut refusals) = (fixture.disk.contents(), 0);
-    for (name, place) in files.iter().flat_map(|(name, bytes)| (0..bytes.len().min(400)).map(move |place| (name, place))) {
+    for (name, place) in
+        files.iter().flat_map(|(name, bytes)| (0..bytes.len().min(400)).map(move |place| (name, place)))
+    {
         let mut damaged = files.clone();
         damaged.get_mut(name).unwrap()[place] ^= 0x10;
-        let read = Fixture::open(copy_of(damaged), &[Type::Int8, Type::Int4], SMALL).and_then(|opened| opened.tasks.run(opened.read(spare, None)));
+        let read = Fixture::open(copy_of(damaged), &[Type::Int8, Type::Int4], SMALL)
+            .and_then(|opened| opened.tasks.run(opened.read(spare, None)));
         match read {
-            Ok(rows) => assert_eq!(rows.into_iter().map(|(_, row)| row).collect::<Vec<_>>(), pairs(0..22), "{name} at {place}"),
+            Ok(rows) => assert_eq!(
+                rows.into_iter().map(|(_, row)| row).collect::<Vec<_>>(),
+                pairs(0..22),
+                "{name} at {place}"
+            ),
             Err(error) => {
                 assert_eq!(error.state, SqlState::DATA_CORRUPTED, "{name} at {place}");
                 refusals += 1;
@@ -97,9 +110,14 @@ fn a_lost_log_or_file_is_noticed() {
     fixture.load(&pairs(0..20));
     let without = |extension: &str| {
         let files = fixture.disk.contents().into_iter().filter(|(name, _)| !name.ends_with(extension));
-        Fixture::open(copy_of(files), &[], SMALL).map(|opened| opened.engine.lacks_files()).map_err(|error| error.state)
+        Fixture::open(copy_of(files), &[], SMALL)
+            .map(|opened| opened.engine.lacks_files())
+            .map_err(|error| error.state)
     };
-    assert_eq!([".none", ".columns", ".log"].map(without), [Ok(false), Ok(true), Err(SqlState::DATA_CORRUPTED)]);
+    assert_eq!(
+        [".none", ".columns", ".log"].map(without),
+        [Ok(false), Ok(true), Err(SqlState::DATA_CORRUPTED)]
+    );
 }
 
 struct WithMirror(Rc<SimulatedDisk>, Rc<SimulatedDisk>);
@@ -125,7 +143,12 @@ impl Disk for WithMirror {
         self.0.remove(name)
     }
 
-    fn read_other_copy<'a>(&'a self, name: &'a str, offset: u64, length: usize) -> LocalBoxFuture<'a, Option<Vec<u8>>> {
+    fn read_other_copy<'a>(
+        &'a self,
+        name: &'a str,
+        offset: u64,
+        length: usize,
+    ) -> LocalBoxFuture<'a, Option<Vec<u8>>> {
         Box::pin(async move { self.1.read(name, offset, length).await.ok() })
     }
 }
@@ -138,7 +161,8 @@ fn a_damaged_block_is_repaired_from_the_other_copy() {
     let mut damaged = mirror.contents()[name].clone();
     damaged[5] ^= 1;
     fixture.disk.put(name, damaged);
-    (fixture.tasks, fixture.engine) = start(Rc::new(WithMirror(fixture.disk.clone(), mirror.clone())), 2, SMALL).unwrap();
+    (fixture.tasks, fixture.engine) =
+        start(Rc::new(WithMirror(fixture.disk.clone(), mirror.clone())), 2, SMALL).unwrap();
     assert_eq!(fixture.rows_now(), pairs(0..100));
     assert_eq!(fixture.disk.contents()[name], mirror.contents()[name]);
 }
@@ -147,7 +171,10 @@ fn a_damaged_block_is_repaired_from_the_other_copy() {
 fn a_directory_has_one_owner() {
     let directory = tempfile::tempdir().unwrap();
     let first = DirectoryLock::acquire(directory.path()).unwrap();
-    assert_eq!(DirectoryLock::acquire(directory.path()).err().map(|error| error.state), Some(SqlState::OBJECT_IN_USE));
+    assert_eq!(
+        DirectoryLock::acquire(directory.path()).err().map(|error| error.state),
+        Some(SqlState::OBJECT_IN_USE)
+    );
     drop(first);
     assert!(DirectoryLock::acquire(directory.path()).is_ok());
 }

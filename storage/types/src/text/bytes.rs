@@ -35,7 +35,10 @@ pub fn parse_escaped(text: &str) -> Result<Vec<u8>> {
                 ((a & 7) << 6 | (b & 7) << 3 | c & 7, after)
             }
             [b'\\', ..] => {
-                return Err(Error::new(SqlState::INVALID_TEXT_REPRESENTATION, "invalid input syntax for type bytea"));
+                return Err(Error::new(
+                    SqlState::INVALID_TEXT_REPRESENTATION,
+                    "invalid input syntax for type bytea",
+                ));
             }
             [byte, after @ ..] => (*byte, after),
         };
@@ -52,7 +55,8 @@ pub fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
 
 /// Thirty-two digits, perhaps in braces, with a hyphen allowed after any group of four.
 pub fn parse_uuid(text: &str) -> Result<[u8; 16]> {
-    let mut rest = text.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).unwrap_or(text).as_bytes();
+    let mut rest =
+        text.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).unwrap_or(text).as_bytes();
     let mut uuid = [0; 16];
     for (position, pair) in uuid.chunks_mut(2).enumerate() {
         rest = rest.strip_prefix(b"-").filter(|_| position > 0).unwrap_or(rest);

@@ -53,7 +53,9 @@ fn malformed(what: &str, text: &str) -> Error {
 
 pub(super) fn parse_array(text: &str, element: &Type, context: &Context) -> Result<Value> {
     let (bounds, body) = match trim(text) {
-        bounded if bounded.starts_with('[') => bounded.split_once('=').ok_or_else(|| malformed("array", text))?,
+        bounded if bounded.starts_with('[') => {
+            bounded.split_once('=').ok_or_else(|| malformed("array", text))?
+        }
         plain => ("", plain),
     };
     let mut reader = ArrayReader { text, rest: trim(body).chars().peekable(), element, context };
@@ -100,7 +102,9 @@ impl ArrayReader<'_> {
         let (mut values, mut shape) = (Vec::new(), None);
         loop {
             let (value, inner) = match self.skip_spaces() {
-                Some('{') if nests(self.element) => self.list(depth + 1).map(|(list, inner)| (Value::List(list), inner))?,
+                Some('{') if nests(self.element) => {
+                    self.list(depth + 1).map(|(list, inner)| (Value::List(list), inner))?
+                }
                 _ => (self.element()?, vec![]),
             };
             values.push(value);
@@ -208,7 +212,9 @@ pub(super) fn write_record(values: &[Value], fields: &[RecordField], context: &C
 }
 
 fn needs_quotes(content: &[u8], brackets: &[u8; 2]) -> bool {
-    let special = |byte: &u8| matches!(byte, b'"' | b'\\' | b',') || is_space((*byte).into()) || brackets.contains(byte);
+    let special = |byte: &u8| {
+        matches!(byte, b'"' | b'\\' | b',') || is_space((*byte).into()) || brackets.contains(byte)
+    };
     content.is_empty() || content.iter().any(special)
 }
 

@@ -36,13 +36,15 @@ fn iso_date(text: &[u8]) -> Option<i64> {
 #[inline]
 fn iso_time(text: &[u8]) -> Option<(i64, &[u8])> {
     let &[a, b, b':', c, d, b':', e, f, ref rest @ ..] = text else { return None };
-    let (hour @ ..24, minute @ ..60, second @ ..60) = (digits_value(&[a, b])?, digits_value(&[c, d])?, digits_value(&[e, f])?)
+    let (hour @ ..24, minute @ ..60, second @ ..60) =
+        (digits_value(&[a, b])?, digits_value(&[c, d])?, digits_value(&[e, f])?)
     else {
         return None;
     };
     let time = hour * HOUR + minute * MINUTE + second * SECOND;
     let Some(fraction) = rest.strip_prefix(b".") else { return Some((time, rest)) };
-    let (fraction, rest) = fraction.split_at(fraction.iter().take(6).take_while(|byte| byte.is_ascii_digit()).count());
+    let (fraction, rest) =
+        fraction.split_at(fraction.iter().take(6).take_while(|byte| byte.is_ascii_digit()).count());
     Some((time + digits_value(fraction)? * 10i64.pow(6 - fraction.len() as u32), rest))
 }
 
@@ -137,6 +139,12 @@ pub fn write_timestamp(timestamp: i64, zone: Option<&Zone>, separator: u8, out: 
 pub fn write_offset(offset: i64, out: &mut Vec<u8>) {
     out.push(if offset < 0 { b'-' } else { b'+' });
     write_time(offset.unsigned_abs(), out);
-    let unneeded = if offset % HOUR == 0 { 6 } else if offset % MINUTE == 0 { 3 } else { 0 };
+    let unneeded = if offset % HOUR == 0 {
+        6
+    } else if offset % MINUTE == 0 {
+        3
+    } else {
+        0
+    };
     out.truncate(out.len() - unneeded);
 }

@@ -42,7 +42,8 @@ pub fn parse(text: &str, ty: &Type, context: &Context) -> Result<Value> {
         Type::Array(element) => compound::parse_array(text, element, context)?,
         Type::Record(fields) => compound::parse_record(text, fields, context)?,
         Type::Int2Vector | Type::OidVector => {
-            let elements = text.split_ascii_whitespace().map(|word| parse(word, ty.element().unwrap_or(ty), context));
+            let elements =
+                text.split_ascii_whitespace().map(|word| parse(word, ty.element().unwrap_or(ty), context));
             Value::List(elements.collect::<Result<_>>()?)
         }
         _ if ty.layout() == Layout::Text => Value::Text(fit_string(text, ty, false)?.to_owned()),
@@ -99,7 +100,10 @@ pub fn fit_string<'a>(text: &'a str, ty: &Type, cut: bool) -> Result<&'a str> {
 fn shorten<'a>(text: &'a str, length: usize, ty: &Type, cut: bool) -> Result<&'a str> {
     let (kept, lost) = text.split_at(text.char_indices().nth(length).map_or(text.len(), |(end, _)| end));
     if !cut && !trim_padding(lost).is_empty() {
-        return Err(Error::new(SqlState::STRING_DATA_RIGHT_TRUNCATION, format!("value too long for type {ty}")));
+        return Err(Error::new(
+            SqlState::STRING_DATA_RIGHT_TRUNCATION,
+            format!("value too long for type {ty}"),
+        ));
     }
     Ok(if let Type::Char(_) = ty { trim_padding(kept) } else { kept })
 }
@@ -176,7 +180,10 @@ pub fn utf8(bytes: &[u8]) -> Result<&str> {
 }
 
 pub(crate) fn invalid(type_name: &str, text: &str) -> Error {
-    Error::new(SqlState::INVALID_TEXT_REPRESENTATION, format!("invalid input syntax for type {type_name}: \"{text}\""))
+    Error::new(
+        SqlState::INVALID_TEXT_REPRESENTATION,
+        format!("invalid input syntax for type {type_name}: \"{text}\""),
+    )
 }
 
 /// C's `isspace`.

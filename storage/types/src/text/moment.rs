@@ -1,7 +1,9 @@
 //! Reads dates, times and timestamps in the many forms that PostgreSQL accepts, with months before days.
 
 use super::{Context, split_digits, split_sign};
-use crate::calendar::{self, Civil, DAY, DAY_NAMES, HOUR, JULIAN_DAYS, MINUTE, MONTH_NAMES, SECOND, UNIX_SECONDS};
+use crate::calendar::{
+    self, Civil, DAY, DAY_NAMES, HOUR, JULIAN_DAYS, MINUTE, MONTH_NAMES, SECOND, UNIX_SECONDS,
+};
 use crate::{Error, Result, SqlState, Type, Zone};
 
 const MAX_INPUT_BYTES: usize = 256;
@@ -39,10 +41,16 @@ pub(super) fn parse(text: &str, ty: &Type, context: &Context) -> Result<i64> {
             _ => ty.name(),
         };
         let (state, problem) = match fault {
-            Fault::Syntax => (SqlState::INVALID_DATETIME_FORMAT, format!("invalid input syntax for type {name}")),
+            Fault::Syntax => {
+                (SqlState::INVALID_DATETIME_FORMAT, format!("invalid input syntax for type {name}"))
+            }
             Fault::Field => (SqlState::DATETIME_FIELD_OVERFLOW, "date/time field value out of range".into()),
-            Fault::Offset => (SqlState::INVALID_TIME_ZONE_DISPLACEMENT_VALUE, "time zone displacement out of range".into()),
-            Fault::Other(error) if error.state == SqlState::DATETIME_FIELD_OVERFLOW => (error.state, error.message.clone()),
+            Fault::Offset => {
+                (SqlState::INVALID_TIME_ZONE_DISPLACEMENT_VALUE, "time zone displacement out of range".into())
+            }
+            Fault::Other(error) if error.state == SqlState::DATETIME_FIELD_OVERFLOW => {
+                (error.state, error.message.clone())
+            }
             Fault::Other(error) => return error,
         };
         Error::new(state, format!("{problem}: \"{text}\""))
@@ -61,7 +69,8 @@ fn read(text: &str, ty: &Type, context: &Context) -> Step<i64> {
     }
     let mut moment = Moment { only_time: matches!(ty, Type::Time(_)), ..Moment::default() };
     let mut rest = text;
-    while let Some(start) = rest.find(|next: char| next.is_ascii_alphanumeric() || matches!(next, '+' | '-')) {
+    while let Some(start) = rest.find(|next: char| next.is_ascii_alphanumeric() || matches!(next, '+' | '-'))
+    {
         rest = moment.field(&rest[start..], context)?;
     }
     let time = moment.time_of_day()?;
@@ -72,7 +81,9 @@ fn read(text: &str, ty: &Type, context: &Context) -> Step<i64> {
     let local = || calendar::join(days, time.unwrap_or(0));
     match ty {
         Type::Date => calendar::checked_date(days),
-        Type::TimestampTz(_) => local().and_then(|local| moment.zone.as_ref().unwrap_or(&context.zone).to_instant(local)),
+        Type::TimestampTz(_) => {
+            local().and_then(|local| moment.zone.as_ref().unwrap_or(&context.zone).to_instant(local))
+        }
         _ => local(),
     }
     .map_err(Fault::Other)
@@ -103,8 +114,10 @@ fn name_position(word: &str, names: &[&str]) -> Option<usize> {
 
 /// Reads `h:m`, `h:m:s[.f]` or `m:s.f`, with any number of hours.
 pub(super) fn clock(text: &str) -> Step<i64> {
-    let (whole, fraction) = text.split_once('.').map_or((text, None), |(whole, fraction)| (whole, Some(fraction)));
-    let part = |part: &str| if part.is_empty() { Ok(0) } else { part.parse::<i64>().map_err(|_| Fault::Field) };
+    let (whole, fraction) =
+        text.split_once('.').map_or((text, None), |(whole, fraction)| (whole, Some(fraction)));
+    let part =
+        |part: &str| if part.is_empty() { Ok(0) } else { part.parse::<i64>().map_err(|_| Fault::Field) };
     let parts = whole.split(':').map(part).collect::<Step<Vec<i64>>>()?;
     let (hour, minute, second) = match (&parts[..], fraction) {
         (&[hour, minute], None) => (hour, minute, 0),
@@ -127,7 +140,8 @@ impl Moment {
         let (word, after_word) = split_while(text, |next| next.is_ascii_alphabetic());
         if text.starts_with(['+', '-']) {
             let (negative, unsigned) = split_sign(text);
-            let (offset, rest) = split_while(unsigned.trim_start(), |next| next.is_ascii_digit() || next == ':');
+            let (offset, rest) =
+                split_while(unsigned.trim_start(), |next| next.is_ascii_digit() || next == ':');
             return self.offset(negative, offset).map(|()| rest);
         }
         if word.is_empty() && after_digits.starts_with(':') {
@@ -139,10 +153,17 @@ impl Moment {
         }
         let is_month = name_position(word, &MONTH_NAMES).is_some();
         let goes_on = after_word.starts_with(['-', '/', '.', '_'])
-            || !is_month && !matches!(word, "t" | "j" | "am" | "pm") && after_word.starts_with(|next| matches!(next, '+' | '0'..='9'));
+            || !is_month
+                && !matches!(word, "t" | "j" | "am" | "pm")
+                && after_word.starts_with(|next| matches!(next, '+' | '0'..='9'));
         if goes_on && !matches!(word, "am" | "pm") {
-            let (joined, rest) = split_while(text, |next| next.is_ascii_alphanumeric() || "+-/_.:".contains(next));
-            let done = if is_month { self.joined_date(joined) } else { set(&mut self.zone, Zone::find(joined).map_err(Fault::Other)?) };
+            let (joined, rest) =
+                split_while(text, |next| next.is_ascii_alphanumeric() || "+-/_.:".contains(next));
+            let done = if is_month {
+                self.joined_date(joined)
+            } else {
+                set(&mut self.zone, Zone::find(joined).map_err(Fault::Other)?)
+            };
             return done.map(|()| rest);
         }
         if word == "j" {
@@ -154,11 +175,15 @@ impl Moment {
 
     fn numeric_field<'a>(&mut self, text: &'a str, digits: &str, after: &'a str) -> Step<&'a str> {
         let wants_time = self.only_time || self.has_date();
-        let Some(mark) = after.chars().next().filter(|mark| matches!(mark, '.' | '/') || *mark == '-' && !self.has_date()) else {
+        let Some(mark) =
+            after.chars().next().filter(|mark| matches!(mark, '.' | '/') || *mark == '-' && !self.has_date())
+        else {
             return self.lone_number(digits, "").map(|()| after);
         };
         let has_word = after[1..].starts_with(|next: char| next.is_ascii_alphabetic());
-        let (joined, rest) = split_while(text, |next| next == mark || next.is_ascii_digit() || has_word && next.is_ascii_alphabetic());
+        let (joined, rest) = split_while(text, |next| {
+            next == mark || next.is_ascii_digit() || has_word && next.is_ascii_alphabetic()
+        });
         if mark == '.' && wants_time && joined.matches('.').count() == 1 {
             return self.lone_number(digits, &joined[digits.len()..]).map(|()| rest);
         }
@@ -166,7 +191,9 @@ impl Moment {
     }
 
     fn has_date(&self) -> bool {
-        self.days.is_some() || self.year.is_some() && (self.day_of_year.is_some() || self.month.is_some() && self.day.is_some())
+        self.days.is_some()
+            || self.year.is_some()
+                && (self.day_of_year.is_some() || self.month.is_some() && self.day.is_some())
     }
 
     /// A number that may be a whole date or time run together, or one part of a date.
@@ -175,7 +202,10 @@ impl Moment {
         match digits.len() {
             4 | 6 if wants_time => {
                 let seconds = digits.get(4..6).unwrap_or("0");
-                set(&mut self.time, clock(&format!("{}:{}:{seconds}{fraction}", &digits[..2], &digits[2..4]))?)
+                set(
+                    &mut self.time,
+                    clock(&format!("{}:{}:{seconds}{fraction}", &digits[..2], &digits[2..4]))?,
+                )
             }
             _ if wants_time && !(self.only_time && digits.len() == 8) => Err(Fault::Syntax),
             length @ 6.. if self.year.is_none() && self.month.is_none() && self.day.is_none() => {
@@ -196,7 +226,9 @@ impl Moment {
     fn date_part(&mut self, digits: &str) -> Step {
         let (value, long) = (number(digits)?, digits.len() >= 3);
         match (self.year.is_some(), self.month.is_some(), self.day.is_some()) {
-            (true, false, false) if digits.len() == 3 && (1..=366).contains(&value) => set(&mut self.day_of_year, value),
+            (true, false, false) if digits.len() == 3 && (1..=366).contains(&value) => {
+                set(&mut self.day_of_year, value)
+            }
             (false, false, false) if long => self.set_year(digits),
             (false, true, false) if long && self.named_month => self.set_year(digits),
             (_, false, _) => set(&mut self.month, value),
@@ -208,7 +240,8 @@ impl Moment {
     /// A date whose parts are joined by punctuation.
     fn joined_date(&mut self, joined: &str) -> Step {
         let parts = joined.split(['-', '/', '.']).filter(|part| !part.is_empty());
-        let (numbers, words): (Vec<&str>, Vec<&str>) = parts.partition(|part| part.starts_with(|first: char| first.is_ascii_digit()));
+        let (numbers, words): (Vec<&str>, Vec<&str>) =
+            parts.partition(|part| part.starts_with(|first: char| first.is_ascii_digit()));
         for word in words {
             self.set_month(name_position(word, &MONTH_NAMES).ok_or(Fault::Syntax)?)?;
         }
@@ -251,7 +284,9 @@ impl Moment {
             "today" => set(&mut self.days, today.into()),
             "tomorrow" => set(&mut self.days, i64::from(today) + 1),
             "yesterday" => set(&mut self.days, i64::from(today) - 1),
-            "epoch" => set(&mut self.days, -UNIX_SECONDS * SECOND / DAY).and(set(&mut self.zone, Zone::default())),
+            "epoch" => {
+                set(&mut self.days, -UNIX_SECONDS * SECOND / DAY).and(set(&mut self.zone, Zone::default()))
+            }
             "allballs" => set(&mut self.time, 0).and(set(&mut self.zone, Zone::default())),
             _ if name_position(word, &DAY_NAMES).is_some() => Ok(()),
             _ => match name_position(word, &MONTH_NAMES) {
@@ -263,14 +298,18 @@ impl Moment {
 
     fn time_of_day(&self) -> Step<Option<i64>> {
         match (self.time, self.afternoon) {
-            (Some(time), Some(afternoon)) if time < 13 * HOUR => Ok(Some(time % (12 * HOUR) + i64::from(afternoon) * 12 * HOUR)),
+            (Some(time), Some(afternoon)) if time < 13 * HOUR => {
+                Ok(Some(time % (12 * HOUR) + i64::from(afternoon) * 12 * HOUR))
+            }
             (time @ (None | Some(..=DAY)), None) | (time @ None, _) => Ok(time),
             _ => Err(Fault::Field),
         }
     }
 
     fn date(&self) -> Step<i64> {
-        if self.month.is_some_and(|month| !(1..=12).contains(&month)) || self.day.is_some_and(|day| !(1..=31).contains(&day)) {
+        if self.month.is_some_and(|month| !(1..=12).contains(&month))
+            || self.day.is_some_and(|day| !(1..=31).contains(&day))
+        {
             return Err(Fault::Field);
         }
         let year = match (self.days, self.year, self.before_christ == Some(true)) {
@@ -278,10 +317,18 @@ impl Moment {
             (Some(_), ..) | (_, None, _) => return Err(Fault::Syntax),
             (_, Some(year), false) if self.short_year => year + if year < 70 { 2000 } else { 1900 },
             (_, Some(0), _) => return Err(Fault::Field),
-            (_, Some(year), before_christ) => if before_christ { 1 - year } else { year },
+            (_, Some(year), before_christ) => {
+                if before_christ {
+                    1 - year
+                } else {
+                    year
+                }
+            }
         };
         match (self.month, self.day, self.day_of_year) {
-            (Some(month), Some(day), None) => Ok(Civil::checked(year, month, day).ok_or(Fault::Field)?.days()),
+            (Some(month), Some(day), None) => {
+                Ok(Civil::checked(year, month, day).ok_or(Fault::Field)?.days())
+            }
             (None, None, Some(day)) => Ok(calendar::new_year(year as i32) + day - 1),
             _ => Err(Fault::Syntax),
         }

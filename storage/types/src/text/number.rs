@@ -75,14 +75,21 @@ fn parse_plain_decimal(text: &[u8], Digits { precision, scale }: Digits) -> Opti
         return None;
     }
     let value = value * POWERS_OF_TEN[missing] as i64;
-    (value < POWERS_OF_TEN[usize::from(precision)] as i64).then_some(if unsigned.len() < text.len() { -value } else { value })
+    (value < POWERS_OF_TEN[usize::from(precision)] as i64).then_some(if unsigned.len() < text.len() {
+        -value
+    } else {
+        value
+    })
 }
 
 #[inline]
 pub fn parse_float(text: &str, ty: &Type) -> Result<f64> {
-    let read = |text: &str| if *ty == Type::Float4 { text.parse::<f32>().map(f64::from) } else { text.parse() };
+    let read =
+        |text: &str| if *ty == Type::Float4 { text.parse::<f32>().map(f64::from) } else { text.parse() };
     let float = read(text).or_else(|_| read(trim(text))).map_err(|_| invalid(&ty.name(), text))?;
-    let has_size = || text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E')).any(|byte| matches!(byte, b'1'..=b'9'));
+    let has_size = || {
+        text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E')).any(|byte| matches!(byte, b'1'..=b'9'))
+    };
     if (float == 0.0 || float.is_infinite()) && has_size() {
         let message = format!("\"{}\" is out of range for type {}", trim(text), ty.name());
         return Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, message));
@@ -93,11 +100,14 @@ pub fn parse_float(text: &str, ty: &Type) -> Result<f64> {
 /// Among large floats a short number may lie just halfway to the next float. PostgreSQL never prints that one.
 fn strictly_shortest(float: f64, ty: &Type) -> Option<u128> {
     let (below, above) = match ty {
-        Type::Float4 if float >= (1 << f32::MANTISSA_DIGITS) as f64 => ((float as f32).next_down().into(), (float as f32).next_up().into()),
+        Type::Float4 if float >= (1 << f32::MANTISSA_DIGITS) as f64 => {
+            ((float as f32).next_down().into(), (float as f32).next_up().into())
+        }
         _ if float >= (1u64 << f64::MANTISSA_DIGITS) as f64 => (float.next_down(), float.next_up()),
         _ => return None,
     };
-    let [below, exact, above] = Some([below, float, above].map(|whole: f64| whole as u128)).filter(|_| float < 1e37)?;
+    let [below, exact, above] =
+        Some([below, float, above].map(|whole: f64| whole as u128)).filter(|_| float < 1e37)?;
     let mut candidates = POWERS_OF_TEN.iter().rev().flat_map(|unit| {
         let floor = exact - exact % *unit as u128;
         let mut both = [floor, floor + *unit as u128];
@@ -113,9 +123,13 @@ pub fn write_float(float: f64, ty: &Type, out: &mut Vec<u8>) {
         return Numeric::from_f64(float).write_text(out);
     }
     let mut buffer = ryu::Buffer::new();
-    let (shortest, plain_limit) =
-        if *ty == Type::Float4 { (buffer.format_finite(float as f32), 1e6) } else { (buffer.format_finite(float), 1e15) };
-    let inside = strictly_shortest(float.abs(), ty).map(|digits| format!("{}{digits}", if float < 0.0 { "-" } else { "" }));
+    let (shortest, plain_limit) = if *ty == Type::Float4 {
+        (buffer.format_finite(float as f32), 1e6)
+    } else {
+        (buffer.format_finite(float), 1e15)
+    };
+    let inside = strictly_shortest(float.abs(), ty)
+        .map(|digits| format!("{}{digits}", if float < 0.0 { "-" } else { "" }));
     let shortest = inside.as_deref().unwrap_or(shortest);
     let smallest_plain = if *ty == Type::Float4 { 1e-4f32.into() } else { 1e-4 };
     if float == 0.0 || (smallest_plain..plain_limit).contains(&float.abs()) {

@@ -102,7 +102,9 @@ fn set_lax(r: &Row, out: &mut String) -> Result<()> {
         "delete_key" => edit_path(r, Change::Delete, out),
         "return_target" => put(r.text(0), out),
         "raise_exception" => fail(SqlState::NULL_VALUE_NOT_ALLOWED, "JSON value must not be null"),
-        _ => bad_argument("null_value_treatment must be delete_key, return_target, use_json_null or raise_exception"),
+        _ => bad_argument(
+            "null_value_treatment must be delete_key, return_target, use_json_null or raise_exception",
+        ),
     }
 }
 

@@ -217,6 +217,7 @@ pub fn split(r: &Row, each: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
 
 /// For `like_regex` in a JSON path. In XQuery's flags, `s` lets `.` match a newline, and `m` anchors at lines.
 pub fn matches_xquery(text: &str, source: &str, flags: &str) -> Result<bool> {
-    let newlines = [["p", "n"], ["s", "w"]][usize::from(flags.contains('s'))][usize::from(flags.contains('m'))];
+    let newlines =
+        [["p", "n"], ["s", "w"]][usize::from(flags.contains('s'))][usize::from(flags.contains('m'))];
     compiled(source, &(flags.replace(['s', 'm'], "") + newlines))?.is_match(text)
 }

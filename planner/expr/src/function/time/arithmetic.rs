@@ -43,7 +43,9 @@ pub fn scale(span: Interval, by: impl Fn(f64) -> f64) -> Result<Interval> {
         seconds %= 86_400.0;
     }
     match (by(span.micros as f64) + seconds * SECOND as f64).round_ties_even() {
-        micros if (i64::MIN as f64..i64::MAX as f64).contains(&micros) => interval(months as i64, whole_days, (micros as i64).into()),
+        micros if (i64::MIN as f64..i64::MAX as f64).contains(&micros) => {
+            interval(months as i64, whole_days, (micros as i64).into())
+        }
         _ => Err(out_of_range("interval")),
     }
 }

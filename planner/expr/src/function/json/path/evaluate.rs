@@ -36,7 +36,12 @@ pub struct Scope<'a> {
 /// Turns an error that the document causes into `None`.
 pub fn tolerate<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
-        Err(error) if error.state.as_str().starts_with("22") && error.state != SqlState::INVALID_REGULAR_EXPRESSION => Ok(None),
+        Err(error)
+            if error.state.as_str().starts_with("22")
+                && error.state != SqlState::INVALID_REGULAR_EXPRESSION =>
+        {
+            Ok(None)
+        }
         _ => outcome.map(Some),
     }
 }
@@ -63,7 +68,11 @@ impl Scope<'_> {
     fn keep(&self, item: &str, out: &mut Vec<String>) -> Result<()> {
         self.work.set(self.work.get() + item.len() + size_of::<String>());
         out.push(item.into());
-        if self.work.get() > MAX_WORK_BYTES { fail(SqlState::PROGRAM_LIMIT_EXCEEDED, "a JSON path finds too many items") } else { Ok(()) }
+        if self.work.get() > MAX_WORK_BYTES {
+            fail(SqlState::PROGRAM_LIMIT_EXCEEDED, "a JSON path finds too many items")
+        } else {
+            Ok(())
+        }
     }
 
     fn one_number(&self, node: &Node, state: SqlState) -> Result<Numeric> {
@@ -82,7 +91,12 @@ impl Scope<'_> {
             Node::Literal(literal) => out.push(literal.clone()),
             Node::Variable(name) => match member(self.variables, name, &Type::Jsonb) {
                 Some(value) => self.keep(value, &mut out)?,
-                None => return fail(SqlState::UNDEFINED_OBJECT, format!("could not find jsonpath variable \"{name}\"")),
+                None => {
+                    return fail(
+                        SqlState::UNDEFINED_OBJECT,
+                        format!("could not find jsonpath variable \"{name}\""),
+                    );
+                }
             },
             Node::Access(source, step) => {
                 // After `.**` the items have all shapes, so even strict mode passes over the wrong ones.
@@ -94,12 +108,18 @@ impl Scope<'_> {
             }
             Node::Sign { negative, operand } => {
                 for item in self.unwrapped_items(operand)? {
-                    let Some(number) = number(&item) else { return fail(NOT_A_SIGNED_NUMBER, "a sign in a JSON path needs a numeric value") };
+                    let Some(number) = number(&item) else {
+                        return fail(NOT_A_SIGNED_NUMBER, "a sign in a JSON path needs a numeric value");
+                    };
                     out.push(if *negative { number.negated() } else { number }.to_string());
                 }
             }
             Node::Arithmetic(operation, sides) => {
-                out.push(self.one_number(&sides[0], NOT_ONE_ITEM)?.apply(*operation, &self.one_number(&sides[1], NOT_ONE_ITEM)?)?.to_string());
+                out.push(
+                    self.one_number(&sides[0], NOT_ONE_ITEM)?
+                        .apply(*operation, &self.one_number(&sides[1], NOT_ONE_ITEM)?)?
+                        .to_string(),
+                );
             }
             Node::Test(test) => out.push(self.test(test)?.map_or("null".into(), |truth| truth.to_string())),
         }
@@ -115,12 +135,16 @@ impl Scope<'_> {
             }
             Step::AllElements if is_array => elements(item).try_for_each(|element| self.keep(element, out)),
             Step::AllElements => self.keep(item, out),
-            Step::Elements(ranges) => self.select(&if is_array { elements(item).collect() } else { vec![item] }, ranges, out),
-            Step::Method(name) if name == "type" => self.keep(&super::quoted(kind_name(kind(item))), out),
-            Step::Method(name) if name == "size" && is_array => self.keep(&elements(item).count().to_string(), out),
-            Step::Method(name) if name == "size" => {
-                self.misshapen(NOT_AN_ARRAY, "jsonpath item method .size() can only be applied to an array").and_then(|()| self.keep("1", out))
+            Step::Elements(ranges) => {
+                self.select(&if is_array { elements(item).collect() } else { vec![item] }, ranges, out)
             }
+            Step::Method(name) if name == "type" => self.keep(&super::quoted(kind_name(kind(item))), out),
+            Step::Method(name) if name == "size" && is_array => {
+                self.keep(&elements(item).count().to_string(), out)
+            }
+            Step::Method(name) if name == "size" => self
+                .misshapen(NOT_AN_ARRAY, "jsonpath item method .size() can only be applied to an array")
+                .and_then(|()| self.keep("1", out)),
             _ => self.unwrapped(item).into_iter().try_for_each(|item| self.access_one(item, step, out)),
         }
     }
@@ -131,11 +155,18 @@ impl Scope<'_> {
                 Some(found) => self.keep(found, out),
                 None => self.misshapen(NO_MEMBER, &format!("JSON object does not contain key \"{name}\"")),
             },
-            Step::AllMembers if kind(item) == Kind::Object => members(item).try_for_each(|(_, value)| self.keep(value, out)),
-            Step::Filter(test) if (Scope { current: item, ..*self }).test(test)? == Some(true) => self.keep(item, out),
+            Step::AllMembers if kind(item) == Kind::Object => {
+                members(item).try_for_each(|(_, value)| self.keep(value, out))
+            }
+            Step::Filter(test) if (Scope { current: item, ..*self }).test(test)? == Some(true) => {
+                self.keep(item, out)
+            }
             Step::Filter(_) => Ok(()),
             Step::Method(name) => self.keep(&numeric_method(name, item)?.to_string(), out),
-            _ => self.misshapen(NOT_AN_OBJECT, "jsonpath wildcard member accessor can only be applied to an object"),
+            _ => self.misshapen(
+                NOT_AN_OBJECT,
+                "jsonpath wildcard member accessor can only be applied to an object",
+            ),
         }
     }
 
@@ -143,24 +174,36 @@ impl Scope<'_> {
         let scope = Scope { last: items.len() as i64 - 1, ..*self };
         let position = |node| {
             let whole = scope.one_number(node, BAD_SUBSCRIPT)?.rounded(0, Rounding::TowardZero).to_i64();
-            whole.filter(|whole| i32::try_from(*whole).is_ok()).ok_or_else(|| Error::new(BAD_SUBSCRIPT, "jsonpath array subscript is out of integer range"))
+            whole
+                .filter(|whole| i32::try_from(*whole).is_ok())
+                .ok_or_else(|| Error::new(BAD_SUBSCRIPT, "jsonpath array subscript is out of integer range"))
         };
         for (first, last) in ranges {
             let (first, last) = (position(first)?, position(last.as_ref().unwrap_or(first))?);
             if first < 0 || first > last || last > scope.last {
                 self.misshapen(BAD_SUBSCRIPT, "jsonpath array subscript is out of bounds")?;
             }
-            (first.max(0)..=last.min(scope.last)).try_for_each(|place| self.keep(items[place as usize], out))?;
+            (first.max(0)..=last.min(scope.last))
+                .try_for_each(|place| self.keep(items[place as usize], out))?;
         }
         Ok(())
     }
 
     /// If the first level is the last, only scalars are taken.
-    fn descend(&self, item: &str, level: u32, (first, last): (u32, u32), out: &mut Vec<String>) -> Result<()> {
-        if level >= first || first == u32::MAX && level > 0 && !matches!(kind(item), Kind::Array | Kind::Object) {
+    fn descend(
+        &self,
+        item: &str,
+        level: u32,
+        (first, last): (u32, u32),
+        out: &mut Vec<String>,
+    ) -> Result<()> {
+        if level >= first
+            || first == u32::MAX && level > 0 && !matches!(kind(item), Kind::Array | Kind::Object)
+        {
             self.keep(item, out)?;
         }
-        let mut children = elements(item).chain(members(item).map(|(_, value)| value)).filter(|_| level < last);
+        let mut children =
+            elements(item).chain(members(item).map(|(_, value)| value)).filter(|_| level < last);
         children.try_for_each(|child| self.descend(child, level + 1, (first, last), out))
     }
 
@@ -168,7 +211,9 @@ impl Scope<'_> {
     fn test(&self, test: &Test) -> Result<Option<bool>> {
         let string = |item: &str| (kind(item) == Kind::String).then(|| json::string(item).into_owned());
         match test {
-            Test::Compare(comparison, left, right) => self.any_pair(left, right, &|left, right| Ok(compare(*comparison, left, right))),
+            Test::Compare(comparison, left, right) => {
+                self.any_pair(left, right, &|left, right| Ok(compare(*comparison, left, right)))
+            }
             Test::StartsWith(whole, start) => self.any_pair(whole, start, &|whole, start| {
                 Ok(string(whole).zip(string(start)).map(|(whole, start)| whole.starts_with(&start)))
             }),
@@ -182,15 +227,24 @@ impl Scope<'_> {
                 let decisive = Some(matches!(test, Test::Or(_)));
                 match self.test(&sides[0])? {
                     left if left == decisive => Ok(left),
-                    left => self.test(&sides[1]).map(|right| if right == decisive { right } else { left.and(right) }),
+                    left => self
+                        .test(&sides[1])
+                        .map(|right| if right == decisive { right } else { left.and(right) }),
                 }
             }
         }
     }
 
     /// Whether some pair of items passes. One that cannot be tested makes it unknown, unless lax mode finds another.
-    fn any_pair(&self, left: &Node, right: &Node, passes: &dyn Fn(&str, &str) -> Result<Option<bool>>) -> Result<Option<bool>> {
-        let (Some(left), Some(right)) = (tolerate(self.unwrapped_items(left))?, tolerate(self.unwrapped_items(right))?) else {
+    fn any_pair(
+        &self,
+        left: &Node,
+        right: &Node,
+        passes: &dyn Fn(&str, &str) -> Result<Option<bool>>,
+    ) -> Result<Option<bool>> {
+        let (Some(left), Some(right)) =
+            (tolerate(self.unwrapped_items(left))?, tolerate(self.unwrapped_items(right))?)
+        else {
             return Ok(None);
         };
         let (mut found, mut unknown) = (false, false);
@@ -216,12 +270,20 @@ fn compare(comparison: Comparison, left: &str, right: &str) -> Option<bool> {
 fn numeric_method(name: &str, item: &str) -> Result<Numeric> {
     let result = match (name, number(item)) {
         ("double", None) if kind(item) == Kind::String => {
-            text::number::parse_float(&json::string(item), &Type::Float8).ok().map(Numeric::from_f64).filter(Numeric::is_finite)
+            text::number::parse_float(&json::string(item), &Type::Float8)
+                .ok()
+                .map(Numeric::from_f64)
+                .filter(Numeric::is_finite)
         }
         ("abs", number) => number.map(|number| number.abs()),
         ("floor", number) => number.map(|number| number.rounded(0, Rounding::Down)),
         ("ceiling", number) => number.map(|number| number.rounded(0, Rounding::Up)),
         (_, number) => number.filter(|number| number.to_f64().is_finite()),
     };
-    result.ok_or_else(|| Error::new(NOT_A_NUMBER, format!("jsonpath item method .{name}() can only be applied to a numeric value")))
+    result.ok_or_else(|| {
+        Error::new(
+            NOT_A_NUMBER,
+            format!("jsonpath item method .{name}() can only be applied to a numeric value"),
+        )
+    })
 }

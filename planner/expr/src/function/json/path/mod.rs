@@ -48,7 +48,14 @@ fn query(r: &Row) -> Result<Option<Vec<String>>> {
     if json::kind(variables) != Kind::Object {
         return bad_argument("\"vars\" argument is not an object");
     }
-    let scope = Scope { strict: path.strict, root: r.text(0), variables, current: "null", last: 0, work: &Cell::new(0) };
+    let scope = Scope {
+        strict: path.strict,
+        root: r.text(0),
+        variables,
+        current: "null",
+        last: 0,
+        work: &Cell::new(0),
+    };
     if is_silent(r) { tolerate(scope.items(&path.root)) } else { scope.items(&path.root).map(Some) }
 }
 

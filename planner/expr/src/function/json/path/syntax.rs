@@ -21,7 +21,10 @@ pub enum Node {
     /// In `jsonb`'s form.
     Literal(String),
     Access(Box<Node>, Step),
-    Sign { negative: bool, operand: Box<Node> },
+    Sign {
+        negative: bool,
+        operand: Box<Node>,
+    },
     Arithmetic(Arithmetic, Box<[Node; 2]>),
     Test(Box<Test>),
 }
@@ -69,7 +72,8 @@ fn is_word(character: char) -> bool {
 
 impl<'a> Parser<'a> {
     fn unexpected(&self) -> Error {
-        let place = self.rest.split_whitespace().next().map_or("end".into(), |next| format!("or near \"{next}\""));
+        let place =
+            self.rest.split_whitespace().next().map_or("end".into(), |next| format!("or near \"{next}\""));
         Error::new(SqlState::SYNTAX_ERROR, format!("syntax error at {place} of jsonpath input"))
     }
 
@@ -99,7 +103,10 @@ impl<'a> Parser<'a> {
         self.nodes += 1;
         match self.nodes {
             ..=MAX_NODES => Ok(()),
-            _ => Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, format!("a JSON path has more than {MAX_NODES} parts"))),
+            _ => Err(Error::new(
+                SqlState::STATEMENT_TOO_COMPLEX,
+                format!("a JSON path has more than {MAX_NODES} parts"),
+            )),
         }
     }
 
@@ -110,7 +117,9 @@ impl<'a> Parser<'a> {
             escaped = next == '\\' && !literal;
             next == '"' && !literal
         };
-        let end = quoted.strip_prefix('"').and_then(|inner| inner.find(closes)).ok_or_else(|| self.unexpected())? + 2;
+        let end =
+            quoted.strip_prefix('"').and_then(|inner| inner.find(closes)).ok_or_else(|| self.unexpected())?
+                + 2;
         self.rest = &quoted[end..];
         checked_string(&quoted[..end]).map(String::from).map_err(|_| self.unexpected())
     }
@@ -133,7 +142,12 @@ impl<'a> Parser<'a> {
         self.expect(")").map(|()| inner)
     }
 
-    fn connected(&mut self, symbol: &str, part: fn(&mut Self) -> Result<Node>, join: fn(Box<[Test; 2]>) -> Test) -> Result<Node> {
+    fn connected(
+        &mut self,
+        symbol: &str,
+        part: fn(&mut Self) -> Result<Node>,
+        join: fn(Box<[Test; 2]>) -> Test,
+    ) -> Result<Node> {
         let mut left = part(self)?;
         while self.symbol(symbol) {
             let right = part(self)?;
@@ -149,23 +163,40 @@ impl<'a> Parser<'a> {
     fn comparison(&mut self) -> Result<Node> {
         use Comparison::{Equal, Greater, GreaterOrEqual, Less, LessOrEqual, NotEqual};
         let left = self.sum()?;
-        let operators = [("==", Equal), ("!=", NotEqual), ("<>", NotEqual), ("<=", LessOrEqual), (">=", GreaterOrEqual), ("<", Less), (">", Greater)];
-        let test = if let Some((_, comparison)) = operators.into_iter().find(|(symbol, _)| self.symbol(symbol)) {
-            Test::Compare(comparison, left, self.sum()?)
-        } else if self.keyword("starts") && self.keyword("with") {
-            Test::StartsWith(left, self.primary()?)
-        } else if self.keyword("like_regex") {
-            let pattern = self.string()?;
-            Test::Matches { text: left, pattern, flags: if self.keyword("flag") { self.string()? } else { String::new() } }
-        } else if self.keyword("is") && self.keyword("unknown") {
-            Test::IsUnknown(Box::new(self.as_test(left)?))
-        } else {
-            return Ok(left);
-        };
+        let operators = [
+            ("==", Equal),
+            ("!=", NotEqual),
+            ("<>", NotEqual),
+            ("<=", LessOrEqual),
+            (">=", GreaterOrEqual),
+            ("<", Less),
+            (">", Greater),
+        ];
+        let test =
+            if let Some((_, comparison)) = operators.into_iter().find(|(symbol, _)| self.symbol(symbol)) {
+                Test::Compare(comparison, left, self.sum()?)
+            } else if self.keyword("starts") && self.keyword("with") {
+                Test::StartsWith(left, self.primary()?)
+            } else if self.keyword("like_regex") {
+                let pattern = self.string()?;
+                Test::Matches {
+                    text: left,
+                    pattern,
+                    flags: if self.keyword("flag") { self.string()? } else { String::new() },
+                }
+            } else if self.keyword("is") && self.keyword("unknown") {
+                Test::IsUnknown(Box::new(self.as_test(left)?))
+            } else {
+                return Ok(left);
+            };
         Ok(Node::Test(Box::new(test)))
     }
 
-    fn chain(&mut self, operators: &[(&str, Arithmetic)], part: fn(&mut Self) -> Result<Node>) -> Result<Node> {
+    fn chain(
+        &mut self,
+        operators: &[(&str, Arithmetic)],
+        part: fn(&mut Self) -> Result<Node>,
+    ) -> Result<Node> {
         let mut left = part(self)?;
         while let Some((_, operation)) = operators.iter().find(|(symbol, _)| self.symbol(symbol)) {
             left = Node::Arithmetic(*operation, Box::new([left, part(self)?]));
@@ -175,7 +206,10 @@ impl<'a> Parser<'a> {
 
     fn sum(&mut self) -> Result<Node> {
         self.chain(&[("+", Arithmetic::Add), ("-", Arithmetic::Subtract)], |parser| {
-            parser.chain(&[("*", Arithmetic::Multiply), ("/", Arithmetic::Divide), ("%", Arithmetic::Remainder)], Parser::operand)
+            parser.chain(
+                &[("*", Arithmetic::Multiply), ("/", Arithmetic::Divide), ("%", Arithmetic::Remainder)],
+                Parser::operand,
+            )
         })
     }
 
@@ -210,7 +244,13 @@ impl<'a> Parser<'a> {
                 let operand = self.operand()?;
                 Node::Test(Box::new(Test::Not(Box::new(self.as_test(operand)?))))
             }
-            _ => Node::Literal(["true", "false", "null"].into_iter().find(|word| self.symbol(word)).ok_or_else(|| self.unexpected())?.into()),
+            _ => Node::Literal(
+                ["true", "false", "null"]
+                    .into_iter()
+                    .find(|word| self.symbol(word))
+                    .ok_or_else(|| self.unexpected())?
+                    .into(),
+            ),
         })
     }
 
@@ -247,7 +287,9 @@ impl<'a> Parser<'a> {
 
     fn method(&mut self, name: String) -> Result<Step> {
         match name.as_str() {
-            "type" | "size" | "double" | "abs" | "floor" | "ceiling" => self.expect(")").map(|()| Step::Method(name)),
+            "type" | "size" | "double" | "abs" | "floor" | "ceiling" => {
+                self.expect(")").map(|()| Step::Method(name))
+            }
             "datetime" | "keyvalue" => Err(Error::unsupported(format_args!("the JSON path method {name}()"))),
             _ => Err(self.unexpected()),
         }
@@ -267,7 +309,13 @@ impl<'a> Parser<'a> {
         if !self.symbol("{") {
             return Ok(Step::Descendants(0, u32::MAX));
         }
-        let level = |parser: &mut Self| if parser.keyword("last") { Ok(u32::MAX) } else { parser.name()?.parse().map_err(|_| parser.unexpected()) };
+        let level = |parser: &mut Self| {
+            if parser.keyword("last") {
+                Ok(u32::MAX)
+            } else {
+                parser.name()?.parse().map_err(|_| parser.unexpected())
+            }
+        };
         let first = level(self)?;
         let last = if self.keyword("to") { level(self)? } else { first };
         self.expect("}").map(|()| Step::Descendants(first, last))
