@@ -14,7 +14,10 @@ use damson_types::column::{booleans, primitive};
 use damson_types::{Batch, Result, simd};
 
 use super::encode::INLINE_BYTES;
-use super::{ALIGNMENT, Column, Header, Integer, MAX_FRAME_BYTES, Packed, Span, Strings, Values, malformed};
+use super::{
+    ALIGNMENT, BitPacked, Column, Header, Integer, MAX_FRAME_BYTES, Packed, Span, Strings, Values, bits,
+    malformed,
+};
 
 /// A constant column takes no bytes, so its frame's size does not bound its rows.
 const MAX_ROWS: usize = 1 << 24;
@@ -113,6 +116,22 @@ impl Reader<'_> {
     }
 
     fn integers<T: Integer>(&self, packed: &Packed) -> Result<ScalarBuffer<T>> {
+        let Some(BitPacked { rows, base, bits, words }) = packed.leading.as_deref() else {
+            return self.whole_bytes(packed);
+        };
+        let rows = *rows as usize;
+        if rows > self.rows || !(1..=bits::MAX_BITS).contains(bits) {
+            return Err(bad_size());
+        }
+        let words: ScalarBuffer<u32> = self.buffer(words, 4 * bits::words(rows, *bits))?.into();
+        let mut values = Vec::with_capacity(self.rows.next_multiple_of(1024));
+        bits::unpack(&words, *base, *bits, &mut values);
+        values.truncate(rows);
+        values.extend_from_slice(&Reader { rows: self.rows - rows, ..*self }.whole_bytes(packed)?);
+        Ok(values.into())
+    }
+
+    fn whole_bytes<T: Integer>(&self, packed: &Packed) -> Result<ScalarBuffer<T>> {
         match usize::from(packed.width) {
             width if width == size_of::<T>() => self.plain(&packed.bytes),
             0 => self.buffer(&packed.bytes, 0).map(|_| vec![T::truncate(packed.base); self.rows].into()),

@@ -10,7 +10,9 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 use damson_types::{Batch, Error, Result, SqlState, column, simd};
 
-use super::{ALIGNMENT, Column, Header, Integer, MAX_FRAME_BYTES, Packed, Span, Strings, Values};
+use super::{
+    ALIGNMENT, BitPacked, Column, Header, Integer, MAX_FRAME_BYTES, Packed, Span, Strings, Values, bits,
+};
 
 /// A view holds a string of up to this many bytes itself.
 pub(super) const INLINE_BYTES: usize = 12;
@@ -97,26 +99,38 @@ impl Writer {
 
     fn integers<T: Integer>(&mut self, values: &[T]) -> Packed {
         // The first few show most columns that cannot be narrowed for what they are.
-        let (base, spread) = match extent(&values[..values.len().min(8)]) {
-            (base, spread) if spread >> (4 * size_of::<T>()) > 0 => (base, spread),
-            _ => extent(values),
+        let sample = extent(&values[..values.len().min(8)]);
+        let is_exact = sample.1 >> (7 * size_of::<T>()).min(32) == 0;
+        let (base, spread) = if is_exact { extent(values) } else { sample };
+        let width = [0, 1, 2, 4]
+            .into_iter()
+            .find(|width| spread >> (8 * width) == 0)
+            .unwrap_or(8)
+            .min(size_of::<T>());
+        let bits = (64 - spread.leading_zeros()) as u8;
+        let (first, rest) =
+            values.split_at(if is_exact { bits::rows_to_pack(values.len(), bits, width) } else { 0 });
+        let leading = (!first.is_empty()).then(|| {
+            Box::new(BitPacked {
+                rows: first.len() as u32,
+                base,
+                bits,
+                words: self.span(|out| bits::pack(first, base, bits, out)),
+            })
+        });
+        let bytes = match width {
+            _ if width == size_of::<T>() => self.bytes(bytemuck::cast_slice(rest)),
+            0 => self.bytes(&[]),
+            1 => self.narrowed::<T, u8>(rest, base),
+            2 => self.narrowed::<T, u16>(rest, base),
+            _ => self.narrowed::<T, u32>(rest, base),
         };
-        match spread {
-            0 => Packed { base, width: 0, bytes: self.bytes(&[]) },
-            1..0x100 => self.narrowed::<T, u8>(values, base),
-            _ if spread < 1 << 16 && size_of::<T>() > 2 => self.narrowed::<T, u16>(values, base),
-            _ if spread < 1 << 32 && size_of::<T>() > 4 => self.narrowed::<T, u32>(values, base),
-            _ => Packed {
-                base: 0,
-                width: size_of::<T>() as u8,
-                bytes: self.bytes(bytemuck::cast_slice(values)),
-            },
-        }
+        Packed { base, width: width as u8, bytes, leading }
     }
 
-    fn narrowed<T: Integer, N: Integer>(&mut self, values: &[T], base: i64) -> Packed {
+    fn narrowed<T: Integer, N: Integer>(&mut self, values: &[T], base: i64) -> Span {
         let offsets = simd::map(values, move |value| N::truncate(value.into().wrapping_sub(base)));
-        Packed { base, width: size_of::<N>() as u8, bytes: self.bytes(bytemuck::cast_slice(&offsets)) }
+        self.bytes(bytemuck::cast_slice(&offsets))
     }
 
     fn strings<T: ByteViewType + ?Sized>(&mut self, array: &GenericByteViewArray<T>) -> Strings {

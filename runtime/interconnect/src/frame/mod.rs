@@ -4,6 +4,7 @@
 //! codes and values. Other buffers travel as they are, and the decoded arrays borrow them from the frame.
 //! This is not a disk format: it changes with the Rust types.
 
+mod bits;
 mod decode;
 mod encode;
 #[cfg(test)]
@@ -64,6 +65,17 @@ struct Packed {
     base: i64,
     width: u8,
     bytes: Span,
+    /// Rows that come before those.
+    leading: Option<Box<BitPacked>>,
+}
+
+/// Offsets from `base`, of `bits` each.
+#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+struct BitPacked {
+    rows: u32,
+    base: i64,
+    bits: u8,
+    words: Span,
 }
 
 #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]

@@ -55,7 +55,8 @@ fn random_column(rows: usize, rng: &mut SmallRng) -> ArrayRef {
 }
 
 fn random_batch(rng: &mut SmallRng) -> Batch {
-    let rows = rng.random_range(0..70);
+    // Only long columns are packed in bits.
+    let rows = if rng.random_bool(0.1) { rng.random_range(700..3500) } else { rng.random_range(0..70) };
     let batch = Batch::new((0..rng.random_range(0..4)).map(|_| random_column(rows, rng)).collect(), rows);
     let start = rng.random_range(0..=rows / 3);
     batch.slice(start, rows - start)
@@ -98,6 +99,14 @@ fn a_damaged_frame_gives_an_error_or_valid_arrays() {
         }
     }
     assert!(refused > 400);
+}
+
+#[test]
+fn a_long_column_takes_only_the_bits_of_its_range() {
+    let values =
+        primitive::<Int64Type>((0..2000).map(|row| (1 << 40) + row * 7 % 1000).collect::<Vec<_>>(), None);
+    let frame = encode(&Batch::new(vec![values], 2000)).unwrap();
+    assert!(frame.len() < 2048 * 10 / 8 + 300, "{}", frame.len());
 }
 
 #[test]
