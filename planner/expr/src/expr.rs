@@ -241,6 +241,14 @@ impl Expr {
         self.walk().filter_map(Expr::as_column)
     }
 
+    /// The columns that it reads, each once.
+    pub fn distinct_columns(&self) -> Vec<ColumnId> {
+        let mut columns: Vec<ColumnId> = self.columns().collect();
+        columns.sort_unstable();
+        columns.dedup();
+        columns
+    }
+
     /// Rewrites each expression within this one, children first.
     pub fn rewrite(&mut self, rule: &mut dyn FnMut(&mut Expr)) {
         self.args.iter_mut().for_each(|arg| arg.rewrite(rule));

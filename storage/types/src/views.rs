@@ -9,7 +9,7 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_buffer::Buffer;
 
-const MAX_INLINE: usize = 12;
+use crate::view_builder::INLINE_BYTES;
 
 #[derive(Clone, Copy)]
 pub struct Views<'a> {
@@ -44,7 +44,7 @@ impl<'a> Views<'a> {
 
     #[inline(always)]
     pub fn is_inline(view: u128) -> bool {
-        Views::length(view) <= MAX_INLINE
+        Views::length(view) <= INLINE_BYTES
     }
 
     #[inline(always)]
@@ -101,10 +101,6 @@ impl<'a> Views<'a> {
         } else {
             self.views.iter().map(|view| long(view) as u64).sum::<u64>() as usize
         }
-    }
-
-    pub fn dense_buffer(&self) -> Option<&'a [u8]> {
-        self.dense_span().map(|(bytes, _)| bytes)
     }
 
     /// The stretch of one buffer that holds the long strings, and its offset, if they are in row order and

@@ -6,7 +6,8 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::{ArrowPrimitiveType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type};
 use arrow_buffer::NullBuffer;
-use damson_types::{ArrayRef, Error, Layout, Result, SqlState, Type, column, numeric, simd};
+use damson_types::numeric::{self, division_by_zero};
+use damson_types::{ArrayRef, Error, Layout, Result, SqlState, Type, column, simd};
 
 use super::{Operand, decimal};
 use crate::Arithmetic::{self, Add, Divide, Multiply, Remainder, Subtract};
@@ -47,10 +48,6 @@ struct Task<'a> {
 
 fn out_of_range(message: impl Into<String>) -> Error {
     Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, message)
-}
-
-fn division_by_zero() -> Error {
-    Error::new(SqlState::DIVISION_BY_ZERO, "division by zero")
 }
 
 /// Not zero if the value needs more than 32 bits.

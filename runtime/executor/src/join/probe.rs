@@ -73,9 +73,7 @@ impl Joiner<'_> {
 
     fn pair_test(&self, expr: Option<&Expr>) -> Result<Option<PairTest<'_>>> {
         let Some(expr) = expr else { return Ok(None) };
-        let mut columns: Vec<ColumnId> = expr.columns().collect();
-        columns.sort_unstable();
-        columns.dedup();
+        let columns = expr.distinct_columns();
         Ok(Some(PairTest {
             program: self.context.program_over([expr], &columns)?,
             reads: self.origins(columns)?,

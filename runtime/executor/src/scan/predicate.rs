@@ -75,9 +75,7 @@ pub async fn compile<'a>(
 }
 
 fn general<'a>(context: &'a Context<'_>, fields: &Fields, conjunct: &Expr) -> Result<Test<'a>> {
-    let mut columns: Vec<ColumnId> = conjunct.columns().collect();
-    columns.sort_unstable();
-    columns.dedup();
+    let columns = conjunct.distinct_columns();
     Ok(Test::General {
         fields: columns.iter().map(|id| fields.position(*id)).collect::<Result<_>>()?,
         program: context.program_over([conjunct], &columns)?,

@@ -11,9 +11,9 @@ use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, ScalarBuf
 use arrow_schema::DataType;
 use bytes::Bytes;
 use damson_types::column::{booleans, primitive};
+use damson_types::view_builder::INLINE_BYTES;
 use damson_types::{Batch, Result, simd};
 
-use super::encode::INLINE_BYTES;
 use super::{
     ALIGNMENT, BitPacked, Column, Header, Integer, MAX_FRAME_BYTES, Packed, Span, Strings, Values, bits,
     malformed,

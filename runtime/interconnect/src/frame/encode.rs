@@ -8,14 +8,12 @@ use arrow_array::types::{
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, GenericByteViewArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
+use damson_types::view_builder::INLINE_BYTES;
 use damson_types::{Batch, Error, Result, SqlState, column, simd};
 
 use super::{
     ALIGNMENT, BitPacked, Column, Header, Integer, MAX_FRAME_BYTES, Packed, Span, Strings, Values, bits,
 };
-
-/// A view holds a string of up to this many bytes itself.
-pub(super) const INLINE_BYTES: usize = 12;
 
 /// The frame holds only the batch's own rows, whatever buffers its arrays share.
 pub fn encode(batch: &Batch) -> Result<Vec<u8>> {

@@ -13,17 +13,9 @@ const LEAST_PACKED: usize = 256;
 /// Set beside a chunk's width.
 const DELTA: u8 = 0x80;
 
+/// With no values, the least is above the greatest.
 pub fn bounds(values: &[i64]) -> (i64, i64) {
-    simd::run(
-        #[inline(always)]
-        || {
-            let (mut low, mut high) = (i64::MAX, i64::MIN);
-            for &value in values {
-                (low, high) = (low.min(value), high.max(value));
-            }
-            (low, high)
-        },
-    )
+    simd::bounds(values).unwrap_or((i64::MAX, i64::MIN))
 }
 
 pub fn encode(values: &[i64], output: &mut Vec<u8>) {
