@@ -22,9 +22,11 @@ use crate::target::Target;
 /// For the master to take up a changed `cluster.toml`.
 const CONFIG_PATIENCE: Duration = Duration::from_secs(30);
 
-/// Writers queue behind a move that waits for a long transaction, so it gives way after this long.
-const LOCK_TIMEOUT: &str = "1s";
-const LOCK_ATTEMPTS: u32 = 300;
+/// A move waits this long for the table's long transactions. It holds up nobody meanwhile.
+const SETTINGS: &str = "SET lock_timeout = '1h'; SET statement_timeout = 0";
+
+/// For a move that lost a segment, or met a change to the table's definition.
+const ATTEMPTS: u32 = 5;
 
 /// Replicated tables go first: until they have moved, joins must broadcast them.
 const TABLES_TO_MOVE: &str = "
@@ -135,7 +137,7 @@ fn move_tables(target: &Target, segments: usize) -> Result<usize> {
         target.connect()?.column("SELECT datname FROM pg_database WHERE datallowconn ORDER BY 1")?
     {
         let client = Client::connect_to(&target.url()?, Some(&database))?;
-        client.execute(&format!("SET lock_timeout = '{LOCK_TIMEOUT}'"))?;
+        client.execute(SETTINGS)?;
         // A table that was being created when the segments came appears later.
         while let tables @ [_, ..] =
             &client.column(&TABLES_TO_MOVE.replace("SEGMENTS", &segments.to_string()))?[..]
@@ -154,10 +156,9 @@ fn move_tables(target: &Target, segments: usize) -> Result<usize> {
 }
 
 fn move_table(client: &Client, table: &str) -> Result<()> {
-    let retried =
-        [SqlState::LOCK_NOT_AVAILABLE, SqlState::T_R_DEADLOCK_DETECTED, SqlState::T_R_SERIALIZATION_FAILURE];
+    let retried = [SqlState::T_R_DEADLOCK_DETECTED, SqlState::T_R_SERIALIZATION_FAILURE];
     let attempt = || client.execute(&format!("ALTER TABLE IF EXISTS {table} EXPAND TABLE"));
-    for _ in 1..LOCK_ATTEMPTS {
+    for _ in 1..ATTEMPTS {
         match attempt() {
             Err(error) if server_error(&error).is_some_and(|error| retried.contains(error.code())) => {
                 thread::sleep(Duration::from_millis(500));

@@ -11,7 +11,7 @@ pub use command::{Command, Direction, Discard, ExplainOptions, Isolation, Transa
 pub use context::{Context, Supplier, Variable};
 use damson_types::{Result, Type};
 pub use parse::{MAX_DEPTH, Parsed, parse, parse_name, parse_type};
-pub use statement::{Bound, Copy, Ddl, LockMode, ResultColumn, Statement, Step};
+pub use statement::{Bound, Copy, Ddl, LockMode, Move, ResultColumn, Statement, Step};
 
 /// Parameters that are `Type::Unknown`, or beyond `parameters`, take their types from their uses.
 pub fn bind(statement: &Parsed, context: &Context, parameters: &[Type]) -> Result<Bound> {

@@ -70,11 +70,42 @@ pub struct Ddl {
 #[derive(Clone, Debug)]
 pub enum Step {
     /// Fills a table. If `counted`, its row count ends the command tag.
-    Write { query: Query, catalog: Catalog, counted: bool },
+    Write {
+        query: Query,
+        catalog: Catalog,
+        counted: bool,
+    },
     /// Fails with `error` if the query returns a row.
-    Verify { query: Query, catalog: Catalog, error: Error },
+    Verify {
+        query: Query,
+        catalog: Catalog,
+        error: Error,
+    },
     /// Indexes the rows that a storage already has.
-    BuildIndex { storage: StorageId, index: scan::Index },
+    BuildIndex {
+        storage: StorageId,
+        index: scan::Index,
+    },
+    Move(Box<Move>),
+}
+
+/// Moves a table's rows to new segments while others write to it. Each query has one parameter, an `int4`: the
+/// number of segments that `old_map` has.
+#[derive(Clone, Debug)]
+pub struct Move {
+    /// The table and its partitions, parents first.
+    pub tables: Vec<Oid>,
+    pub old_map: u32,
+    /// In it they have one more column, in which a copy names its original.
+    pub catalog: Catalog,
+    /// On that column. No catalog has it.
+    pub index: scan::Index,
+    /// Returns the table's oid and the name of each row that should move.
+    pub list: Query,
+    /// Stores copies of those rows where they belong.
+    pub copy: Query,
+    /// Deletes the originals. `None` if their whole storage is dropped.
+    pub remove: Option<Query>,
 }
 
 #[derive(Clone, Debug)]

@@ -9,16 +9,30 @@ use damson_interconnect::frame;
 use damson_reactor::fs::File;
 use damson_types::{Batch, Error, Result, SqlState};
 
-/// Where a segment or the master spills, and how much it has there now.
+/// Where a segment, the master or one query spills, and how much it has there now.
 pub struct SpillArea {
     directory: PathBuf,
+    /// Counts this area's files too.
+    whole: Option<Rc<SpillArea>>,
     files: Cell<u32>,
     bytes: Cell<u64>,
 }
 
 impl SpillArea {
     pub fn new(directory: PathBuf) -> Rc<SpillArea> {
-        Rc::new(SpillArea { directory, files: 0.into(), bytes: 0.into() })
+        Rc::new(SpillArea { directory, whole: None, files: 0.into(), bytes: 0.into() })
+    }
+
+    /// A part of this area, with counts of its own.
+    pub fn part(self: &Rc<Self>) -> Rc<SpillArea> {
+        let (directory, whole) = (self.directory.clone(), Some(self.clone()));
+        Rc::new(SpillArea { directory, whole, files: 0.into(), bytes: 0.into() })
+    }
+
+    fn count(&self, files: i32, bytes: i64) {
+        self.files.update(|total| total.strict_add_signed(files));
+        self.bytes.update(|total| total.strict_add_signed(bytes));
+        self.whole.iter().for_each(|whole| whole.count(files, bytes));
     }
 
     pub fn files(&self) -> u32 {
@@ -31,7 +45,7 @@ impl SpillArea {
 
     pub async fn create(self: &Rc<Self>) -> Result<Spill> {
         let file = File::temporary(&self.directory).await.map_err(|error| self.failure(error))?;
-        self.files.update(|files| files + 1);
+        self.count(1, 0);
         Ok(Spill { area: self.clone(), file, frames: Vec::new(), size: 0 })
     }
 
@@ -72,7 +86,7 @@ impl SpillFile for Spill {
                 checksum: crc32fast::hash(&bytes),
             });
             self.size += bytes.len() as u64;
-            self.area.bytes.update(|total| total + bytes.len() as u64);
+            self.area.count(0, bytes.len() as i64);
             Ok(bytes.len())
         })
     }
@@ -93,7 +107,6 @@ impl SpillFile for Spill {
 
 impl Drop for Spill {
     fn drop(&mut self) {
-        self.area.files.update(|files| files - 1);
-        self.area.bytes.update(|total| total - self.size);
+        self.area.count(-1, -(self.size as i64));
     }
 }

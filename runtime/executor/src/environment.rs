@@ -89,6 +89,9 @@ pub trait Tables {
         lookup: Option<(&'a Index, &'a [KeyRange])>,
     ) -> Pending<'a, Vec<Rc<dyn RowGroup>>>;
 
+    /// A scan has come to a group of this many rows, whether or not it will skip it.
+    fn on_scanned(&self, rows: usize);
+
     fn inserter<'a>(
         &'a self,
         target: &'a Target,

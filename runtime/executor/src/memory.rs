@@ -10,12 +10,37 @@ type Listener = Box<dyn Fn(usize)>;
 pub struct MemoryBudget {
     limit: usize,
     used: Cell<usize>,
+    /// What is reserved here is reserved there too.
+    whole: Option<Rc<MemoryBudget>>,
     listener: RefCell<Option<Listener>>,
 }
 
 impl MemoryBudget {
     pub fn new(limit_bytes: usize) -> Rc<MemoryBudget> {
-        Rc::new(MemoryBudget { limit: limit_bytes, used: Cell::new(0), listener: RefCell::new(None) })
+        Rc::new(MemoryBudget {
+            limit: limit_bytes,
+            used: Cell::new(0),
+            whole: None,
+            listener: RefCell::new(None),
+        })
+    }
+
+    /// A part of this budget, for some of its queries.
+    pub fn part(self: &Rc<Self>, limit_bytes: usize) -> Rc<MemoryBudget> {
+        let whole = Some(self.clone());
+        Rc::new(MemoryBudget { limit: limit_bytes, used: Cell::new(0), whole, listener: RefCell::new(None) })
+    }
+
+    /// What the others leave to a holder of `own` bytes.
+    fn room(&self, own: usize) -> usize {
+        let here = self.limit.saturating_sub(self.used() - own);
+        self.whole.as_ref().map_or(here, |whole| here.min(whole.room(own)))
+    }
+
+    fn exchange(&self, old: usize, new: usize) {
+        self.used.set(self.used() - old + new);
+        self.listener.borrow().iter().for_each(|listener| listener(self.used()));
+        self.whole.iter().for_each(|whole| whole.exchange(old, new));
     }
 
     /// Reports each change of `used`, so that a cache can take the rest and give it back.
@@ -46,8 +71,7 @@ pub struct Reservation {
 impl Reservation {
     /// One holder gets at most half of what the others leave, so that the operators after it can still run.
     pub fn try_resize(&mut self, bytes: usize) -> bool {
-        let others = self.budget.used() - self.bytes;
-        let granted = bytes <= self.bytes || bytes <= self.budget.limit.saturating_sub(others) / 2;
+        let granted = bytes <= self.bytes || bytes <= self.budget.room(self.bytes) / 2;
         if granted {
             self.resize(bytes);
         }
@@ -68,12 +92,9 @@ impl Reservation {
         if bytes == self.bytes {
             return;
         }
-        self.budget.used.set(self.budget.used() - self.bytes + bytes);
+        self.budget.exchange(self.bytes, bytes);
         self.bytes = bytes;
         self.peak = self.peak.max(bytes);
-        if let Some(listener) = &*self.budget.listener.borrow() {
-            listener(self.budget.used());
-        }
     }
 
     pub fn peak(&self) -> usize {

@@ -8,16 +8,17 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use damson_control::Process;
-use damson_control::message::{ReplicaState, ReplicaStatus, ResourceGroup};
+use damson_control::message::{ReplicaState, ReplicaStatus};
 use damson_control::stream::Acceptor;
 use damson_control::topology::{HostId, Topology};
 use damson_interconnect::{Binding, Endpoint};
-use damson_reactor::{Mailbox, Task, TaskQueue, spawn_local};
+use damson_reactor::{Mailbox, Task, spawn_local};
 use damson_types::ids::SegmentId;
 use damson_types::{Error, Result};
 use futures::FutureExt;
 use tokio::sync::{Notify, OwnedSemaphorePermit, watch};
 
+use crate::groups::Groups;
 use crate::replica::Replica;
 use crate::session;
 
@@ -108,9 +109,9 @@ pub struct Core {
     /// For each primary.
     pub memory_bytes: usize,
     pub endpoint: Endpoint,
+    pub groups: Groups,
     topology: watch::Sender<Rc<Topology>>,
     bucket_maps: RefCell<HashMap<u32, Rc<[SegmentId]>>>,
-    queues: RefCell<HashMap<u32, TaskQueue>>,
 }
 
 /// A host that has lost a core must not go on answering probes.
@@ -137,7 +138,7 @@ async fn obey(Setup { shared, host, index, memory_bytes, binding, mut inbox }: S
         endpoint: binding.start()?,
         topology: watch::Sender::new(Rc::default()),
         bucket_maps: RefCell::default(),
-        queues: RefCell::default(),
+        groups: Groups::default(),
         shared,
         host,
         index,
@@ -191,14 +192,6 @@ impl Core {
         let map: Rc<[SegmentId]> = self.topology().bucket_map(version)?.into();
         self.bucket_maps.borrow_mut().insert(version, map.clone());
         Ok(map)
-    }
-
-    /// Runs a query on its group's share of the core.
-    pub fn spawn(&self, group: ResourceGroup, query: impl Future<Output = ()> + 'static) -> Task<()> {
-        let mut queues = self.queues.borrow_mut();
-        let queue = queues.entry(group.id).or_insert_with(|| TaskQueue::with_shares(group.cpu_shares));
-        queue.set_shares(group.cpu_shares);
-        queue.spawn(query)
     }
 }
 

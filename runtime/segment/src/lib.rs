@@ -5,6 +5,7 @@
 
 mod core;
 mod directory;
+mod groups;
 mod host;
 mod memory;
 mod mirror;

@@ -23,7 +23,7 @@ pub struct Memory {
     queries: Rc<MemoryBudget>,
     cache: Rc<CacheLimit>,
     allowance: Allowance,
-    /// For each resource group that is limited, and its percentage.
+    /// For each resource group, with its percentage.
     groups: RefCell<HashMap<u32, (u8, Rc<MemoryBudget>)>>,
 }
 
@@ -77,19 +77,22 @@ impl Memory {
         self.queries.used()
     }
 
+    /// `None` for a group that has run nothing here.
+    pub fn budget_of(&self, group: u32) -> Option<Rc<MemoryBudget>> {
+        self.groups.borrow().get(&group).map(|(_, budget)| budget.clone())
+    }
+
     /// What a group's queries reserve counts against the segment's budget too.
     pub fn budget(&self, group: ResourceGroup) -> Rc<MemoryBudget> {
         let percent = group.memory_percent;
-        if percent >= 100 {
+        if group == ResourceGroup::default() {
             return self.queries.clone();
         }
         let mut groups = self.groups.borrow_mut();
         if let Some((_, budget)) = groups.get(&group.id).filter(|(known, _)| *known == percent) {
             return budget.clone();
         }
-        let budget = MemoryBudget::new(self.queries.limit() / 100 * usize::from(percent));
-        let share = RefCell::new(self.queries.reserve());
-        budget.on_change(move |used| share.borrow_mut().resize(used));
+        let budget = self.queries.part(self.queries.limit() / 100 * usize::from(percent));
         groups.insert(group.id, (percent, budget.clone()));
         budget
     }

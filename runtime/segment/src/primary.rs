@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use damson_control::message::Usage;
+use damson_control::message::{GroupLoad, Usage};
 use damson_control::topology::Segment;
 use damson_engine::Engine;
 use damson_reactor::{Task, sleep, spawn_local, timeout};
@@ -122,5 +122,13 @@ impl Primary {
         usage.memory_limit_bytes = self.replica.core.memory_bytes as u64;
         usage.query_memory_bytes = self.memory.query_bytes() as u64;
         usage.cache_bytes = self.engine.memory_bytes() as u64;
+        usage.by_query =
+            self.session.borrow().iter().flat_map(|(session, _)| session.query_usage()).collect();
+        let load = |(group, cpu_percent)| {
+            let budget = self.memory.budget_of(group)?;
+            let (memory_bytes, memory_limit_bytes) = (budget.used() as u64, budget.limit() as u64);
+            Some(GroupLoad { group, cpu_percent, memory_bytes, memory_limit_bytes })
+        };
+        usage.by_group = self.replica.core.groups.cpu_percents().into_iter().filter_map(load).collect();
     }
 }

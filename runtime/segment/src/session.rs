@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use damson_control::message::{Dispatch, FromSegment, Message, Outcome, PlanId, PlanRef, ToSegment};
+use damson_control::message::{
+    Dispatch, FromSegment, Message, Outcome, PlanId, PlanRef, QueryUsage, ToSegment,
+};
 use damson_control::stream::{HANDSHAKE_TIMEOUT, Outbox, Stream};
 use damson_plan::sliced::Plan;
 use damson_reactor::{Task, sleep, spawn_local, timeout};
@@ -118,6 +120,10 @@ impl Session {
         self.queries.borrow().len()
     }
 
+    pub fn query_usage(&self) -> Vec<QueryUsage> {
+        self.queries.borrow().values().filter_map(|query| Some(query.run.as_ref()?.usage())).collect()
+    }
+
     async fn serve(self: &Rc<Self>, mut stream: MasterStream) -> Result<Infallible> {
         let mut votes = FuturesUnordered::new();
         let mut durability = spawn_local(caught(self.clone().report_durable()));
@@ -184,7 +190,7 @@ impl Session {
             Err(error) => return self.report(id, Err(error)),
         };
         let (session, slot) = (self.clone(), work.clone());
-        let task = self.primary.replica.core.spawn(group, async move {
+        let task = self.primary.replica.core.groups.spawn(group, async move {
             let poll = |cx: &mut Context| {
                 slot.borrow_mut().as_mut().map_or(Poll::Pending, |work| work.poll_unpin(cx))
             };
@@ -209,7 +215,12 @@ impl Session {
 
     fn finish(&self, id: QueryId, result: Result<Outcome>) {
         let Some(query) = self.queries.borrow_mut().remove(&id) else { return };
-        if result.is_err() {
+        if let Err(error) = &result {
+            // Lack of resources, and faults of the system or of our own. The rest is the client's business.
+            if ["53", "58", "XX"].contains(&&error.state.as_str()[..2]) {
+                let (segment, state) = (self.primary.replica.id.0, error.state.as_str());
+                tracing::warn!(segment, query_id = id.0, state, "a query failed: {:?}", error.message);
+            }
             query.abandon();
         }
         query.task.detach();

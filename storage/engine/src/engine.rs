@@ -57,6 +57,8 @@ impl Tuning {
 #[derive(Clone, Debug, Default)]
 pub struct Size {
     pub rows: u64,
+    /// Those that take room until they are compacted away.
+    pub deleted_rows: u64,
     pub table_bytes: u64,
     pub index_bytes: Vec<(IndexId, u64)>,
 }
@@ -202,7 +204,7 @@ impl Engine {
         let Some(table) = core.existing_table(storage) else { return Ok(Vec::new()) };
         let Some((definition, ranges)) = lookup else {
             self.check_snapshot(&view)?;
-            return scan::all_rows(core, &table, &view).await;
+            return scan::all_rows(core, &table, &view, None).await;
         };
         let index = table.index(definition.id);
         index.catch_up(core, &table, definition, None).await?;
@@ -211,6 +213,25 @@ impl Engine {
         let found = index.find(core, &table, &bounds).await?;
         self.check_snapshot(&view)?;
         Ok(scan::listed_rows(core, &table, &view, found.into_iter().map(|(_, id)| id).collect()))
+    }
+
+    /// The committed rows that `snapshot` sees and `except` does not, whichever is the older. Groups in which
+    /// nothing has changed are not read.
+    pub async fn changed_rows(
+        &self,
+        storage: StorageId,
+        snapshot: CommitNumber,
+        except: CommitNumber,
+    ) -> Result<Vec<Rc<dyn RowGroup>>> {
+        let Some(table) = self.0.existing_table(storage) else { return Ok(Vec::new()) };
+        // No statement comes before the first, so these views see no open transaction's writes.
+        let [view, other] = [snapshot, except].map(|snapshot| View {
+            snapshot,
+            transaction: TransactionId(0),
+            statement: StatementNumber(0),
+        });
+        self.check_snapshot(&view).and(self.check_snapshot(&other))?;
+        scan::all_rows(&self.0, &table, &view, Some(&other)).await
     }
 
     fn check_snapshot(&self, view: &View) -> Result<()> {
@@ -319,6 +340,7 @@ impl Engine {
         table.tidy(self.0.horizon.get(), &self.0.tails);
         for group in table.groups.borrow().iter() {
             size.rows += group.remaining_rows() as u64;
+            size.deleted_rows += (group.rows() - group.remaining_rows()) as u64;
             size.table_bytes += match &group.data {
                 Data::File(columns) => columns.file.size(),
                 Data::Tail(_) => group.data.memory_bytes() as u64,

@@ -15,8 +15,12 @@ use crate::status::{Status, Usage};
 use crate::target::Target;
 
 const ACTIVITY: &str = "SELECT pid, usename, datname, state, wait_event_type, query_start, \
-    extract(epoch FROM clock_timestamp() - query_start), query \
-    FROM pg_catalog.pg_stat_activity WHERE pid <> pg_backend_pid() ORDER BY query_start, pid";
+    extract(epoch FROM clock_timestamp() - query_start), query, query_id, rows_read, rows_to_read, spill_bytes \
+    FROM pg_catalog.pg_stat_activity LEFT JOIN ( \
+        SELECT query_id, sum(rows_read) AS rows_read, sum(spill_bytes) AS spill_bytes, \
+            CASE WHEN count(rows_to_read) = count(*) THEN sum(rows_to_read) END AS rows_to_read \
+        FROM gp_toolkit.gp_query_progress GROUP BY query_id) progress USING (query_id) \
+    WHERE pid <> pg_backend_pid() ORDER BY query_start, pid";
 
 #[derive(Default, Serialize)]
 pub struct View {
@@ -50,6 +54,22 @@ pub struct Query {
     started: String,
     seconds: f64,
     pub text: String,
+    query_id: Option<u64>,
+    /// These three are known once the segments have reported on it.
+    rows_read: Option<u64>,
+    rows_to_read: Option<u64>,
+    spill_bytes: Option<u64>,
+}
+
+impl Query {
+    /// The share of its tables that it has scanned, or else the rows that it has read.
+    fn progress(&self) -> String {
+        match (self.rows_read, self.rows_to_read) {
+            (Some(read), Some(all @ 1..)) => format!("{}%", read.min(all) * 100 / all),
+            (Some(read @ 1..), _) => format!("{} rows", HumanCount(read)),
+            _ => String::new(),
+        }
+    }
 }
 
 pub struct Sampler<'a> {
@@ -113,7 +133,8 @@ impl<'a> Sampler<'a> {
 impl View {
     pub const SEGMENT_HEADINGS: [&str; 10] =
         ["segment", "host", "cpu", "queries", "memory", "cache", "of", "spill", "sent/s", "received/s"];
-    pub const QUERY_HEADINGS: [&str; 6] = ["pid", "user", "database", "state", "seconds", "query"];
+    pub const QUERY_HEADINGS: [&str; 8] =
+        ["pid", "user", "database", "state", "seconds", "read", "spill", "query"];
 
     fn add_sessions(&mut self, client: &Client) -> Result<()> {
         let rows = client.rows(ACTIVITY)?;
@@ -121,6 +142,8 @@ impl View {
         for row in rows.iter().filter(|row| row.get(3) != Some("idle")) {
             let [pid, user, database, state, wait, started, seconds, text] =
                 std::array::from_fn(|at| row.get(at).unwrap_or_default().to_owned());
+            let [query_id, rows_read, rows_to_read, spill_bytes] =
+                std::array::from_fn(|at| row.get(8 + at)?.parse().ok());
             let state =
                 if state == "active" && !wait.is_empty() { format!("waiting: {wait}") } else { state };
             self.queries.push(Query {
@@ -131,6 +154,10 @@ impl View {
                 started,
                 seconds: seconds.parse().unwrap_or(0.0),
                 text,
+                query_id,
+                rows_read,
+                rows_to_read,
+                spill_bytes,
             });
         }
         Ok(())
@@ -177,6 +204,11 @@ impl View {
                 &query.database,
                 &query.state,
                 &format!("{:.1}", query.seconds),
+                &query.progress(),
+                &query
+                    .spill_bytes
+                    .filter(|bytes| *bytes > 0)
+                    .map_or(String::new(), |bytes| HumanBytes(bytes).to_string()),
                 &query.text,
             ];
             cells.map(|cell| one_line(cell)).to_vec()

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use crate::failover::Bank;
-use crate::harness::TestCluster;
+use crate::harness::{Session, TestCluster, eventually};
 
 const TABLES: &str = "
     CREATE TABLE hashed (id int PRIMARY KEY, kind int) DISTRIBUTED BY (id);
@@ -63,6 +63,75 @@ fn growing_under_load_moves_only_the_rows_that_change_owner() {
         session.fails(&format!("INSERT INTO hashed VALUES ({id}, 0)"), "23505");
     }
     cluster.refuses(&["expand", "--segments", "3"], "can only grow");
+}
+
+/// The tables of `TABLES` that have the same rows, and one that is replicated.
+const ALIKE: [&str; 4] = ["hashed", "scattered", "parted", "copied"];
+
+fn contents(session: &Session, table: &str) -> String {
+    session.query(&format!("SELECT id, kind FROM {table} ORDER BY 1, 2"))
+}
+
+/// Inserts, updates, deletes, changes keys and partitions, and rolls back.
+fn churn(table: &str, round: i32) -> String {
+    let new = 10_000 * round;
+    format!(
+        "INSERT INTO {table} SELECT id, id % 10 FROM generate_series({new}, {new} + 500) id;
+         UPDATE {table} SET kind = (kind + 3) % 10 WHERE id % 7 = {round};
+         UPDATE {table} SET id = -id WHERE id % 11 = {round};
+         DELETE FROM {table} WHERE id % 13 = {round};
+         SAVEPOINT undone; DELETE FROM {table}; ROLLBACK TO undone"
+    )
+}
+
+#[test]
+fn writes_go_on_while_a_table_moves() {
+    let cluster = TestCluster::start("--segments 2");
+    let [session, straggler, mover] = [(); 3].map(|()| cluster.connect());
+    session.query(TABLES);
+    session.query("CREATE TABLE copied AS SELECT * FROM hashed DISTRIBUTED REPLICATED");
+    for segments in [3, 5] {
+        let settings = cluster.directory().join("cluster.toml");
+        let grown = std::fs::read_to_string(&settings).unwrap().replace(
+            &format!("segments = {}", if segments == 3 { 2 } else { 3 }),
+            &format!("segments = {segments}"),
+        );
+        std::fs::write(cluster.path("grown.toml"), grown).unwrap();
+        cluster.ok(&["init", "--config", "grown.toml"]);
+        eventually("the segments are in use", || cluster.status()["active_segments"] == segments);
+        for table in ALIKE {
+            session.query(&format!("CREATE TABLE model AS SELECT * FROM {table}"));
+            let change = |session: &Session, round| {
+                session.query(&format!("BEGIN; {}; {}", churn(table, round), churn("model", round)));
+            };
+            // The move cannot end before this transaction does, so all that follows meets it under way.
+            straggler.query(&format!("BEGIN; LOCK {table} IN ROW EXCLUSIVE MODE"));
+            thread::scope(|scope| {
+                scope.spawn(|| mover.query(&format!("ALTER TABLE {table} EXPAND TABLE")));
+                let waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+                eventually("the rows are copied", || session.query(waiting) == "1");
+                change(&session, segments - 2);
+                session.query("COMMIT");
+                assert_eq!(contents(&session, table), contents(&session, "model"), "{table}");
+                change(&straggler, segments - 1);
+                straggler.query("COMMIT");
+            });
+            assert_eq!(contents(&session, table), contents(&session, "model"), "{table}");
+            let spread =
+                format!("SELECT count(DISTINCT gp_segment_id), count(*) FROM gp_dist_random('{table}')");
+            let copies = if table == "copied" { segments } else { 1 };
+            let expected = session.query(&format!("SELECT {segments}, {copies} * count(*) FROM model"));
+            assert_eq!(session.query(&spread), expected, "{table}");
+            session.query("DROP TABLE model");
+        }
+        for table in ["hashed", "parted"] {
+            let astray = format!("FROM {table} WHERE gp_segment_id <> damson_segment({segments}, id)");
+            assert_eq!(session.query(&format!("SELECT count(*) {astray}")), "0");
+        }
+    }
+    let before = ALIKE.map(|table| contents(&session, table));
+    cluster.restart();
+    assert_eq!(ALIKE.map(|table| contents(&cluster.connect(), table)), before);
 }
 
 #[test]

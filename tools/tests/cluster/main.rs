@@ -19,3 +19,4 @@ mod skew;
 mod slt;
 mod storage;
 mod tpch;
+mod watching;

@@ -6,6 +6,7 @@ mod column;
 mod constraint;
 mod database;
 mod drop;
+mod expand;
 mod function;
 mod grant;
 mod index;

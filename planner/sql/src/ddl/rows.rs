@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use damson_catalog::{Object, OnCommit, Policy, Privileges};
-use damson_expr::{CastKind, Comparison, Expr, resolve};
-use damson_plan::logical::{Action, ActionKind, Node, Operator, RowIdentity, Write};
+use damson_catalog::{Object, OnCommit, Privileges};
+use damson_expr::Expr;
+use damson_plan::logical::{Node, Operator};
 use damson_types::ids::Oid;
-use damson_types::{Error, Result, Type, Value};
+use damson_types::{Error, Result, Value};
 
 use super::naming::require_plain;
-use super::{Editor, table_mut, table_of};
+use super::{Editor, table_of};
 use crate::bind::{Binder, Clause, Relation, Scope};
 use crate::parse::syntax::Name;
 use crate::{LockMode, Step};
@@ -142,75 +142,5 @@ impl Editor<'_, '_> {
         };
         having(OnCommit::DeleteRows).try_for_each(|object| self.truncate_tree(object))?;
         self.drop_all(&having(OnCommit::Drop).map(|object| object.oid).collect::<Vec<_>>(), true)
-    }
-
-    /// Moves a table and its partitions to the newest bucket map. Reads go on meanwhile.
-    pub(super) fn expand(&mut self, root: &Object) -> Result<()> {
-        self.lock_tree(root, LockMode::Exclusive);
-        let version = self.context.map_version;
-        for old in self.tree(root.oid).iter().filter(|member| table_of(member).map_version != version) {
-            let new = self.update_table(old.oid, |table| table.map_version = version)?;
-            match &table_of(old).policy {
-                Policy::Hashed(_) if table_of(old).is_stored() => self.move_buckets(old, &new)?,
-                _ => self.rewrite(old, |_, _| Ok(()))?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Copies the rows whose bucket has a new owner, then deletes them where they were.
-    fn move_buckets(&mut self, old: &Object, new: &Arc<Object>) -> Result<()> {
-        // Between the two steps, no map says where a row is.
-        let mut scattered = old.clone();
-        table_mut(&mut scattered).policy = Policy::Random;
-        let scattered = Arc::new(scattered);
-        let rows = self.rows_of(&scattered);
-        let misplaced = self.misplaced(new, &rows)?;
-        self.fill_step(new, rows.node.filter(misplaced), rows.values, false)?;
-
-        let (mut rows, identity) = (self.rows_of(&scattered), RowIdentity::new(&mut self.ids));
-        if let Operator::Scan(scan) = &mut rows.node.operator {
-            scan.identity = Some(identity);
-        }
-        let (misplaced, actions) =
-            (self.misplaced(new, &rows)?, vec![Action { when: None, kind: ActionKind::Delete }]);
-        let (table, identity) = (scattered, Some(identity));
-        let write = Write {
-            table,
-            identity,
-            actions,
-            row: vec![],
-            checks: vec![],
-            on_conflict: None,
-            once_only: false,
-            counted: false,
-        };
-        let query = self.finish(Relation {
-            node: rows.node.filter(misplaced).then(Operator::Write(Box::new(write))),
-            columns: vec![],
-        })?;
-        self.ddl.steps.push(Step::Write {
-            query,
-            catalog: self.binder.catalog.as_ref().clone(),
-            counted: false,
-        });
-        Ok(())
-    }
-
-    fn misplaced(&self, object: &Object, rows: &Rows) -> Result<Expr> {
-        let table = table_of(object);
-        let Policy::Hashed(key) = &table.policy else {
-            return Err(Error::internal("only hashed rows have an owner"));
-        };
-        let segments =
-            resolve::coerce(Expr::bigint(self.context.segments.into()), &Type::Int4, CastKind::Explicit)?;
-        let key = key.iter().filter_map(|id| table.position(*id)).map(|place| rows.values[place].clone());
-        let owner =
-            resolve::function("damson_segment", [segments].into_iter().chain(key).collect::<Vec<_>>())?;
-        let here = rows
-            .scope
-            .column("gp_segment_id")?
-            .ok_or_else(|| Error::internal("a hashed table has gp_segment_id"))?;
-        Ok(owner.compare(Comparison::NotEqual, here.expr.clone()))
     }
 }

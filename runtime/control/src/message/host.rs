@@ -1,7 +1,7 @@
 //! The stream between the master and a host's control thread, which answers however busy the cores are.
 
 use damson_types::Error;
-use damson_types::ids::SegmentId;
+use damson_types::ids::{QueryId, SegmentId};
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::topology::{Epoch, Topology};
@@ -126,4 +126,30 @@ pub struct Usage {
     pub received_bytes: u64,
     pub resynchronised_bytes: u64,
     pub disk_free_bytes: u64,
+    #[serde(skip)]
+    pub by_query: Vec<QueryUsage>,
+    #[serde(skip)]
+    pub by_group: Vec<GroupLoad>,
+}
+
+/// How far a running plan has come on one segment.
+#[derive(Clone, Copy, Debug, PartialEq, Archive, Serialize, Deserialize)]
+pub struct QueryUsage {
+    pub query: QueryId,
+    /// From tables and from files.
+    pub rows_read: u64,
+    /// The rows of the tables that it scans. `None` if it also reads files, whose rows nobody has counted.
+    pub rows_to_read: Option<u64>,
+    pub spill_files: u32,
+    pub spill_bytes: u64,
+}
+
+/// What a resource group's queries use.
+#[derive(Clone, Copy, Debug, PartialEq, Archive, Serialize, Deserialize)]
+pub struct GroupLoad {
+    pub group: u32,
+    /// Of the core, in about the last second.
+    pub cpu_percent: f64,
+    pub memory_bytes: u64,
+    pub memory_limit_bytes: u64,
 }

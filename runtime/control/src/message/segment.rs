@@ -142,6 +142,14 @@ pub enum Work {
         parameters: Vec<Value>,
         settings: Settings,
         analyze: bool,
+        moving: Option<Moving>,
+    },
+    /// Deletes the copies that the transaction has made of these rows. `index` is on the attribute that names a
+    /// copy's original, and is built on first use. Segments below `first_segment` have no copies.
+    DeleteCopies {
+        originals: Vec<(StorageId, Vec<i64>)>,
+        index: Index,
+        first_segment: SegmentId,
     },
     BuildIndex {
         storage: StorageId,
@@ -153,6 +161,13 @@ pub enum Work {
     Statistics(Vec<(StorageId, Vec<Attribute>)>),
     /// Compacts now.
     Vacuum(Vec<StorageId>),
+}
+
+/// For a plan that moves a table while others write to it. Its deletes lock no row.
+#[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
+pub struct Moving {
+    /// If set, scans give only the committed rows that the statement's snapshot sees and this one does not.
+    pub except: Option<CommitNumber>,
 }
 
 /// Chosen by the master, which also bounds how many plans a stream keeps.
@@ -187,6 +202,7 @@ pub struct StorageSize {
     pub segment: SegmentId,
     pub storage: StorageId,
     pub rows: u64,
+    pub deleted_rows: u64,
     pub table_bytes: u64,
     pub index_bytes: Vec<(IndexId, u64)>,
 }

@@ -34,6 +34,7 @@ pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Scan) -
 
     for (position, stored) in groups.iter().enumerate() {
         let group = Group { stored: stored.as_ref(), fields: &fields };
+        context.environment.tables()?.on_scanned(group.rows());
         if predicates.iter().any(|predicate| predicate.excludes(&group)) {
             continue;
         }

@@ -47,7 +47,7 @@ pub struct Flight<'a> {
 
 /// What the links' tasks fill in.
 pub struct Progress {
-    session: Pid,
+    pub(super) session: Pid,
     motions: Option<Motions>,
     state: RefCell<State>,
 }
@@ -106,6 +106,10 @@ impl<'a> Flight<'a> {
             self.progress.state.borrow_mut().running.push(link.segment);
         }
         Ok(())
+    }
+
+    pub fn id(&self) -> QueryId {
+        self.id
     }
 
     pub fn hold(&self, turn: Option<OwnedSemaphorePermit>) {

@@ -83,6 +83,11 @@ impl Cluster {
         }
     }
 
+    /// `None` once the query has ended.
+    pub fn session_of(&self, query: QueryId) -> Option<Pid> {
+        self.flights.borrow().get(&query).map(|flight| flight.session)
+    }
+
     pub fn row_waits(&self) -> Vec<RowWait> {
         self.flights.borrow().values().flat_map(|progress| progress.row_waits()).collect()
     }

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use damson_types::ids::Oid;
+use damson_types::ids::{Oid, QueryId};
 use hdrhistogram::Histogram;
 
 use crate::session::{Pid, Session};
@@ -29,6 +29,7 @@ pub struct Metrics {
 
 pub struct SlowStatement {
     pub session: Pid,
+    pub query_id: Option<QueryId>,
     pub user: Oid,
     pub database: Oid,
     pub started: i64,
@@ -65,7 +66,13 @@ impl Metrics {
         let activity = session.activity.borrow();
         let query = without_secrets(&activity.query);
         if log_from.is_some() {
-            tracing::info!(session = session.pid, milliseconds = micros / 1000, ?query, "slow statement");
+            tracing::info!(
+                session = session.pid,
+                query_id = activity.query_id.map(|id| id.0),
+                milliseconds = micros / 1000,
+                ?query,
+                "slow statement"
+            );
         }
         let (user, database, mut slow) = (session.login.user, session.login.database, self.slow.borrow_mut());
         if slow.len() == KEPT_SLOW_STATEMENTS {
@@ -73,6 +80,7 @@ impl Metrics {
         }
         slow.push_back(SlowStatement {
             session: session.pid,
+            query_id: activity.query_id,
             user,
             database,
             started: activity.query_start,

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use damson_control::Gangs;
-use damson_control::message::{Call, Outcome, Work};
+use damson_control::message::{Call, Moving, Outcome, Work};
 use damson_executor::{Spools, run_slice};
 use damson_expr::Settings;
 use damson_expr::eval::{SessionCall, constant};
@@ -47,6 +47,7 @@ pub struct Execution {
     pub planned: Rc<Planned>,
     pub parameters: Rc<[Value]>,
     pub analyze: bool,
+    pub moving: Option<Moving>,
     /// Whether the transaction commits as soon as this succeeds, with nothing evaluated in between.
     pub commits_next: bool,
     pub input: Option<CopyInput>,
@@ -91,6 +92,7 @@ impl Execution {
             settings: session.statement_settings(),
             session: session.clone(),
             analyze: false,
+            moving: None,
             commits_next: false,
             input: None,
             loaded_table: None,
@@ -161,6 +163,7 @@ impl Execution {
         // With a second writer, a conflict there could call for a rerun after this one has prepared.
         let order = Order { prepare: self.commits_next && writers.len() == 1, ..self.order };
         let flight = Flight::new(master, &links, order, Some(gangs));
+        self.session.activity.borrow_mut().query_id = Some(flight.id());
         flight.hold(turn);
         flight.dispatch(&|link| self.work(link, flight.motions().gangs()))?;
         let shared = Shared {
@@ -212,6 +215,7 @@ impl Execution {
             parameters: self.parameters.to_vec(),
             settings: self.settings.clone(),
             analyze: self.analyze,
+            moving: self.moving,
         }
     }
 

@@ -49,7 +49,13 @@ impl Session {
                     self.on_all_segments(Work::BuildIndex { storage: *storage, index: index.clone() })
                         .await?;
                 }
+                Step::Move(step) => Box::pin(self.move_table(step, snapshot.clone())).await?,
             }
+        }
+        if !ddl.steps.is_empty() {
+            // What was fetched to plan the steps is of tables that they had yet to fill.
+            let tables = ddl.changes.iter().filter_map(|change| change.after.as_ref()?.table());
+            tables.for_each(|table| self.master.statistics.forget(table.storage));
         }
         Ok(completion)
     }

@@ -6,6 +6,7 @@ pub mod copy;
 mod cursor;
 mod ddl;
 mod deliver;
+mod expand;
 mod explain;
 pub mod functions;
 mod interrupt;
@@ -21,7 +22,7 @@ use std::rc::Rc;
 
 pub use cursor::Portal;
 use damson_catalog::SearchPath;
-use damson_types::ids::{Oid, StatementNumber};
+use damson_types::ids::{Oid, QueryId, StatementNumber};
 use damson_types::{Error, text};
 pub use interrupt::panicked;
 pub use prepared::{Prepared, parse};
@@ -76,6 +77,10 @@ pub struct Activity {
     pub is_active: bool,
     /// The statement that is running, or that ran last.
     pub query: Rc<str>,
+    /// Of the statement's latest plan. Segments know it too.
+    pub query_id: Option<QueryId>,
+    /// How many times the client has set it to work.
+    pub commands: u64,
     pub query_start: i64,
     pub state_change: i64,
 }

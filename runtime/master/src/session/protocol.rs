@@ -82,6 +82,7 @@ impl Session {
         if error.state.as_str().starts_with(['5', 'X']) {
             tracing::warn!(
                 session = self.pid,
+                query_id = self.activity.borrow().query_id.map(|id| id.0),
                 state = error.state.as_str(),
                 "a statement failed: {:?}",
                 error.message
@@ -103,7 +104,8 @@ impl Session {
     fn begin_activity(&self, query: &Rc<str>) {
         let (mut activity, now) = (self.activity.borrow_mut(), text::now());
         if !activity.is_active {
-            activity.state_change = now;
+            (activity.state_change, activity.query_id) = (now, None);
+            activity.commands += 1;
         }
         (activity.is_active, activity.query_start) = (true, now);
         activity.query = query.clone();

@@ -57,7 +57,8 @@ pub const RELATIONS: &[Relation] = &[
     Relation {
         oid: 12_205,
         name: "gp_toolkit.gp_slow_queries",
-        columns: "datname name, pid int4, usename name, query_start timestamptz, milliseconds float8, query text",
+        columns: "datname name, pid int4, usename name, query_start timestamptz, milliseconds float8, query text, \
+            query_id int8",
         rows: Rows::Columns(slow_queries),
     },
     Relation {
@@ -76,7 +77,7 @@ impl Scope {
         self.catalog.get(oid).map(|object| &object.name)
     }
 
-    fn may_watch(&self, user: Oid) -> bool {
+    pub(super) fn may_watch(&self, user: Oid) -> bool {
         self.catalog.acts_as(self.role, user)
     }
 
@@ -183,6 +184,7 @@ fn activity(scope: &Scope, wanted: &Wanted) -> Batch {
         waiting => wait(session).is_some_and(|wait| wait.2.is_some()),
         waiting_reason => wait(session).and_then(|wait| wait.2),
         state => state(session),
+        query_id => session.activity.borrow().query_id.map(|id| id.0),
         backend_xid => session.transaction_start().map(|_| session.transaction_id().0),
     );
     wanted.fill(scope.session.master.sessions(), |session, column| {
@@ -305,6 +307,7 @@ fn slow_queries(scope: &Scope, wanted: &Wanted) -> Batch {
         columns!(|slow: &&SlowStatement|
             datname => scope.object_name(slow.database),
             pid => slow.session,
+            query_id => slow.query_id.map(|id| id.0),
             usename => scope.object_name(slow.user),
             query_start => slow.started,
             milliseconds => slow.micros as f64 / 1e3,

@@ -1,17 +1,12 @@
-//! The cluster's segments, their history, and what they use.
+//! The cluster's segments and their history.
 
-use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use damson_catalog::{Object, ResourceGroup, oids};
 use damson_control::failover::Change;
-use damson_control::message::ReplicaStatus;
-use damson_control::topology::HostId;
-use damson_types::{Batch, Interval, Value};
+use damson_types::{Batch, Value};
 
 use super::cell::columns;
 use super::{Relation, Routine, Rows, Scope, Wanted};
-use crate::admission::GroupUsage;
 use crate::failover::dbid;
 
 /// From 1970 to PostgreSQL's epoch.
@@ -31,31 +26,6 @@ pub const RELATIONS: &[Relation] = &[
         columns: "time timestamptz, dbid int2, desc text",
         rows: Rows::Columns(history),
     },
-    Relation {
-        oid: 12_210,
-        name: "gp_toolkit.gp_disk_free",
-        columns: "dfsegment int4, dfhostname text, dfdevice text, dfspace int8",
-        rows: Rows::Columns(usage),
-    },
-    Relation {
-        oid: 12_211,
-        name: "gp_toolkit.gp_workfile_usage_per_segment",
-        columns: "segid int4, size int8, numfiles int8",
-        rows: Rows::Columns(usage),
-    },
-    Relation {
-        oid: 12_212,
-        name: "gp_toolkit.gp_resgroup_status",
-        columns: "rsgname name, groupid oid, num_running int4, num_queueing int4, num_queued int8, num_executed int8, \
-            total_queue_duration interval",
-        rows: Rows::Columns(groups),
-    },
-    Relation {
-        oid: 12_213,
-        name: "gp_toolkit.gp_resgroup_config",
-        columns: "groupid oid, groupname name, concurrency int4, cpu_weight int4, memory_limit int4",
-        rows: Rows::Columns(groups),
-    },
 ];
 
 pub const ROUTINES: &[Routine] = &[];
@@ -70,46 +40,6 @@ fn history(scope: &Scope, wanted: &Wanted) -> Batch {
             desc => &change.description,
         ),
     )
-}
-
-/// What each primary last reported.
-fn usage(scope: &Scope, wanted: &Wanted) -> Batch {
-    let (monitor, topology) = (&scope.session.master.monitor, scope.session.master.monitor.topology());
-    let primaries = monitor
-        .replicas()
-        .into_iter()
-        .filter(|(host, status)| topology.segment(status.segment).primary.host == *host);
-    wanted.fill(
-        primaries,
-        columns!(|(host, status): &(HostId, ReplicaStatus)|
-            dfsegment | segid => u32::from(status.segment.0),
-            dfhostname => &topology.host(*host).name,
-            dfdevice => &status.directory,
-            dfspace => status.usage.disk_free_bytes / 1024,
-            size => status.usage.spill_bytes,
-            numfiles => status.usage.spill_files,
-        ),
-    )
-}
-
-fn groups(scope: &Scope, wanted: &Wanted) -> Batch {
-    let usage = |oid| scope.session.master.admission.usage(oid);
-    let groups = scope
-        .catalog
-        .children(oids::CLUSTER)
-        .filter_map(|object| Some((object, object.resource_group()?, usage(object.oid))));
-    wanted.fill(groups, columns!(|(object, group, usage): &(&Arc<Object>, &ResourceGroup, GroupUsage)|
-        rsgname | groupname => &object.name,
-        groupid => object.oid,
-        concurrency => group.concurrency,
-        cpu_weight => group.cpu_share,
-        memory_limit => group.memory_percent,
-        num_running => usage.running,
-        num_queueing => usage.queueing,
-        num_queued => usage.queued,
-        num_executed => usage.executed,
-        total_queue_duration => Value::Interval(Interval { micros: usage.queue_time.as_micros() as i64, ..Interval::default() }),
-    ))
 }
 
 fn segment_configuration(scope: &Scope) -> Vec<Vec<Value>> {

@@ -17,6 +17,7 @@ mod standard;
 mod summaries;
 mod tables;
 mod types;
+mod usage;
 mod walk;
 
 use std::rc::Rc;

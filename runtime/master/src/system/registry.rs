@@ -12,7 +12,7 @@ use damson_types::{RecordField, Type};
 
 use super::{
     Relation, Routine, Rows, Scope, Wanted, access, activity, cluster, definitions, links, names, roles,
-    sizes, standard, summaries, tables, types,
+    sizes, standard, summaries, tables, types, usage,
 };
 
 const FIRST_ROUTINE: u32 = 14_000;
@@ -31,8 +31,14 @@ const PROVIDERS: &[&[Provider]] = &[
     tables::PROVIDERS,
     types::PROVIDERS,
 ];
-const OWN_RELATIONS: &[&[Relation]] =
-    &[activity::RELATIONS, cluster::RELATIONS, definitions::RELATIONS, sizes::RELATIONS, tables::RELATIONS];
+const OWN_RELATIONS: &[&[Relation]] = &[
+    activity::RELATIONS,
+    cluster::RELATIONS,
+    definitions::RELATIONS,
+    sizes::RELATIONS,
+    tables::RELATIONS,
+    usage::RELATIONS,
+];
 const ROUTINES: &[&[Routine]] = &[
     activity::ROUTINES,
     cluster::ROUTINES,

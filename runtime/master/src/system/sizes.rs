@@ -1,4 +1,4 @@
-//! How much the segments store: the size functions, and `gp_toolkit`'s views of size and skew.
+//! How much the segments store: the size functions, and `gp_toolkit`'s views of size, skew and bloat.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -10,6 +10,9 @@ use damson_types::{Error, Result, SqlState, Type, Value, text};
 
 use super::cell::Cell;
 use super::{Call, Relation, Routine, Rows, Scope};
+
+/// Greenplum's page, in which `gp_bloat_diag` counts.
+const PAGE_BYTES: u64 = 32 << 10;
 
 pub const RELATIONS: &[Relation] = &[
     Relation {
@@ -48,6 +51,18 @@ pub const RELATIONS: &[Relation] = &[
         name: "gp_toolkit.gp_size_of_database",
         columns: "sodddatname name, sodddatsize int8",
         rows: Rows::Whole(|scope| Box::pin(of_databases(scope))),
+    },
+    Relation {
+        oid: 12_226,
+        name: "gp_toolkit.gp_bloat_diag",
+        columns: "bdirelid oid, bdinspname name, bdirelname name, bdirelpages int4, bdiexppages int4, bdidiag text",
+        rows: Rows::Whole(|scope| Box::pin(bloat(scope))),
+    },
+    Relation {
+        oid: 12_227,
+        name: "gp_toolkit.gp_stats_missing",
+        columns: "smischema name, smitable name, smisize bool, smicols int8, smirecs int8",
+        rows: Rows::Whole(|scope| Box::pin(missing_statistics(scope))),
     },
 ];
 
@@ -223,6 +238,46 @@ async fn of_schemas(scope: &Scope) -> Result<Vec<Vec<Value>>> {
         .into_iter()
         .map(|(schema, (own, indexes))| vec![scope.object_name(schema).cell(), own.cell(), indexes.cell()])
         .collect())
+}
+
+/// The tables that take at least four times the room that their rows need, as when a snapshot holds old versions.
+async fn bloat(scope: &Scope) -> Result<Vec<Vec<Value>>> {
+    let tables = readable_tables(scope);
+    let sizes = Sizes::fetch(scope, &tables).await?;
+    let row = |table: &&Arc<Object>| {
+        let needed = |part: &StorageSize| {
+            part.table_bytes as f64 * part.rows as f64 / (part.rows + part.deleted_rows).max(1) as f64
+        };
+        let needed = sizes.parts(table).iter().map(needed).sum::<f64>() as u64;
+        let [pages, expected] = [sizes.bytes(table).0, needed].map(|bytes| bytes.div_ceil(PAGE_BYTES).max(1));
+        let amount = match pages / expected {
+            ..4 => return None,
+            4..10 => "moderate",
+            10.. => "significant",
+        };
+        let names = [table.oid.cell(), scope.object_name(table.parent).cell(), (&table.name).cell()];
+        let diagnosis = format!("{amount} amount of bloat suspected");
+        Some([names, [pages.cell(), expected.cell(), diagnosis.cell()]].concat())
+    };
+    Ok(tables.iter().filter_map(row).collect())
+}
+
+/// Asks for statistics as the planner would, and lists the tables that it would still know too little of.
+async fn missing_statistics(scope: &Scope) -> Result<Vec<Vec<Value>>> {
+    let tables: Vec<_> =
+        readable_tables(scope).into_iter().filter(|table| storage(table).is_some()).cloned().collect();
+    scope.session.refresh_statistics(&tables).await?;
+    let row = |table: &Arc<Object>| {
+        let statistics = scope.session.master.statistics.get(storage(table)?);
+        let has_rows = statistics.as_ref().is_some_and(|statistics| statistics.rows > 0);
+        let is_known = |id| has_rows && statistics.as_ref().is_some_and(|known| known.column(id).is_some());
+        let (columns, known) =
+            (table.columns(), table.columns().iter().filter(|column| is_known(column.id)).count());
+        let names = [scope.object_name(table.parent).cell(), (&table.name).cell()];
+        let counts = [has_rows.cell(), columns.len().cell(), known.cell()];
+        (known < columns.len()).then(|| [&names[..], &counts].concat())
+    };
+    Ok(tables.iter().filter_map(row).collect())
 }
 
 /// A measure of how unevenly each table's rows, its partitions' included, lie on the segments.

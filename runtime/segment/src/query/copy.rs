@@ -68,6 +68,7 @@ impl Reader for CopyReader<'_> {
         Box::pin(async {
             loop {
                 if let Some(batch) = self.parsed.next() {
+                    self.run.progress.on_read(batch.rows);
                     return Ok(Some(batch));
                 }
                 damson_reactor::yield_if_needed().await;

@@ -92,6 +92,6 @@ impl Environment for SliceEnvironment<'_> {
     }
 
     fn spill_file(&self) -> Pending<'_, Box<dyn SpillFile>> {
-        Box::pin(async { Ok(Box::new(self.replica().spill.create().await?) as Box<dyn SpillFile>) })
+        Box::pin(async { Ok(Box::new(self.run.spill_area().create().await?) as Box<dyn SpillFile>) })
     }
 }

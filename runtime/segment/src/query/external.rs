@@ -47,6 +47,7 @@ impl Reader for ExternalReader<'_> {
         Box::pin(async {
             loop {
                 if let Some(batch) = self.parsed.next() {
+                    self.run.progress.on_read(batch.rows);
                     return Ok(Some(batch));
                 }
                 let Some(mut scan) = self.scan.take() else { return Ok(None) };

@@ -4,11 +4,12 @@ mod calls;
 mod copy;
 mod environment;
 mod external;
+mod progress;
 mod tables;
 
 use std::rc::Rc;
 
-use damson_control::message::{Dispatch, Outcome, StorageSize, Work};
+use damson_control::message::{Dispatch, Moving, Outcome, StorageSize, Work};
 use damson_control::motion::{Motions, Place};
 use damson_engine::{Size, View};
 use damson_executor::{MemoryBudget, Spools, run_slice};
@@ -24,6 +25,7 @@ use futures::{FutureExt, TryStreamExt};
 use self::calls::Calls;
 use self::copy::CopyInput;
 use self::environment::SliceEnvironment;
+use self::progress::Progress;
 use self::tables::Statement;
 use crate::session::Session;
 
@@ -37,6 +39,8 @@ pub struct PlanRun {
     parameters: Vec<Value>,
     settings: Settings,
     analyze: bool,
+    moving: Option<Moving>,
+    progress: Progress,
     memory: Rc<MemoryBudget>,
     spools: Spools,
 }
@@ -48,7 +52,7 @@ pub fn start(session: &Rc<Session>, dispatch: Dispatch) -> Result<Started> {
     let Dispatch { query, work, snapshot, transaction, statement, prepare, group, .. } = dispatch;
     let statement =
         Rc::new(Statement::new(session.clone(), query, View { snapshot, transaction, statement }));
-    let Work::Plan { plan, gangs, parameters, settings, analyze } = work else {
+    let Work::Plan { plan, gangs, parameters, settings, analyze, moving } = work else {
         return Ok((
             None,
             async move { statement.conclude(administer(&statement, work).await?, prepare).await }
@@ -68,6 +72,8 @@ pub fn start(session: &Rc<Session>, dispatch: Dispatch) -> Result<Started> {
         parameters,
         settings,
         analyze,
+        moving,
+        progress: Progress::default(),
     });
     Ok((
         Some(run.clone()),
@@ -117,10 +123,22 @@ async fn administer(statement: &Statement, work: Work) -> Result<Outcome> {
     match work {
         Work::Plan { .. } => unreachable!("plans have a run of their own"),
         Work::BuildIndex { storage, index } => statement.writer().build_index(storage, &index).await?,
+        Work::DeleteCopies { originals, index, first_segment } => {
+            for (storage, originals) in originals.iter().filter(|_| segment >= first_segment) {
+                statement.delete_keys(*storage, &index, originals).await?;
+            }
+        }
         Work::Sizes(storages) => {
             for storage in storages {
-                let Size { rows, table_bytes, index_bytes } = engine.size(storage);
-                outcome.sizes.push(StorageSize { segment, storage, rows, table_bytes, index_bytes });
+                let Size { rows, deleted_rows, table_bytes, index_bytes } = engine.size(storage);
+                outcome.sizes.push(StorageSize {
+                    segment,
+                    storage,
+                    rows,
+                    deleted_rows,
+                    table_bytes,
+                    index_bytes,
+                });
             }
         }
         Work::Statistics(tables) => outcome.statistics = engine.statistics_of(&tables).await?,

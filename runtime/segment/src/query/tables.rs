@@ -9,8 +9,8 @@ use damson_engine::{Claim, Destination, Engine, View, Writer};
 use damson_executor::{Inserter, Pending, Tables};
 use damson_plan::write::{ClaimAction, Target};
 use damson_types::ids::{IndexId, QueryId, StorageId};
-use damson_types::scan::{Index, KeyRange, RowGroup};
-use damson_types::{Batch, Result};
+use damson_types::scan::{Index, KeyRange, RowGroup, Rows};
+use damson_types::{Batch, Result, Type, Value, column};
 
 use super::PlanRun;
 use super::external::ExternalInserter;
@@ -41,6 +41,18 @@ impl Statement {
         })
     }
 
+    /// Deletes the rows that an index on one `int8` has under these keys.
+    pub async fn delete_keys(&self, storage: StorageId, index: &Index, keys: &[i64]) -> Result<()> {
+        let range = |key: &i64| KeyRange { prefix: vec![Value::Int(*key)], ..KeyRange::default() };
+        let ranges: Vec<_> = keys.iter().map(range).collect();
+        for found in self.engine().row_groups(self.view, storage, Some((index, &ranges))).await? {
+            let ids = found.row_ids().await?.read(&Type::Int8, Rows::Range(0, found.rows()));
+            let ids = column::integers(&ids).expect("row ids are integers");
+            self.writer().claim(storage, &ids, Claim::Delete).await?;
+        }
+        Ok(())
+    }
+
     /// Says where the transaction stands here, after a statement that succeeded.
     pub async fn conclude(&self, mut outcome: Outcome, prepare: bool) -> Result<Outcome> {
         let (engine, transaction) = (self.engine(), self.view.transaction);
@@ -59,7 +71,15 @@ impl Tables for PlanRun {
         storage: StorageId,
         lookup: Option<(&'a Index, &'a [KeyRange])>,
     ) -> Pending<'a, Vec<Rc<dyn RowGroup>>> {
-        Box::pin(self.statement.engine().row_groups(self.statement.view, storage, lookup))
+        let (engine, view) = (self.statement.engine(), self.statement.view);
+        match self.moving.and_then(|moving| moving.except) {
+            None => Box::pin(engine.row_groups(view, storage, lookup)),
+            Some(except) => Box::pin(engine.changed_rows(storage, view.snapshot, except)),
+        }
+    }
+
+    fn on_scanned(&self, rows: usize) {
+        self.progress.on_read(rows);
     }
 
     fn inserter<'a>(
@@ -91,6 +111,12 @@ impl Tables for PlanRun {
         row_ids: &'a [i64],
         action: ClaimAction,
     ) -> Pending<'a, BooleanBuffer> {
+        if self.moving.is_some() {
+            return Box::pin(async move {
+                self.statement.writer().move_away(storage, row_ids).await?;
+                Ok(BooleanBuffer::new_set(row_ids.len()))
+            });
+        }
         let claim = match action {
             ClaimAction::Delete => Claim::Delete,
             ClaimAction::Lock => Claim::Lock,

@@ -34,4 +34,7 @@ fn put_group(output: &mut Vec<u8>, storage: StorageId, group: &Group) {
     {
         record::deleted(output, storage, rows.into_iter().map(|row| group.ids.get(row)), Some(deleter));
     }
+    for (mover, rows) in stamps.moves.by_deleter().into_iter().filter(|(mover, _)| !mover.is_undone()) {
+        record::moved(output, storage, rows.into_iter().map(|row| group.ids.get(row)), mover);
+    }
 }

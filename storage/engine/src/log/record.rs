@@ -29,6 +29,7 @@ const ROLL_BACK: u8 = 10;
 const PREPARE: u8 = 11;
 const COMMIT: u8 = 12;
 const ABORT: u8 = 13;
+const MOVED: u8 = 14;
 
 /// Each record is its kind, then the id of its storage or its transaction.
 fn start(output: &mut Vec<u8>, kind: u8, subject: u64) {
@@ -44,7 +45,7 @@ pub fn replay(core: &Core, input: &mut Input) -> Result<()> {
         GROUP => replay_group(core, &table(), input)?,
         APPEND => replay_append(core, &table(), input)?,
         INSERTED => replay_inserted(core, &table(), input)?,
-        DELETED => replay_deleted(core, &table(), input)?,
+        DELETED | MOVED => replay_removed(core, &table(), kind, input)?,
         REPLACE => replay_replace(core, &table(), input)?,
         RUNS => replay_runs(core, &table(), input)?,
         DROP_INDEX => _ = table().indexes.borrow_mut().remove(&IndexId(input.number()?)),
@@ -182,11 +183,19 @@ pub fn deleted(
     put_ids(ids, output);
 }
 
-fn replay_deleted(core: &Core, table: &Table, input: &mut Input) -> Result<()> {
+/// Rows that went to another segment.
+pub fn moved(output: &mut Vec<u8>, storage: StorageId, ids: impl Iterator<Item = i64>, mover: &Version) {
+    start(output, MOVED, storage.0);
+    put_version(Some(mover), output);
+    put_ids(ids, output);
+}
+
+fn replay_removed(core: &Core, table: &Table, kind: u8, input: &mut Input) -> Result<()> {
     let (deleter, mut groups) = (read_version(core, input)?, table.groups.borrow_mut());
     for id in read_stretches(input)?.into_iter().flat_map(|(first, count)| (first..).take(count)) {
         let (group, row) = groups.find(id).ok_or_else(malformed)?;
         match &deleter {
+            Some(mover) if kind == MOVED => groups.0[group].stamps.moves.insert(row, mover),
             Some(deleter) => groups.0[group].stamps.deletes.insert(row, deleter),
             None => groups.0[group].stamps.dead.insert(row),
         }

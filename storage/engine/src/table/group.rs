@@ -131,7 +131,7 @@ impl Group {
 
     /// The rows that stay if every open transaction commits.
     pub fn remaining_rows(&self) -> usize {
-        self.live_rows().saturating_sub(self.stamps.deletes.count())
+        self.live_rows().saturating_sub(self.stamps.removals())
     }
 
     /// The rows that are not dead, from `first` on.

@@ -56,14 +56,23 @@ impl RowGroup for Scanned {
     }
 }
 
-pub async fn all_rows(core: &Core, table: &Table, view: &View) -> Result<Vec<Rc<dyn RowGroup>>> {
+/// Without the rows that `except` sees.
+pub async fn all_rows(
+    core: &Core,
+    table: &Table,
+    view: &View,
+    except: Option<&View>,
+) -> Result<Vec<Rc<dyn RowGroup>>> {
     let (mut scanned, mut unopened) = (Vec::<Rc<dyn RowGroup>>::new(), Vec::new());
     for group in &mut table.groups.borrow_mut().0 {
         // A row that is updated often leaves versions faster than maintenance clears them.
         if group.tail().is_some() {
             group.tidy(core.horizon.get(), &core.tails);
         }
-        let visible = group.stamps.visible(group.rows(), view);
+        let visible = match except {
+            None => group.stamps.visible(group.rows(), view),
+            Some(other) => Some(group.stamps.difference(group.rows(), view, other)),
+        };
         if visible.as_ref().map_or(group.rows(), BooleanBuffer::count_set_bits) == 0 {
             continue;
         }
@@ -156,7 +165,7 @@ pub async fn statistics(
             (Data::File(file), live) => files.push((file.clone(), live)),
             (Data::Tail(tail), _) => {
                 let mut live = group.survivors(0);
-                live.retain(|&row| group.stamps.row(row.into()).deleter.is_none());
+                live.retain(|&row| group.stamps.row(row.into()).removers().next().is_none());
                 parts.push(Summary::of(&tail.rows().take(&live)).statistics(
                     attributes,
                     live.len(),

@@ -15,6 +15,8 @@ pub struct Stamps {
     /// The rows that no snapshot sees, now or later.
     pub dead: Bitmap,
     pub deletes: Deletes,
+    /// The rows that were copied to another segment. They go as deleted ones do, but hold no writer up.
+    pub moves: Deletes,
     /// In row order.
     inserts: Vec<(Range<usize>, Rc<Version>)>,
 }
@@ -24,20 +26,26 @@ pub struct Row<'a> {
     pub is_dead: bool,
     pub inserter: Option<&'a Rc<Version>>,
     pub deleter: Option<&'a Rc<Version>>,
+    pub mover: Option<&'a Rc<Version>>,
 }
 
 impl Row<'_> {
+    /// The statements that deleted it or moved it away.
+    pub fn removers(&self) -> impl Iterator<Item = &Rc<Version>> {
+        self.deleter.into_iter().chain(self.mover)
+    }
+
     pub fn is_visible(&self, view: &View) -> bool {
         !self.is_dead
             && self.inserter.is_none_or(|version| version.is_visible(view))
-            && !self.deleter.is_some_and(|version| version.is_visible(view))
+            && !self.removers().any(|version| version.is_visible(view))
     }
 
     /// Whether `settle` has found it dead, or would.
     pub fn is_gone(&self, horizon: CommitNumber) -> bool {
         self.is_dead
             || self.inserter.is_some_and(|version| version.is_undone())
-            || self.deleter.is_some_and(|version| version.is_settled(horizon))
+            || self.removers().any(|version| version.is_settled(horizon))
     }
 }
 
@@ -48,11 +56,17 @@ impl Stamps {
             is_dead: self.dead.contains(row),
             inserter: insert.filter(|(rows, _)| rows.start <= row).map(|(_, version)| version),
             deleter: self.deletes.deleter(row),
+            mover: self.moves.deleter(row),
         }
     }
 
     pub fn is_settled(&self) -> bool {
-        self.inserts.is_empty() && self.deletes.count() == 0
+        self.inserts.is_empty() && self.removals() == 0
+    }
+
+    /// The rows that are deleted or moved, and not yet dead. One that is both counts twice.
+    pub fn removals(&self) -> usize {
+        self.deletes.count() + self.moves.count()
     }
 
     pub fn has_pending_inserts(&self) -> bool {
@@ -83,6 +97,7 @@ impl Stamps {
         let Some(from) = from.filter(|from| !from.is_dead) else { return self.dead.insert(row) };
         from.inserter.inspect(|version| self.insert(row..row + 1, version));
         from.deleter.inspect(|version| self.deletes.insert(row, version));
+        from.mover.inspect(|version| self.moves.insert(row, version));
     }
 
     /// Forgets the versions about which all snapshots from `horizon` on agree.
@@ -94,6 +109,16 @@ impl Stamps {
             !version.is_undone() && !version.is_settled(horizon)
         });
         self.deletes.settle(horizon, &mut self.dead);
+        self.moves.settle(horizon, &mut self.dead);
+    }
+
+    /// The rows that are visible to `view` and not to `other`. Neither may see a move that the other does not.
+    pub fn difference(&self, rows: usize, view: &View, other: &View) -> BooleanBuffer {
+        let is_alike = self.inserts.is_empty() && self.deletes.count() == 0;
+        match (!is_alike).then(|| self.visible(rows, other)).flatten() {
+            None => BooleanBuffer::new_unset(rows),
+            Some(seen) => self.visible(rows, view).map_or_else(|| !&seen, |visible| &visible & &!&seen),
+        }
     }
 
     /// Which of the group's `rows` rows are visible, or `None` for all.
@@ -106,6 +131,7 @@ impl Stamps {
             unseen.clone().for_each(|row| hidden.insert(row));
         }
         self.deletes.hide(view, &mut hidden);
+        self.moves.hide(view, &mut hidden);
         (hidden.count() > 0)
             .then(|| BooleanBuffer::new(Buffer::from_vec(hidden.into_complement(rows)), 0, rows))
     }

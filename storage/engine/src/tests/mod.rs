@@ -4,6 +4,7 @@ mod columns;
 mod durability;
 mod format;
 mod indexes;
+mod moves;
 mod versions;
 
 use std::cell::{Cell, RefCell};

@@ -78,6 +78,22 @@ impl Writer {
         Ok(claimed.finish())
     }
 
+    /// Removes rows that the transaction has copied to another segment, without waiting for anyone or making anyone
+    /// wait. So the caller must shut writers out, and repeat their deletes on the copies, before it commits.
+    pub async fn move_away(&self, storage: StorageId, row_ids: &[i64]) -> Result<()> {
+        let (statement, table) = (&self.0, self.0.core.table(storage));
+        statement.core.log.make_room().await?;
+        statement.begin_write(&table, true)?;
+        let mut groups = table.groups.borrow_mut();
+        let places = row_ids.iter().map(|&id| groups.find(id)).collect::<Option<Vec<_>>>();
+        for (group, row) in places.ok_or_else(|| Error::internal("a row to move is not there"))? {
+            groups.0[group].stamps.moves.insert(row, &statement.version);
+        }
+        let ids = row_ids.iter().copied();
+        statement.core.log.append(|output| record::moved(output, storage, ids, &statement.version));
+        Ok(())
+    }
+
     /// Indexes the rows that exist, and checks that the keys of a unique index differ.
     pub async fn build_index(&self, storage: StorageId, index: &Index) -> Result<()> {
         let (core, table) = (&self.0.core, self.0.core.table(storage));

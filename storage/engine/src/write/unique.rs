@@ -264,7 +264,7 @@ pub async fn check_all(core: &Core, table: &Table, index: &Index) -> Result<()> 
     let counts = |id: i64| {
         let groups = table.groups.borrow();
         groups.row(id).is_some_and(|row| {
-            !row.is_gone(core.horizon.get()) && row.deleter.is_none_or(|deleter| deleter.is_undone())
+            !row.is_gone(core.horizon.get()) && row.removers().all(|remover| remover.is_undone())
         })
     };
     let mut start = 0;
