@@ -14,7 +14,7 @@ use damson_types::ids::SegmentId;
 use damson_types::{Error, Result, SqlState};
 use futures::StreamExt;
 use futures::future::{Either, select};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
@@ -38,19 +38,19 @@ const RELEASE: &str = env!("CARGO_PKG_VERSION");
 const GREETING_BYTES: usize = 32;
 const WHOLE_HOST: u16 = u16::MAX;
 
-pub type HostStream = Stream<ToHost, FromHost, TcpStream>;
-pub type SegmentStream = Stream<ToSegment, FromSegment, TcpStream>;
+pub type HostStream = Stream<ToHost, FromHost>;
+pub type SegmentStream = Stream<ToSegment, FromSegment>;
 
 /// Messages flow both ways only while `recv` is awaited, so one task should await it in a loop.
-pub struct Stream<Out, In, S> {
+pub struct Stream<Out, In> {
     outbox: Outbox<Out>,
-    reader: FramedRead<ReadHalf<TlsStream<S>>, LengthDelimitedCodec>,
-    writer: Writer<S>,
+    reader: FramedRead<ReadHalf<TlsStream<TcpStream>>, LengthDelimitedCodec>,
+    writer: Writer,
     incoming: PhantomData<fn() -> In>,
 }
 
-impl<Out: Message, In: Message, S: AsyncRead + AsyncWrite + Unpin> Stream<Out, In, S> {
-    fn new(tls: TlsStream<S>) -> Self {
+impl<Out: Message, In: Message> Stream<Out, In> {
+    fn new(tls: TlsStream<TcpStream>) -> Self {
         let (read, half) = tokio::io::split(tls);
         let reader = LengthDelimitedCodec::builder().max_frame_length(MAX_MESSAGE_BYTES).new_read(read);
         let queue = Arc::<Queue>::default();
@@ -80,7 +80,7 @@ impl<Out: Message, In: Message, S: AsyncRead + AsyncWrite + Unpin> Stream<Out, I
 }
 
 /// The sending end of a stream. It is not bounded: each kind of message is, by a window or by the number of
-/// sessions. On a core, use it only from that core.
+/// sessions.
 pub struct Outbox<M> {
     queue: Arc<Queue>,
     outgoing: PhantomData<fn(M)>,
@@ -146,14 +146,14 @@ impl Queue {
     }
 }
 
-struct Writer<S> {
-    half: WriteHalf<TlsStream<S>>,
+struct Writer {
+    half: WriteHalf<TlsStream<TcpStream>>,
     queue: Arc<Queue>,
     bytes: Vec<u8>,
     written: usize,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Writer<S> {
+impl Writer {
     async fn run(&mut self) -> Error {
         loop {
             if let Err(error) = self.flush().await {
@@ -189,7 +189,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Writer<S> {
     }
 }
 
-impl<S> Drop for Writer<S> {
+impl Drop for Writer {
     fn drop(&mut self) {
         let failure = Some(broken(std::io::ErrorKind::UnexpectedEof.into()));
         *self.queue.lock() = Queued { failure, ..Queued::default() };
@@ -241,10 +241,7 @@ impl Acceptor {
     }
 
     /// Follows `target`, on any thread.
-    pub async fn accept<Out: Message, In: Message, S: AsyncRead + AsyncWrite + Unpin>(
-        &self,
-        socket: S,
-    ) -> Result<Stream<Out, In, S>> {
+    pub async fn accept<Out: Message, In: Message>(&self, socket: TcpStream) -> Result<Stream<Out, In>> {
         Ok(Stream::new(self.0.accept(socket).await.map_err(broken)?.into()))
     }
 }
@@ -292,7 +289,7 @@ mod tests {
         let serve = async {
             let mut socket = listener.accept().await?.0;
             assert_eq!(Acceptor::target(&mut socket).await?, Some(SegmentId(7)));
-            let mut stream = Acceptor::new(&host)?.accept::<FromSegment, ToSegment, _>(socket).await?;
+            let mut stream = Acceptor::new(&host)?.accept::<FromSegment, ToSegment>(socket).await?;
             while let ToSegment::CopyData { chunk, .. } = stream.recv().await? {
                 stream.outbox().send(&FromSegment::CopyTaken(QueryId(chunk.data.len() as u64)));
             }

@@ -130,7 +130,7 @@ impl Network {
 
     /// Binds this process's endpoint number `index`. Port 0 takes a free port.
     pub fn bind(&self, index: u16, address: SocketAddr) -> io::Result<Binding> {
-        let (socket, (mail, mailbox)) = (BoundSocket::bind(address)?, mailbox()?);
+        let (socket, (mail, mailbox)) = (BoundSocket::bind(address)?, mailbox());
         let mut directory = self.directory();
         directory.hosts.iter().for_each(|(number, host)| mail.send(Mail::Host(*number, host.clone())));
         directory.endpoints.insert(index, Local { mail, address: socket.address, stats: Stats::default() });

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use damson_control::config::Address;
 use damson_control::{DirectoryLock, Process};
-use damson_reactor::{CORE_STACK_BYTES, sleep, spawn_local};
+use damson_reactor::{CORE_STACK_BYTES, Driver, block_on, sleep, spawn_local};
 use damson_types::{Error, Result, SqlState};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -25,16 +25,10 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// Runs until SIGTERM or SIGINT.
 pub fn serve(process: Process) -> Result<()> {
     let _lock = DirectoryLock::acquire(&process.directory)?;
-    let thread =
-        std::thread::Builder::new().name("master".into()).stack_size(CORE_STACK_BYTES).spawn(|| {
-            let mut builder = tokio::runtime::Builder::new_current_thread();
-            let runtime =
-                builder.enable_all().thread_name("helper").thread_stack_size(CORE_STACK_BYTES).build()?;
-            let result = tokio::task::LocalSet::new().block_on(&runtime, run(process));
-            // A helper may still be planning a statement that nobody waits for.
-            runtime.shutdown_timeout(Duration::from_millis(100));
-            result
-        })?;
+    let thread = std::thread::Builder::new()
+        .name("master".into())
+        .stack_size(CORE_STACK_BYTES)
+        .spawn(|| block_on(Driver::Portable, run(process))?)?;
     thread.join().map_err(|_| Error::internal("the master failed"))?
 }
 

@@ -6,23 +6,23 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fmt, io};
 
-use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use tokio::runtime::{Builder, LocalOptions};
 
-use crate::turns::with_turns;
-use crate::{Task, helpers, time};
+use crate::turns::{start_turn, with_turns};
+use crate::{Task, disk_ring, task, time};
 
 /// Plans and expressions are walked by recursion. Pages that are never touched cost nothing.
 pub const CORE_STACK_BYTES: usize = 256 << 20;
 
-/// These two put glommio's preemption, by time and by count of completions, out of reach. `turns` says why.
-const PREEMPT_TIMER: Duration = Duration::from_secs(365 * 86_400);
-const RING_DEPTH: usize = 512;
+/// How long the end of a thread waits for the calls that it gave to `tokio::task::spawn_blocking`.
+const STOP_PATIENCE: Duration = Duration::from_millis(100);
 
 thread_local! {
     static CURRENT: Cell<Driver> = const { Cell::new(Driver::Portable) };
 }
 
+/// How a thread reaches the disk and its UDP socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Driver {
     IoUring,
@@ -58,11 +58,7 @@ impl fmt::Display for Driver {
 /// Why this process cannot run on io_uring, if it cannot.
 pub fn io_uring_problem() -> Option<&'static str> {
     static PROBLEM: OnceLock<Option<String>> = OnceLock::new();
-    let probe = || {
-        io_uring::IoUring::new(2).map_err(|error| format!("io_uring_setup failed: {error}"))?;
-        let trial = thread::spawn(|| glommio_executor().map(drop)).join();
-        trial.map_err(|_| "the kernel's io_uring is too old".to_string())?.map_err(|error| error.to_string())
-    };
+    let probe = || disk_ring::new_ring().map_err(|error| format!("io_uring_setup failed: {error}"));
     PROBLEM.get_or_init(|| probe().err()).as_deref()
 }
 
@@ -72,7 +68,8 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
 }
 
-/// Starts a thread on the detected driver, pinned to `cpu` if one is given. It ends with its future.
+/// Starts a thread on the detected driver, pinned to `cpu` if one is given. It ends with its future, or
+/// when one of its tasks panics.
 pub fn spawn_core<F: Future<Output = ()>>(
     name: &str,
     cpu: Option<usize>,
@@ -83,8 +80,10 @@ pub fn spawn_core<F: Future<Output = ()>>(
         let run = async {
             cpu.map_or(Ok(()), pin)?;
             let _ = report.send(Ok(()));
-            start().await;
-            Ok(())
+            tokio::select! {
+                () = start() => Ok(()),
+                () = task::a_panic() => panic!("a task of this core has panicked"),
+            }
         };
         if let Err(error) = block_on(Driver::detect(), run).flatten() {
             let _ = report.send(Err(error));
@@ -96,34 +95,22 @@ pub fn spawn_core<F: Future<Output = ()>>(
 
 /// Runs `future`, and the tasks that it spawns, on this thread.
 pub fn block_on<T>(driver: Driver, future: impl Future<Output = T>) -> io::Result<T> {
-    match driver {
-        Driver::IoUring => {
-            let executor = glommio_executor()?;
-            CURRENT.set(Driver::IoUring);
-            let output = executor.run(async {
-                let _services = [Task::new(time::start_clock()?), Task::new(helpers::start_helpers()?)];
-                let output = with_turns(future).await;
-                time::stop_clock();
-                helpers::stop_helpers();
-                output
-            });
-            CURRENT.set(Driver::Portable);
-            output
-        }
-        Driver::Portable => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            tokio::task::LocalSet::new().block_on(&runtime, with_turns(future))
-        }
-    }
-}
-
-fn glommio_executor() -> io::Result<LocalExecutor> {
-    let builder = LocalExecutorBuilder::new(Placement::Unbound)
-        .preempt_timer(PREEMPT_TIMER)
-        .ring_depth(RING_DEPTH)
-        .io_memory(0)
-        .blocking_thread_pool_placement(PoolPlacement::Unbound(1));
-    builder.make().map_err(|error| io::Error::other(error.to_string()))
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .on_thread_unpark(start_turn)
+        .thread_name("helper")
+        .thread_stack_size(CORE_STACK_BYTES)
+        .build_local(LocalOptions::default())?;
+    CURRENT.set(driver);
+    let output = runtime.block_on(async {
+        let _clock = Task::new(time::start_clock()?);
+        let _disk = if driver == Driver::IoUring { Some(Task::new(disk_ring::start()?)) } else { None };
+        Ok(with_turns(future).await)
+    });
+    runtime.shutdown_timeout(STOP_PATIENCE);
+    time::stop_clock();
+    disk_ring::stop();
+    output
 }
 
 fn pin(cpu: usize) -> io::Result<()> {

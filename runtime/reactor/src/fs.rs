@@ -3,28 +3,23 @@
 //! Work that only copies memory (a cached read, a write) is done on the core, since a hop to another thread costs
 //! more. Work that waits for the disk goes to io_uring, or to a helper thread.
 
-use std::cell::OnceCell;
 use std::fs::OpenOptions;
 use std::io::{self, IoSliceMut};
 use std::num::NonZeroU64;
-use std::os::fd::{FromRawFd, IntoRawFd};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use glommio::io::BufferedFile;
 use rustix::fs::{Advice, fadvise};
 use rustix::io::{ReadWriteFlags, preadv2};
 
-use crate::{Driver, blocking, yield_if_needed};
+use crate::{Driver, blocking, disk_ring, yield_if_needed};
 
 /// The bytes written between chances to yield.
 const WRITE_STEP: usize = 1 << 20;
 
 pub struct File {
     file: Arc<std::fs::File>,
-    /// A second descriptor, which glommio closes only after the operations queued on it.
-    on_ring: OnceCell<BufferedFile>,
 }
 
 impl File {
@@ -80,17 +75,17 @@ impl File {
     }
 
     async fn read_from_disk(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = buffer.len();
-        let mut keep = |bytes: &[u8]| {
-            buffer[..bytes.len()].copy_from_slice(bytes);
-            bytes.len()
+        let bytes = match Driver::current() {
+            Driver::IoUring => disk_ring::read(&self.file, offset, buffer.len()).await?,
+            Driver::Portable => {
+                let (file, mut bytes) = (self.file.clone(), vec![0; buffer.len()]);
+                let (read, mut bytes) = blocking(move || (file.read_at(&mut bytes, offset), bytes)).await;
+                bytes.truncate(read?);
+                bytes
+            }
         };
-        if let Some(ring) = self.on_ring()? {
-            return Ok(keep(&ring.read_at(offset, length).await?));
-        }
-        let (file, mut bytes) = (self.file.clone(), vec![0; length]);
-        let (read, bytes) = blocking(move || (file.read_at(&mut bytes, offset), bytes)).await;
-        Ok(keep(&bytes[..read?]))
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        Ok(bytes.len())
     }
 
     /// Writes all of `bytes`. They are durable only after `sync`.
@@ -106,8 +101,8 @@ impl File {
 
     /// Makes the contents and the size durable (`fdatasync`). The name needs `sync_directory`.
     pub async fn sync(&self) -> io::Result<()> {
-        if let Some(ring) = self.on_ring()? {
-            return Ok(ring.fdatasync().await?);
+        if Driver::current() == Driver::IoUring {
+            return disk_ring::sync_data(&self.file).await;
         }
         let file = self.file.clone();
         blocking(move || file.sync_data()).await
@@ -117,20 +112,11 @@ impl File {
         let file = self.file.clone();
         blocking(move || file.set_len(size)).await
     }
-
-    fn on_ring(&self) -> io::Result<Option<&BufferedFile>> {
-        if Driver::current() == Driver::IoUring && self.on_ring.get().is_none() {
-            let fd = self.file.try_clone()?.into_raw_fd();
-            // SAFETY: the descriptor is open, and nothing else owns it.
-            self.on_ring.get_or_init(|| unsafe { BufferedFile::from_raw_fd(fd) });
-        }
-        Ok(self.on_ring.get())
-    }
 }
 
 impl From<std::fs::File> for File {
     fn from(file: std::fs::File) -> File {
-        File { file: Arc::new(file), on_ring: OnceCell::new() }
+        File { file: Arc::new(file) }
     }
 }
 

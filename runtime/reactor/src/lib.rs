@@ -1,10 +1,10 @@
-//! Tasks, time, descriptors and files for one core: on glommio, or on tokio where io_uring is forbidden.
+//! Tasks, time, descriptors and files for one core.
 //!
-//! Everything here works on a thread started by [`spawn_core`] or inside [`block_on`]. It also works in any
-//! tokio `LocalSet`, which is how the master uses it. Only [`Address`] may cross threads: waking
-//! a glommio task from another thread, as a channel of tokio's or of `futures` would, can stall its core.
+//! Everything here works on a thread started by [`spawn_core`] or inside [`block_on`]. Each such thread has a
+//! single-threaded tokio runtime of its own, and reaches the disk through io_uring unless that is forbidden.
 
 mod core_thread;
+mod disk_ring;
 pub mod fs;
 mod helpers;
 mod mailbox;

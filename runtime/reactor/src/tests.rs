@@ -77,8 +77,8 @@ fn the_queue_with_more_shares_gets_more_turns() {
 #[test]
 fn a_mailbox_loses_no_wake_up() {
     on_each_driver(async || {
-        let (to_core, mut on_core) = mailbox().unwrap();
-        let (to_me, mut mine) = mailbox().unwrap();
+        let (to_core, mut on_core) = mailbox();
+        let (to_me, mut mine) = mailbox();
         let cpu = allowed_cpus().unwrap()[0];
         let echo = async move || {
             while let Some(number) = on_core.recv().await {
@@ -93,6 +93,24 @@ fn a_mailbox_loses_no_wake_up() {
         to_core.send(None);
         core.join().unwrap();
         assert!(to_core.is_closed());
+    });
+}
+
+#[test]
+fn a_panic_in_any_task_ends_its_core() {
+    let core = spawn_core("doomed", None, async || {
+        spawn_local(async { panic!("on purpose") }).detach();
+        pending().await
+    });
+    assert!(core.unwrap().join().is_err());
+}
+
+#[test]
+fn more_syncs_than_the_ring_holds_all_finish() {
+    on_each_driver(async || {
+        let file = fs::File::temporary(&std::env::temp_dir()).await.unwrap();
+        let syncs = futures::future::join_all((0..1000).map(|_| file.sync())).await;
+        assert!(syncs.iter().all(Result::is_ok));
     });
 }
 

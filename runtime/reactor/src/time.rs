@@ -1,8 +1,8 @@
 //! Sleeping and deadlines.
 //!
-//! glommio scans all of its timers at each turn, and sets and cancels a kernel timer at each sleep. So on
-//! glommio a core keeps its own ordered deadlines behind one timerfd, which is set only when the first one moves
-//! earlier. A timeout that never fires then costs no system call. tokio's timers round up to a millisecond.
+//! tokio's timers round up to a millisecond, which is too coarse for the interconnect. So a thread keeps its own
+//! ordered deadlines behind one timerfd, which is set only when the first one moves earlier. A timeout that never
+//! fires then costs no system call.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
 
-use crate::{Driver, Readiness};
+use crate::Readiness;
 
 /// Longer waits are cut to this, so that adding them to the time cannot overflow.
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 365 * 86_400);
@@ -88,7 +88,6 @@ pub struct Timer {
     deadline: Instant,
     /// With the deadline, its key among the clock's sleepers.
     ticket: Option<u64>,
-    on_tokio: Option<Pin<Box<tokio::time::Sleep>>>,
 }
 
 impl Timer {
@@ -101,20 +100,16 @@ impl Future for Timer {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
-        let Timer { deadline, ticket, on_tokio } = self.get_mut();
+        let Timer { deadline, ticket } = self.get_mut();
         if Instant::now() >= *deadline {
             return Poll::Ready(());
-        }
-        if Driver::current() == Driver::Portable {
-            return on_tokio
-                .get_or_insert_with(|| Box::pin(tokio::time::sleep_until((*deadline).into())))
-                .poll_unpin(cx);
         }
         with_clock(|clock| {
             clock.tickets += 1;
             clock.wake_by(*deadline);
             clock.sleepers.insert((*deadline, *ticket.get_or_insert(clock.tickets)), cx.waker().clone())
-        });
+        })
+        .expect("only a thread of the reactor has a clock");
         Poll::Pending
     }
 }
@@ -128,7 +123,7 @@ impl Drop for Timer {
 }
 
 pub fn sleep_until(deadline: Instant) -> Timer {
-    Timer { deadline, ticket: None, on_tokio: None }
+    Timer { deadline, ticket: None }
 }
 
 pub fn sleep(duration: Duration) -> Timer {

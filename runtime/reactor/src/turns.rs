@@ -3,21 +3,16 @@
 //! A task that yields joins a line. Each time the core has looked at its descriptors and run whatever they woke,
 //! one task leaves the line: the first of the queue that has had the least time for its shares. So a short task
 //! waits for at most one time slice, however many long ones there are.
-//!
-//! glommio's own preemption is not used. When its timer fires just before the run queue is checked, which at 1 ms
-//! is every few seconds on a busy machine, glommio goes to sleep with tasks still runnable.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::io;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, eventfd};
-
-use crate::{Driver, Readiness, Task};
+use crate::Task;
+use crate::task::PanicAlarm;
 
 /// How long a core runs before `should_yield` asks it to look up.
 const TIME_SLICE: Duration = Duration::from_millis(1);
@@ -34,8 +29,6 @@ thread_local! {
 #[derive(Default)]
 struct Line {
     waiting: Vec<Rc<Place>>,
-    /// A tokio runtime that is not ours has none.
-    has_usher: bool,
     usher: Option<Waker>,
     /// The usage of the queue that was let in last. A queue that has been idle restarts from here.
     floor: u64,
@@ -89,6 +82,7 @@ impl TaskQueue {
         poll_fn(|cx| {
             let started = Instant::now();
             self.begin(started);
+            let _alarm = PanicAlarm;
             let poll = future.as_mut().poll(cx);
             RUNNING.take();
             self.0.usage.update(|usage| usage + self.weigh(started.elapsed()));
@@ -106,9 +100,6 @@ impl TaskQueue {
         if is_ahead {
             // A task that often waits for something else would otherwise never stand in line.
             TURN_ENDS.set(now);
-        } else if Driver::current() == Driver::Portable {
-            // tokio looks at its descriptors between tasks, without being asked.
-            TURN_ENDS.set(now + TIME_SLICE);
         }
     }
 }
@@ -132,11 +123,7 @@ pub async fn yield_if_needed() {
 
 /// Lets the core look at its descriptors and timers, and other tasks run.
 pub async fn yield_now() {
-    if LINE.with_borrow(|line| line.has_usher) {
-        stand_in_line(TaskQueue::current()).await;
-    } else {
-        tokio::task::yield_now().await;
-    }
+    stand_in_line(TaskQueue::current()).await;
     start_turn();
 }
 
@@ -157,16 +144,14 @@ async fn stand_in_line(queue: TaskQueue) {
 }
 
 /// Runs `main`, in a queue of its own, beside the task that lets others out of the line.
-pub(crate) async fn with_turns<T>(main: impl Future<Output = T>) -> io::Result<T> {
-    let always_ready = Readiness::for_reading(eventfd(1, EventfdFlags::CLOEXEC)?)?;
-    let _usher = Task::new(usher(always_ready));
-    LINE.set(Line { has_usher: true, ..Line::default() });
+pub(crate) async fn with_turns<T>(main: impl Future<Output = T>) -> T {
+    let _usher = Task::new(usher());
     let output = TaskQueue::with_shares(MAX_SHARES).charge_for(main).await;
     drop(LINE.take());
-    Ok(output)
+    output
 }
 
-async fn usher(mut always_ready: Readiness) {
+async fn usher() {
     loop {
         poll_fn(|cx| {
             LINE.with_borrow_mut(|line| {
@@ -175,10 +160,9 @@ async fn usher(mut always_ready: Readiness) {
             })
         })
         .await;
-        match Driver::current() {
-            Driver::IoUring => always_ready.readable().await.expect("cannot poll an eventfd"),
-            Driver::Portable => tokio::task::yield_now().await,
-        }
+        // tokio looks at its descriptors before it returns from this. What they wake has a turn of its own.
+        start_turn();
+        tokio::task::yield_now().await;
         LINE.with_borrow_mut(Line::let_one_in).into_iter().for_each(Waker::wake);
     }
 }

@@ -14,6 +14,5 @@ mod query;
 mod replica;
 mod resident;
 mod session;
-mod socket;
 
 pub use host::serve;

@@ -20,18 +20,18 @@ use foldhash::HashMap;
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 use crate::core::{Caller, caught};
 use crate::primary::Primary;
 use crate::query::{self, PlanRun};
 use crate::replica::Replica;
-use crate::socket::Socket;
 
 /// How long a commit may wait for other work to flush it, before it is flushed for the master's sake.
 const DURABLE_DELAY: Duration = Duration::from_millis(100);
 
-type MasterStream = Stream<FromSegment, ToSegment, Socket>;
+type MasterStream = Stream<FromSegment, ToSegment>;
 
 pub struct Session {
     pub primary: Rc<Primary>,
@@ -54,7 +54,7 @@ struct Query {
 /// Authenticates a caller, and makes its stream the primary's.
 pub async fn answer(replica: Rc<Replica>, Caller { socket, permit, .. }: Caller) {
     let handshake = async {
-        let mut stream = replica.core.shared.acceptor.accept(Socket::new(socket)?).await?;
+        let mut stream = replica.core.shared.acceptor.accept(TcpStream::from_std(socket)?).await?;
         let first = stream.recv().await?;
         match admit(&replica, first) {
             Ok(primary) => Session::start(primary, stream),

@@ -59,7 +59,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Runs on the caller's `LocalSet`. It tells `network` of the hosts before it publishes a topology.
+    /// Runs on the caller's thread. It tells `network` of the hosts before it publishes a topology.
     pub async fn start(
         process: &Process,
         network: Network,

@@ -18,8 +18,8 @@ pub fn rebuild(process: &Process, without_all_hosts: bool) -> Result<String> {
     let _lock = DirectoryLock::acquire(&process.directory)?;
     let connector = Connector::new(&process.credentials)?;
     let hosts: Vec<_> = process.config.hosts.iter().collect();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let answers = runtime.block_on(join_all(hosts.iter().map(|host| fetch(process, &connector, host))));
+    let fetches = join_all(hosts.iter().map(|host| fetch(process, &connector, host)));
+    let answers = damson_reactor::block_on(damson_reactor::Driver::Portable, fetches)?;
     let mut copies = Vec::new();
     for (host, answer) in hosts.iter().zip(answers) {
         match answer {

@@ -113,7 +113,7 @@ impl Cores {
         if let Some(interface) = &shared.process.host()?.xdp {
             binding.bypass_kernel(interface)?;
         }
-        let (port, (orders, inbox)) = (binding.address().port(), mailbox()?);
+        let (port, (orders, inbox)) = (binding.address().port(), mailbox());
         let memory_bytes = machine::segment_memory(&shared.process)?;
         let setup = core::Setup { shared, host, index: index as u16, memory_bytes, binding, inbox };
         let thread = spawn_core(&format!("core {index}"), Some(self.cpus[index]), || core::run(setup))?;

@@ -10,7 +10,6 @@ use damson_control::peers::Peers;
 use damson_control::stream::Stream;
 use damson_reactor::Driver;
 use damson_types::{Error, Result, SqlState};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::Host;
@@ -18,7 +17,7 @@ use super::Host;
 /// A master that has not probed for this long is gone, and its queries and open transactions end.
 const MASTER_SILENCE: Duration = Duration::from_secs(60);
 
-type MasterStream = Stream<FromHost, ToHost, TcpStream>;
+type MasterStream = Stream<FromHost, ToHost>;
 
 pub(super) async fn greet(host: Rc<Host>, mut stream: MasterStream) -> Result<()> {
     let answer = match stream.recv().await? {

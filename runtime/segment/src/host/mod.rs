@@ -18,7 +18,7 @@ use damson_types::{Error, Result, SqlState};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Semaphore, watch};
-use tokio::task::{AbortHandle, LocalSet, spawn_local};
+use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::timeout;
 
 use self::cores::Cores;
@@ -42,8 +42,7 @@ struct Host {
 /// Runs a host until SIGTERM or SIGINT.
 pub fn serve(process: Process) -> Result<()> {
     let _lock = DirectoryLock::acquire(&process.directory)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    LocalSet::new().block_on(&runtime, run(process))
+    damson_reactor::block_on(Driver::Portable, run(process))?
 }
 
 async fn run(process: Process) -> Result<()> {
