@@ -2,6 +2,7 @@
 
 mod interconnect;
 mod load_command;
+mod statements;
 mod suite_command;
 
 use std::fs;
@@ -36,6 +37,8 @@ enum Command {
     Interconnect(interconnect::Options),
     /// Load TPC-H's lineitem from CSV with `damson load`, psql and DuckDB
     Load(load_command::Options),
+    /// Statements of unusual size, such as 1,000 columns or 100,000 items, beside PostgreSQL
+    Statements(statements::Options),
     /// Draw JSON reports as an SVG chart, on standard output
     Chart {
         #[arg(required = true)]
@@ -60,6 +63,7 @@ fn run(command: Command) -> Result<()> {
         Command::Star(options) => options.run(star::suite(options.scale), None),
         Command::Interconnect(options) => options.run(),
         Command::Load(options) => options.run(),
+        Command::Statements(options) => options.run(),
         Command::Chart { reports } => {
             let read = |path: &PathBuf| anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
             let reports = reports.iter().map(|path| read(path).with_context(|| path.display().to_string()));
