@@ -35,15 +35,29 @@ impl Client {
             Client::Psycopg => vec!["python3", "-c", include_str!("send.py"), &rows],
             Client::Jdbc => {
                 write("Send.java", include_str!("Send.java"))?;
-                vec!["java", "-cp", jar.as_deref().unwrap_or("/usr/share/java/postgresql.jar"), "Send.java", &rows]
+                vec![
+                    "java",
+                    "-cp",
+                    jar.as_deref().unwrap_or("/usr/share/java/postgresql.jar"),
+                    "Send.java",
+                    &rows,
+                ]
             }
         };
         let mut command = Command::new(arguments[0]);
-        command.args(&arguments[1..]).current_dir(&directory).envs(environment(url)?).env("PGDATABASE", database);
+        command
+            .args(&arguments[1..])
+            .current_dir(&directory)
+            .envs(environment(url)?)
+            .env("PGDATABASE", database);
         let start = Instant::now();
         let output = command.output().with_context(|| format!("could not run {}", arguments[0]))?;
         let (elapsed, remarks) = (start.elapsed(), String::from_utf8_lossy(&output.stderr));
-        ensure!(output.status.success(), "{}", &remarks[remarks.floor_char_boundary(remarks.len().saturating_sub(500))..]);
+        ensure!(
+            output.status.success(),
+            "{}",
+            &remarks[remarks.floor_char_boundary(remarks.len().saturating_sub(500))..]
+        );
         let seconds = match self {
             Client::Psql => elapsed.as_secs_f64(),
             // The others are slow to start, so they time themselves.

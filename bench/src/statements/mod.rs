@@ -46,15 +46,17 @@ impl Options {
         let text = self.case_file.as_ref().map(std::fs::read_to_string).transpose()?;
         let series = case::parse(text.as_deref().unwrap_or(include_str!("cases.sql")))?;
         let scratch = tempfile::Builder::new().prefix("damson-bench-").tempdir()?;
-        let cluster = self.url.is_none().then(|| self.cluster.start(&scratch.path().join("damson"))).transpose()?;
+        let cluster =
+            self.url.is_none().then(|| self.cluster.start(&scratch.path().join("damson"))).transpose()?;
         let own_url = cluster.as_ref().map(|cluster| cluster.url()).transpose()?;
         let urls: Vec<&String> = self.url.iter().chain(&own_url).chain(&self.postgres_url).collect();
 
         println!("Seconds through {:?}, on {}", self.client, hardware());
         let peer = if urls.len() > 1 { "   a tenth PostgreSQL    speed" } else { "" };
         println!("{:<36}{:>9}{:>10}{:>11}{peer}", "case", "size", "a tenth", "Damson");
-        let is_chosen =
-            |case: &Case| self.queries.is_empty() || self.queries.iter().any(|name| case.name.starts_with(name));
+        let is_chosen = |case: &Case| {
+            self.queries.is_empty() || self.queries.iter().any(|name| case.name.starts_with(name))
+        };
         for series in &series {
             if let Some(last) = series.iter().rposition(is_chosen) {
                 self.compare(&series[..=last], &urls)?;
@@ -65,8 +67,9 @@ impl Options {
 
     /// Prints a line for each case.
     fn compare(&self, cases: &[Case], urls: &[&String]) -> Result<()> {
-        let both_sizes =
-            |url: &&String| anyhow::Ok([self.time(cases, url, self.scale / 10.0)?, self.time(cases, url, self.scale)?]);
+        let both_sizes = |url: &&String| {
+            anyhow::Ok([self.time(cases, url, self.scale / 10.0)?, self.time(cases, url, self.scale)?])
+        };
         let servers = urls.iter().map(both_sizes).collect::<Result<Vec<_>>>()?;
         for (at, case) in cases.iter().enumerate() {
             let runs: Option<Vec<&Run>> = servers.iter().flatten().map(|runs| runs[at].as_ref()).collect();
@@ -75,7 +78,11 @@ impl Options {
             runs.chunks(2).for_each(|pair| print!("{:>10.3}{:>11.3}", pair[0].seconds, pair[1].seconds));
             if let [_, ours, _, theirs] = runs[..] {
                 print!("{:>8.2}x", theirs.seconds / ours.seconds);
-                ensure!(case.is_for_psql() || ours.output == theirs.output, "the answers to \"{}\" differ", case.name);
+                ensure!(
+                    case.is_for_psql() || ours.output == theirs.output,
+                    "the answers to \"{}\" differ",
+                    case.name
+                );
             }
             println!();
         }
@@ -94,7 +101,10 @@ impl Options {
             can_send.then(|| self.client.run(url, DATABASE, &case.timed(size), size)).transpose()
         };
         let name = server.name().to_owned();
-        let runs = cases.iter().map(|case| time(case).with_context(|| format!("\"{}\" on {name}", case.name))).collect();
+        let runs = cases
+            .iter()
+            .map(|case| time(case).with_context(|| format!("\"{}\" on {name}", case.name)))
+            .collect();
         server.rows(&format!("DROP DATABASE {DATABASE}"))?;
         runs
     }

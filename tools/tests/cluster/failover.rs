@@ -132,7 +132,8 @@ impl Bank {
     }
 }
 
-struct Stop<'a>(&'a AtomicBool);
+/// Sets the flag on drop, so also in a panic.
+pub struct Stop<'a>(pub &'a AtomicBool);
 
 impl Drop for Stop<'_> {
     fn drop(&mut self) {

@@ -10,7 +10,7 @@ use std::{fs, thread};
 use bytes::Bytes;
 use damson_bench::cluster::Cluster;
 use futures::{SinkExt, TryStreamExt};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::DbError;
@@ -34,11 +34,11 @@ pub struct Ran {
 }
 
 impl TestCluster {
-    /// A directory with no cluster in it yet.
+    /// A directory with no cluster in it yet. `DAMSON` names another program to test, such as an optimised build.
     pub fn empty() -> TestCluster {
         let scratch = tempfile::Builder::new().prefix("damson-test-").tempdir().unwrap();
-        let cluster =
-            Cluster::at(Path::new(env!("CARGO_BIN_EXE_damson")), &scratch.path().join("data")).unwrap();
+        let program = std::env::var_os("DAMSON").unwrap_or(env!("CARGO_BIN_EXE_damson").into());
+        let cluster = Cluster::at(Path::new(&program), &scratch.path().join("data")).unwrap();
         TestCluster { cluster, scratch }
     }
 
@@ -108,9 +108,46 @@ impl TestCluster {
 
     /// Signals `master` or a host such as `sdw1`. After `Signal::KILL`, returns when the process has ended.
     pub fn signal(&self, name: &str, signal: Signal) {
-        let pid = || damson_control::running_pid(&self.directory().join(name));
-        kill_process(Pid::from_raw(pid().expect("the process runs") as i32).unwrap(), signal).unwrap();
-        eventually("the process ends", || signal != Signal::KILL || pid().is_none());
+        kill_process(self.pid(name).expect("the process runs"), signal).unwrap();
+        eventually("the process ends", || signal != Signal::KILL || self.pid(name).is_none());
+    }
+
+    pub fn pid(&self, name: &str) -> Option<Pid> {
+        Pid::from_raw(damson_control::running_pid(&self.directory().join(name))? as i32)
+    }
+
+    /// A figure of a process's memory, such as `VmRSS`, in bytes.
+    pub fn memory(&self, name: &str, figure: &str) -> u64 {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.pid(name).expect("it runs"))).unwrap();
+        let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
+    }
+
+    /// Lets a process allocate only this much more.
+    pub fn cap_memory(&self, name: &str, bytes: u64) {
+        let most = Some(self.memory(name, "VmData") + bytes);
+        prlimit(self.pid(name), Resource::Data, Rlimit { current: most, maximum: None }).unwrap();
+    }
+
+    /// A panic that a process caught is still a fault.
+    #[track_caller]
+    pub fn assert_no_panics(&self) {
+        for (name, log) in self.logs() {
+            let start =
+                ["panicked at", "overflowed its stack", "memory allocation of"].map(|sign| log.find(sign));
+            if let Some(start) = start.into_iter().flatten().min() {
+                panic!("{name}: {:.1000}", &log[start..]);
+            }
+        }
+    }
+
+    /// Each process's name and log.
+    fn logs(&self) -> impl Iterator<Item = (String, String)> {
+        fs::read_dir(self.directory()).into_iter().flatten().flatten().filter_map(|entry| {
+            let log = String::from_utf8_lossy(&fs::read(entry.path().join("log")).ok()?).into_owned();
+            Some((entry.file_name().into_string().ok()?, log))
+        })
     }
 
     pub fn restart(&self) {
@@ -121,18 +158,16 @@ impl TestCluster {
 
 impl Drop for TestCluster {
     fn drop(&mut self) {
-        for entry in
-            fs::read_dir(self.directory()).into_iter().flatten().flatten().filter(|_| thread::panicking())
-        {
-            let Ok(log) = fs::read_to_string(entry.path().join("log")) else { continue };
+        for (name, log) in thread::panicking().then(|| self.logs()).into_iter().flatten() {
             let lines: Vec<&str> = log.lines().collect();
-            eprintln!(
-                "--- log of {:?}\n{}",
-                entry.file_name(),
-                lines[lines.len().saturating_sub(30)..].join("\n")
-            );
+            eprintln!("--- log of {name}\n{}", lines[lines.len().saturating_sub(30)..].join("\n"));
         }
     }
+}
+
+/// A number from the environment, which makes a test longer or different.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
 /// A server that a test runs beside its cluster. It is killed on drop.

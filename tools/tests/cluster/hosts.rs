@@ -13,7 +13,7 @@ use crate::slt;
 const NOTES: &str = "CREATE TABLE notes AS SELECT id, md5(id::text) note FROM generate_series(1, 40000) id DISTRIBUTED BY (id)";
 
 /// The sum of one field of the segments' usage.
-fn usage(cluster: &TestCluster, field: &str) -> u64 {
+pub fn usage(cluster: &TestCluster, field: &str) -> u64 {
     cluster.status()["segments"]
         .as_array()
         .unwrap()

@@ -51,6 +51,11 @@ pub fn run(url: &str, directories: &[PathBuf]) {
     assert!(records > 0 && failures == 0, "{failures} of {records} records failed");
 }
 
+/// The SQL of each record of a file.
+pub fn statements(path: &Path) -> Vec<String> {
+    parse(&fs::read_to_string(path).unwrap()).into_iter().map(|record| record.sql).collect()
+}
+
 fn parse(text: &str) -> Vec<Record<'_>> {
     let (mut lines, mut records) = ((1..).zip(text.split('\n')), Vec::new());
     while let Some((line, header)) = lines.find(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
