@@ -17,6 +17,16 @@ impl Field {
     pub fn new(range: Range<usize>) -> Field {
         Field { start: range.start as u32, end: range.end as u32 }
     }
+
+    #[inline(always)]
+    pub fn start(self) -> usize {
+        self.start as usize
+    }
+
+    #[inline(always)]
+    pub fn length(self) -> usize {
+        (self.end - self.start) as usize
+    }
 }
 
 pub struct Row {

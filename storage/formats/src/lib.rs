@@ -12,6 +12,7 @@ pub mod external;
 mod marks;
 pub mod parquet;
 mod parser;
+mod plain;
 mod rejects;
 pub mod saved;
 mod spelling;

@@ -10,6 +10,7 @@ use damson_types::text::{self, Context};
 use damson_types::{Batch, ColumnBuilder, Error, Result, Type};
 
 use crate::block::{Block, Fault, Field, Row};
+use crate::plain::Plain;
 use crate::rejects::Rejects;
 use crate::spelling::Spelling;
 use crate::tokenizer::Tokenizer;
@@ -62,7 +63,7 @@ impl Parser {
         let mut reader = Reader::new(options, chunk);
         let (mut block, mut batches) = (Block::default(), Vec::new());
         while reader.read_block(&columns.names, &mut block)? {
-            columns.convert(options, &chunk.data, &mut block);
+            columns.convert(options, &chunk.data, reader.valid_text, &mut block);
             columns.judge(options.format, &chunk.data, &mut block)?;
             if columns.good_rows.len() >= BATCH_ROWS {
                 batches.extend(columns.finish());
@@ -89,7 +90,8 @@ struct Reader<'a> {
     chunk: &'a CopyChunk,
     /// `None` for the binary format.
     tokenizer: Option<Tokenizer<'a>>,
-    is_valid_text: bool,
+    /// The chunk, if it is text or CSV and all of it is valid.
+    valid_text: Option<&'a str>,
     /// In the binary format.
     position: usize,
     rows: u64,
@@ -102,8 +104,8 @@ impl<'a> Reader<'a> {
             is_text.then(|| Tokenizer::new(options, chunk.line_end, &chunk.data, chunk.first_line));
         // A delimiter outside ASCII could cut a character in two.
         assert!([options.delimiter, options.quote].iter().chain(&options.escape).all(u8::is_ascii));
-        let is_valid_text = is_text && text::utf8(&chunk.data).is_ok();
-        Reader { options, chunk, tokenizer, is_valid_text, position: 0, rows: 0 }
+        let valid_text = is_text.then(|| text::utf8(&chunk.data).ok()).flatten();
+        Reader { options, chunk, tokenizer, valid_text, position: 0, rows: 0 }
     }
 
     /// False at the end of the chunk.
@@ -127,7 +129,7 @@ impl<'a> Reader<'a> {
                 block.fields.pop();
                 continue;
             }
-            if outcome.is_ok() && found == names.len() && self.is_valid_text {
+            if outcome.is_ok() && found == names.len() && self.valid_text.is_some() {
                 continue;
             }
             let line = &self.chunk.data[block.rows[row].bytes.clone()];
@@ -166,15 +168,22 @@ impl<'a> Reader<'a> {
 }
 
 impl Columns {
-    fn convert(&mut self, options: &CopyOptions, data: &[u8], block: &mut Block) {
+    fn convert(&mut self, options: &CopyOptions, data: &[u8], valid_text: Option<&str>, block: &mut Block) {
         let (width, mut faults) = (self.builders.len(), std::mem::take(&mut block.faults));
         for (column, builder) in self.builders.iter_mut().enumerate() {
             let spelling = self.spellings[column];
             let null_as =
                 options.force_not_null.contains(&(column as u16)).then_some(options.null.as_bytes());
             let null_if = options.force_null.contains(&(column as u16)).then_some(options.null.as_bytes());
-            for (row, fields) in block.fields.chunks_exact(width).enumerate() {
-                let pushed = match block.bytes(fields[column], data) {
+            let plain = Plain::of(builder.ty(), spelling).filter(|_| null_if.is_none_or(<[u8]>::is_empty));
+            let mut row = 0;
+            while row < block.rows.len() {
+                if let Some((plain, text)) = plain.zip(valid_text) {
+                    let rows = block.fields[row * width..].chunks_exact(width);
+                    row += plain.push(builder, text, rows.map(|fields| fields[column]));
+                }
+                let Some(&field) = block.fields.get(row * width + column) else { break };
+                let pushed = match block.bytes(field, data) {
                     Some(bytes) if null_if != Some(bytes) => push(builder, options.format, spelling, bytes),
                     None if let Some(bytes) = null_as => push(builder, options.format, spelling, bytes),
                     _ => {
@@ -186,6 +195,7 @@ impl Columns {
                     builder.push_null();
                     faults.push(Fault { row, column, is_in_value: true, error });
                 }
+                row += 1;
             }
         }
         block.faults = faults;
@@ -233,8 +243,10 @@ impl Columns {
             return None;
         }
         let good_rows = self.good_rows.finish();
-        let batch =
-            Batch::new(self.builders.iter_mut().map(ColumnBuilder::finish).collect(), good_rows.len());
+        let batch = Batch::new(
+            self.builders.iter_mut().map(ColumnBuilder::finish_and_reserve).collect(),
+            good_rows.len(),
+        );
         Some(batch.filter(&good_rows)).filter(|batch| batch.rows > 0)
     }
 }

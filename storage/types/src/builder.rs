@@ -120,6 +120,23 @@ impl ColumnBuilder {
         Ok(())
     }
 
+    /// Adds what `text::parse_fixed` gives for the column's type.
+    #[inline(always)]
+    pub fn push_fixed(&mut self, integer: i64) {
+        let Values::Integers(values) = &mut self.values else {
+            panic!("{} is not held as an integer", self.ty)
+        };
+        values.push(integer);
+    }
+
+    /// Adds the first `length` bytes of `text`, which `text::fit_string` would leave as they are.
+    #[inline(always)]
+    pub fn push_prefix(&mut self, text: &str, length: usize) {
+        let Values::Text(views) = &mut self.values else { panic!("{} is not held as text", self.ty) };
+        assert!(text.is_char_boundary(length), "a value ends within a character");
+        views.push_prefix(text.as_bytes(), length);
+    }
+
     /// Adds the value with this binary form. An error adds nothing.
     pub fn push_binary(&mut self, bytes: &[u8]) -> Result<()> {
         if self.ty.is_string() {
@@ -139,6 +156,19 @@ impl ColumnBuilder {
             Values::Intervals(values) => values.truncate(rows),
             Values::Text(views) | Values::Bytes(views) => views.truncate(rows),
         }
+    }
+
+    /// Like `finish`, and makes room for as many rows again.
+    pub fn finish_and_reserve(&mut self) -> ArrayRef {
+        let next = match &self.values {
+            Values::Integers(values) => Values::Integers(Vec::with_capacity(values.len())),
+            Values::Floats(values) => Values::Floats(Vec::with_capacity(values.len())),
+            Values::Text(views) => Values::Text(ViewBuilder::like(views)),
+            _ => return self.finish(),
+        };
+        let column = self.finish();
+        self.values = next;
+        column
     }
 
     /// Takes the rows, and leaves the builder empty.

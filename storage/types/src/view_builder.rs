@@ -1,5 +1,6 @@
 //! Builds columns of strings or bytes.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow_array::{BinaryViewArray, StringViewArray};
@@ -15,6 +16,9 @@ pub const MAX_VALUE_BYTES: usize = (1 << 30) - 1;
 
 /// A buffer is closed once it is this long, which keeps offsets within 32 bits.
 const BUFFER_BYTES: usize = 1 << 26;
+
+/// `push_prefix` is quick for values of up to this many bytes.
+const WINDOW_BYTES: usize = 64;
 
 /// Unlike Arrow's builder, it lets a value be written in place, and keeps long values in one buffer.
 #[derive(Default)]
@@ -73,6 +77,29 @@ impl ViewBuilder {
             self.open.extend_from_slice(bytes);
             self.close_if_full();
         }
+    }
+
+    /// Adds the first `length` bytes. Where more follow them, it copies a fixed number and then takes some back,
+    /// which needs no call, and no branch that values of mixed lengths would mispredict.
+    #[inline(always)]
+    pub fn push_prefix(&mut self, bytes: &[u8], length: usize) {
+        let Some(window) = bytes.first_chunk::<WINDOW_BYTES>().filter(|_| length <= WINDOW_BYTES) else {
+            return self.push(&bytes[..length]);
+        };
+        let (start, is_inline) = (self.open.len(), length <= INLINE_BYTES);
+        let head = u128::from_le_bytes(window.as_chunks().0[0]) & ((1 << (8 * length.min(INLINE_BYTES))) - 1);
+        let place = self.closed.len() as u64 | (start as u64) << 32;
+        let high = select_unpredictable(is_inline, (head >> 32) as u64, place);
+        self.views.push(u128::from(high) << 64 | u128::from(head as u32) << 32 | length as u128);
+        self.open.extend_from_slice(window);
+        self.open.truncate(start + select_unpredictable(is_inline, 0, length));
+        self.close_if_full();
+    }
+
+    /// Makes room for as much as `other` holds.
+    pub fn like(other: &ViewBuilder) -> ViewBuilder {
+        let open = Vec::with_capacity(other.open.len() + other.open.len() / 8 + WINDOW_BYTES);
+        ViewBuilder { open, ..ViewBuilder::with_capacity(other.rows()) }
     }
 
     /// Adds the bytes that `append` appends.

@@ -14,7 +14,8 @@ use damson_formats::{Decoder, Encoding, parquet};
 use indicatif::ProgressBar;
 use tempfile::TempPath;
 
-const READ_BYTES: usize = 512 << 10;
+/// Small enough for the copies that are made of each piece, here and on the master, to stay in a core's cache.
+const READ_BYTES: usize = 128 << 10;
 
 pub struct Input {
     pub name: String,
