@@ -6,6 +6,7 @@ mod errors;
 pub mod eval;
 mod expr;
 pub mod function;
+mod needle;
 pub mod resolve;
 mod settings;
 pub mod table_function;

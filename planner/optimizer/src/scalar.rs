@@ -2,6 +2,7 @@
 
 use damson_expr::aggregate::{AggregateCall, AggregateFunction};
 use damson_expr::{Arithmetic, Comparison, Expr, ExprKind, Settings, Volatility, cast};
+use damson_plan::window::{Window, WindowFunction};
 use damson_types::ids::ColumnId;
 use damson_types::{Numeric, Result, Type, Value, hash, key, rows};
 
@@ -218,4 +219,22 @@ pub fn ignores_order(call: &AggregateCall) -> bool {
         AggregateFunction::Sum => !matches!(call.ty, Type::Float4 | Type::Float8),
         _ => true,
     }
+}
+
+/// The highest rank that a term lets through, if a window only ranks. Also says whether that rank is dense.
+pub fn highest_rank(window: &Window, terms: &[Expr]) -> Option<(i64, bool)> {
+    use WindowFunction::{DenseRank, Rank, RowNumber};
+    let bound = |term: &Expr| {
+        let ExprKind::Compare(Comparison::Less | Comparison::LessOrEqual | Comparison::Equal) = term.kind
+        else {
+            return None;
+        };
+        let (_, call) = window.calls.iter().find(|(id, _)| term.args[0].as_column() == Some(*id))?;
+        Some((as_integer(&term.args[1]).filter(|bound| *bound > 0)?, call.function == DenseRank))
+    };
+    let only_ranks =
+        window.calls.iter().all(|(_, call)| matches!(call.function, RowNumber | Rank | DenseRank));
+    let mut keys = window.partition.iter().chain(window.order.iter().map(|key| &key.expr));
+    (only_ranks && !window.order.is_empty() && !keys.any(is_volatile))
+        .then(|| terms.iter().filter_map(bound).min())?
 }

@@ -313,7 +313,10 @@ impl Slicer<'_> {
             columns.iter().for_each(|column| needed.add(column.id, &column.ty));
         }
         match &mut operator {
-            Operator::Scan(scan) => scan.fields.retain(|(id, _)| needed.set.contains(*id)),
+            Operator::Scan(scan) => {
+                scan.fields.retain(|(id, _)| needed.set.contains(*id));
+                scan.join_indexes.retain(|index| wanted.contains(index.column));
+            }
             Operator::Claim(claim) => needed.add(claim.row_id, &Type::Int8),
             Operator::Insert(insert) => {
                 let attributes = insert.targets.iter().take(1).flat_map(|target| &target.attributes);
@@ -382,6 +385,7 @@ pub fn visit_exprs(operator: &Operator, visit: &mut dyn FnMut(&Expr)) {
             aggregate.calls.iter().for_each(|(_, call)| visit_call(call, visit));
         }
         Operator::Window(window) => visit_window(window, visit),
+        Operator::Leaders(leaders) => leaders.partition.iter().chain([&leaders.order.expr]).for_each(visit),
         Operator::Sort { keys, limit } => keys.iter().map(|key| &key.expr).chain(limit).for_each(visit),
         Operator::Limit { offset, count, ties } => {
             ties.iter().map(|key| &key.expr).chain(offset).chain(count).for_each(visit)

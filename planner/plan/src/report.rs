@@ -18,4 +18,8 @@ pub struct NodeReport {
     pub spilled_bytes: u64,
     /// What a `Receive` took in.
     pub received_bytes: u64,
+    /// Whether a join built its table from its first input after all.
+    pub swapped_sides: bool,
+    /// How many of a join's keys a scan looked up in an index.
+    pub keys_looked_up: u64,
 }

@@ -8,7 +8,7 @@ use damson_types::copy::{CopyOptions, ExternalScan};
 use damson_types::ids::{ColumnId, Oid, SegmentId, SliceId, StorageId};
 use damson_types::scan::{Attribute, Index};
 
-use crate::window::Window;
+use crate::window::{Leaders, Window};
 use crate::write::{Claim, Insert};
 
 #[derive(Clone, Debug, PartialEq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -105,6 +105,7 @@ pub enum Operator {
     /// Has only its keys and aggregates.
     Aggregate(Aggregate),
     Window(Window),
+    Leaders(Leaders),
     /// With a `limit`, need only return the first so many rows.
     Sort {
         keys: Vec<SortKey>,
@@ -161,6 +162,17 @@ pub struct Scan {
     /// Conjuncts. The executor orders them.
     pub filter: Vec<Expr>,
     pub lookup: Option<IndexLookup>,
+    /// Without a `lookup`: indexes in which to look up the keys of a join above, if those turn out to be few.
+    pub join_indexes: Vec<JoinIndex>,
+}
+
+#[derive(Clone, Debug, PartialEq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct JoinIndex {
+    pub index: Index,
+    /// The first of its key.
+    pub column: ColumnId,
+    /// With more keys than this, reading the whole table is quicker.
+    pub max_keys: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]

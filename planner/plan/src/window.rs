@@ -13,6 +13,17 @@ pub struct Window {
     pub calls: Vec<(ColumnId, WindowCall)>,
 }
 
+/// May drop any row that has `count` others before it in its partition by the first `order` key. It keeps no order.
+#[derive(Clone, Debug, PartialEq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct Leaders {
+    pub partition: Vec<Expr>,
+    pub order: SortKey,
+    /// At least 1.
+    pub count: u32,
+    /// Whether rows that tie count as one.
+    pub dense: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct WindowCall {
     pub function: WindowFunction,

@@ -172,6 +172,7 @@ fn dispatch(task: Task<'_>) -> Pending<'_, Flow> {
         Operator::Join(plan) => Box::pin(join::run(task, plan)),
         Operator::Aggregate(plan) => Box::pin(aggregate::run(task, plan)),
         Operator::Window(plan) => Box::pin(window::run(task, plan)),
+        Operator::Leaders(plan) => Box::pin(window::leaders::run(task, plan)),
         Operator::Sort { keys, limit } => Box::pin(sort::run(task, keys, limit.as_ref())),
         Operator::Limit { offset, count, ties } => {
             Box::pin(streaming::limit(task, offset.as_ref(), count.as_ref(), ties))

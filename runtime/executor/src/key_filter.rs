@@ -3,6 +3,7 @@
 //! They travel down the plan with `Context::run`. They are advice: whoever made one still checks each row.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use damson_expr::{Expr, ExprKind};
@@ -10,11 +11,12 @@ use damson_plan::sliced::Node;
 use damson_types::ids::ColumnId;
 use damson_types::{ArrayRef, Batch, Layout, Type, column, simd};
 
+use crate::context::Context;
 use crate::keys::mix;
 
 #[derive(Clone)]
 pub struct KeyFilter {
-    /// Has an integer or `Decimal` layout.
+    /// Has an integer or `Decimal` layout, unless the set only lists its keys.
     pub column: ColumnId,
     pub set: Rc<KeySet>,
 }
@@ -24,7 +26,11 @@ pub struct KeySet {
     /// Inclusive. A top-N narrows it as it goes.
     pub range: Cell<(i64, i64)>,
     pub members: Members,
-    pub has_null: bool,
+    pub has_null: Cell<bool>,
+    /// For a top-N: whether the greatest keys are the best, not the least.
+    pub prefers_high: Option<bool>,
+    /// A join's keys, if they are few enough to look up in an index.
+    pub listed: Option<(ArrayRef, Type)>,
 }
 
 pub enum Members {
@@ -43,31 +49,69 @@ const MAX_BITMAP_BITS: u64 = 1 << 30;
 /// A larger Bloom filter would miss the cache as often as the join's own table.
 const MAX_BLOOM_KEYS: usize = 4 << 20;
 
+const MAX_LISTED_KEYS: usize = 10_000;
+
 impl KeySet {
     pub fn everything() -> KeySet {
-        KeySet { range: Cell::new((i64::MIN, i64::MAX)), members: Members::WholeRange, has_null: true }
+        KeySet { has_null: Cell::new(true), ..KeySet::new((i64::MIN, i64::MAX), Members::WholeRange) }
     }
 
-    pub fn of(keys: &[i64], probe_rows: f64) -> KeySet {
-        let (low, high) = simd::bounds(keys).unwrap_or((0, -1));
+    fn new(range: (i64, i64), members: Members) -> KeySet {
+        KeySet {
+            range: Cell::new(range),
+            members,
+            has_null: Cell::new(false),
+            prefers_high: None,
+            listed: None,
+        }
+    }
+
+    /// The values of a join's key, but for NULL. `None` if no scan could use them.
+    pub async fn of(context: &Context<'_>, keys: &ArrayRef, ty: &Type, probe_rows: f64) -> Option<KeySet> {
+        let listed = (keys.len() <= MAX_LISTED_KEYS).then(|| (keys.clone(), ty.clone()));
+        if !is_filterable(ty) {
+            let can_list = listed.is_some() && matches!(ty, Type::Text | Type::Varchar(_) | Type::Uuid);
+            return can_list.then(|| KeySet { listed, ..KeySet::everything() });
+        }
+        let (mut low, mut high, count) = (i64::MAX, i64::MIN, keys.len() - keys.null_count());
+        each_step(context, keys, |keys| {
+            (low, high) =
+                simd::bounds(keys).map_or((low, high), |(least, most)| (low.min(least), high.max(most)))
+        })
+        .await;
         let span = high.abs_diff(low).saturating_add(1);
-        let affordable =
-            keys.len() as u64 * BITMAP_BITS_PER_KEY + MAX_SPARE_BITS.min((probe_rows * 256.0) as u64);
-        let members = if keys.is_empty() {
+        let affordable = count as u64 * BITMAP_BITS_PER_KEY + MAX_SPARE_BITS.min((probe_rows * 256.0) as u64);
+        let members = if count == 0 {
+            (low, high) = (0, -1);
             Members::WholeRange
         } else if span <= affordable.min(MAX_BITMAP_BITS) {
-            bitmap(keys, low, span as usize)
-        } else if keys.len() <= MAX_BLOOM_KEYS {
-            let mut words = vec![0; (keys.len() / 3).max(512).next_power_of_two()];
-            for &key in keys {
-                let (word, bits) = bloom_place(key, words.len());
-                words[word] |= bits;
-            }
+            let mut words = vec![0; span as usize / 32 + 1];
+            each_step(context, keys, |keys| set_bits(&mut words, keys, low)).await;
+            Members::Bitmap(words)
+        } else if count <= MAX_BLOOM_KEYS {
+            let mut words = vec![0; (count / 3).max(512).next_power_of_two()];
+            each_step(context, keys, |keys| set_bloom_bits(&mut words, keys)).await;
             Members::Bloom(words)
         } else {
             Members::WholeRange
         };
-        KeySet { range: Cell::new((low, high)), members, has_null: false }
+        Some(KeySet { listed, ..KeySet::new((low, high), members) })
+    }
+
+    /// Whether it is sure to pass every row, for now.
+    pub fn is_everything(&self) -> bool {
+        matches!(self.members, Members::WholeRange)
+            && self.range.get() == (i64::MIN, i64::MAX)
+            && self.has_null.get()
+    }
+
+    /// Whether it should have this turn. A plain range costs too little to skip.
+    pub fn is_worth_trying(&self, rate: &mut PassRate) -> bool {
+        if matches!(self.members, Members::WholeRange) {
+            !self.is_everything()
+        } else {
+            rate.is_worth_trying()
+        }
     }
 
     fn test(&self, column: &ArrayRef) -> Option<arrow_buffer::BooleanBuffer> {
@@ -79,7 +123,7 @@ impl KeySet {
             }
             Members::Bloom(words) => simd::test(&keys, move |key| bloom_contains(words, key)),
         };
-        Some(match (column.nulls(), self.has_null) {
+        Some(match (column.nulls(), self.has_null.get()) {
             (Some(nulls), true) => &members | &!nulls.inner(),
             (Some(nulls), false) => &members & nulls.inner(),
             (None, _) => members,
@@ -87,13 +131,28 @@ impl KeySet {
     }
 }
 
-fn bitmap(keys: &[i64], low: i64, span: usize) -> Members {
-    let mut words = vec![0u32; span / 32 + 1];
+/// Visits the values that are not NULL.
+async fn each_step(context: &Context<'_>, keys: &ArrayRef, mut visit: impl FnMut(&[i64])) {
+    let step = |rows: Range<usize>| {
+        let keys = Batch::new(vec![keys.slice(rows.start, rows.len())], rows.len());
+        let valid = keys.columns[0].nulls().cloned().map_or(keys.clone(), |nulls| keys.filter(nulls.inner()));
+        visit(&column::integers(&valid.columns[0]).expect("the layout is an integer"));
+    };
+    context.in_steps(keys.len(), step).await
+}
+
+fn set_bits(words: &mut [u32], keys: &[i64], low: i64) {
     for &key in keys {
         let bit = key.wrapping_sub(low) as usize;
         words[bit / 32] |= 1 << (bit % 32);
     }
-    Members::Bitmap(words)
+}
+
+fn set_bloom_bits(words: &mut [u64], keys: &[i64]) {
+    for &key in keys {
+        let (word, bits) = bloom_place(key, words.len());
+        words[word] |= bits;
+    }
 }
 
 #[inline(always)]
@@ -118,12 +177,11 @@ pub fn is_filterable(ty: &Type) -> bool {
     matches!(ty.layout(), Layout::Int16 | Layout::Int32 | Layout::Int64 | Layout::Decimal(_))
 }
 
-/// The column whose integers an expression has unchanged.
+/// The column whose values an expression has unchanged.
 pub fn source_column(expr: &Expr) -> Option<ColumnId> {
     match (&expr.kind, expr.args.first().map(|arg| &arg.ty), &expr.ty) {
-        (ExprKind::Cast(_), Some(Type::Int2 | Type::Int4), Type::Int4 | Type::Int8) => {
-            source_column(&expr.args[0])
-        }
+        (ExprKind::Cast(_), Some(Type::Int2 | Type::Int4), Type::Int4 | Type::Int8)
+        | (ExprKind::Cast(_), Some(Type::Varchar(_)), Type::Text) => source_column(&expr.args[0]),
         _ => expr.as_column(),
     }
 }
@@ -134,6 +192,11 @@ pub fn through(filters: &[KeyFilter], source: impl Fn(ColumnId) -> Option<Column
         .iter()
         .filter_map(|filter| Some(KeyFilter { column: source(filter.column)?, set: filter.set.clone() }))
         .collect()
+}
+
+/// The filters on columns that are among these keys.
+pub fn on_keys(filters: &[KeyFilter], keys: &[Expr]) -> Vec<KeyFilter> {
+    through(filters, |id| keys.iter().any(|key| key.as_column() == Some(id)).then_some(id))
 }
 
 /// The filters on columns that an input has.
@@ -163,7 +226,7 @@ impl PassRate {
     }
 
     /// Whether a run-time filter should have this turn.
-    pub fn is_worth_trying(&mut self) -> bool {
+    fn is_worth_trying(&mut self) -> bool {
         let idle = self.fraction().is_some_and(|fraction| fraction > 0.8);
         self.skipped = if idle { (self.skipped + 1) % RETRY_TURNS } else { 0 };
         self.skipped == 0
@@ -186,7 +249,8 @@ impl<'a> BatchFilter<'a> {
 
     pub fn apply(&mut self, mut batch: Batch) -> Batch {
         for (position, set, rate) in &mut self.filters {
-            if let Some(keep) = rate.is_worth_trying().then(|| set.test(&batch.columns[*position])).flatten()
+            if let Some(keep) =
+                set.is_worth_trying(rate).then(|| set.test(&batch.columns[*position])).flatten()
             {
                 rate.record(batch.rows, keep.count_set_bits());
                 batch = batch.filter(&keep);

@@ -13,6 +13,7 @@ mod keys;
 mod memory;
 mod motion;
 mod output;
+mod paced;
 mod replay;
 mod scan;
 mod sort;

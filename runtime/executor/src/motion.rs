@@ -6,12 +6,12 @@ use damson_expr::SortKey;
 use damson_expr::eval::Program;
 use damson_plan::sliced::{Operator, Output as Destination, Slice};
 use damson_types::ids::{SegmentId, SliceId};
-use damson_types::{Batch, Error, Result, Type, column, hash};
+use damson_types::{Batch, Error, Result, Type, column, hash, simd};
 
 use crate::context::{Context, Task};
 use crate::key_filter::BatchFilter;
 use crate::output::{Output, flow, ids, positions, types};
-use crate::spill::{Coalescer, split_rows};
+use crate::spill::{Coalescer, split};
 use crate::{Flow, Reader, Writer, replay, sort};
 
 pub async fn receive(
@@ -114,13 +114,12 @@ impl<'a> Sender<'a> {
 
     async fn send(&mut self, batch: Batch) -> Result<Flow> {
         let places = self.places(&batch).await?;
-        let mut parts = places.map(|places| split_rows(&places, self.receivers.len()).into_iter());
+        let mut parts = places.map(|places| split(&batch, &places, self.receivers.len()).into_iter());
         for receiver in &mut self.receivers {
-            let rows = parts.as_mut().and_then(Iterator::next).filter(|rows| rows.len() < batch.rows);
-            if receiver.flow == Flow::Enough || rows.as_ref().is_some_and(Vec::is_empty) {
+            let part = parts.as_mut().and_then(Iterator::next).unwrap_or_else(|| batch.clone());
+            if receiver.flow == Flow::Enough || part.rows == 0 {
                 continue;
             }
-            let part = rows.map_or_else(|| batch.clone(), |rows| batch.take(&rows));
             if let Some(full) = if self.eager { Some(part) } else { receiver.waiting.push(part, &self.types) }
             {
                 receiver.flow = receiver.writer.send(full).await?;
@@ -146,7 +145,7 @@ impl<'a> Sender<'a> {
             }
             Routing::ByHash { keys, types, segments } => {
                 let buckets = hash::buckets(keys.columns(batch).await?.iter().zip(types.iter()), batch.rows);
-                buckets.iter().map(|&bucket| segments[usize::from(bucket)].0).collect()
+                simd::gather(segments, &buckets, |segment| segment.0)
             }
             Routing::ByColumn(position) => {
                 let column = &batch.columns[*position];
@@ -157,7 +156,7 @@ impl<'a> Sender<'a> {
                     .collect()
             }
         };
-        match places.iter().all(|&place| usize::from(place) < count) {
+        match places.iter().copied().max().is_none_or(|last| usize::from(last) < count) {
             true => Ok(Some(places)),
             false => Err(Error::internal("a row belongs to a segment that is not receiving")),
         }

@@ -11,7 +11,7 @@ use arrow_array::types::{
 use arrow_array::{
     Array, ArrayRef, BooleanArray, DictionaryArray, GenericByteViewArray, PrimitiveArray, new_null_array,
 };
-use arrow_buffer::{BooleanBuffer, NullBuffer, NullBufferBuilder, ScalarBuffer};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, NullBufferBuilder, ScalarBuffer};
 use arrow_schema::{DataType, IntervalUnit};
 
 use crate::views::Views;
@@ -44,7 +44,14 @@ impl Batch {
     }
 
     pub fn filter(self, keep: &BooleanBuffer) -> Batch {
-        if keep.count_set_bits() == self.rows { self } else { self.take(&set_rows(keep)) }
+        match keep.count_set_bits() {
+            count if count == self.rows => self,
+            count if simd::is_dense(count, self.rows) => {
+                let words: Vec<u64> = keep.bit_chunks().iter_padded().collect();
+                Batch::new(self.columns.iter().map(|column| select(column, &words, count)).collect(), count)
+            }
+            _ => self.take(&set_rows(keep)),
+        }
     }
 
     pub fn slice(&self, start: usize, rows: usize) -> Batch {
@@ -158,11 +165,47 @@ pub fn true_rows(column: &dyn Array) -> BooleanBuffer {
     column.nulls().map_or_else(|| values.clone(), |nulls| values & nulls.inner())
 }
 
+/// A way to name some of a column's rows.
+trait Choice: Copy {
+    fn values<T: ArrowNativeType>(self, values: &[T]) -> Vec<T>;
+
+    fn bits(self, bits: &BooleanBuffer) -> BooleanBuffer;
+
+    fn rows_of(self, column: &ArrayRef) -> ArrayRef {
+        let nulls = column.nulls().filter(|nulls| nulls.null_count() > 0);
+        take_values(column, self, nulls.map(|nulls| self.bits(nulls.inner()).into()))
+    }
+}
+
+/// Positions.
+impl Choice for &[u32] {
+    fn values<T: ArrowNativeType>(self, values: &[T]) -> Vec<T> {
+        simd::gather(values, self, |value| value)
+    }
+
+    fn bits(self, bits: &BooleanBuffer) -> BooleanBuffer {
+        BooleanBuffer::collect_bool(self.len(), |i| bits.value(self[i] as usize))
+    }
+}
+
+/// A mask, and how many of its bits are set.
+impl Choice for (&[u64], usize) {
+    fn values<T: ArrowNativeType>(self, values: &[T]) -> Vec<T> {
+        simd::select(values, self.0, self.1)
+    }
+
+    fn bits(self, bits: &BooleanBuffer) -> BooleanBuffer {
+        simd::select_bits(bits, self.0, self.1)
+    }
+}
+
 pub fn take(column: &ArrayRef, rows: &[u32]) -> ArrayRef {
-    let bits =
-        |bits: &BooleanBuffer| BooleanBuffer::collect_bool(rows.len(), |i| bits.value(rows[i] as usize));
-    let nulls = column.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| bits(nulls.inner()).into());
-    take_values(column, rows, nulls)
+    rows.rows_of(column)
+}
+
+/// The `count` rows whose bits are set in `words`.
+pub fn select(column: &ArrayRef, words: &[u64], count: usize) -> ArrayRef {
+    (words, count).rows_of(column)
 }
 
 /// Like `take`, but `NO_ROW` gives NULL.
@@ -176,28 +219,29 @@ pub fn take_or_null(column: &ArrayRef, rows: &[u32]) -> ArrayRef {
         None => simd::test(rows, |row| row != NO_ROW),
     };
     let nulls = Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0);
-    take_values(column, &simd::map(rows, |row| if row == NO_ROW { 0 } else { row }), nulls)
+    take_values(column, simd::map(rows, |row| if row == NO_ROW { 0 } else { row }).as_slice(), nulls)
 }
 
 /// Arrow's `take` wants its positions in an array; copying them there costs as much as the gather.
-fn take_values(column: &ArrayRef, rows: &[u32], nulls: Option<NullBuffer>) -> ArrayRef {
-    fn fixed<T: ArrowPrimitiveType>(column: &dyn Array, rows: &[u32], nulls: Option<NullBuffer>) -> ArrayRef {
-        let values = simd::gather(column.as_primitive::<T>().values(), rows, |value| value);
+fn take_values(column: &ArrayRef, rows: impl Choice, nulls: Option<NullBuffer>) -> ArrayRef {
+    fn fixed<T: ArrowPrimitiveType>(
+        column: &dyn Array,
+        rows: impl Choice,
+        nulls: Option<NullBuffer>,
+    ) -> ArrayRef {
+        let values = rows.values(column.as_primitive::<T>().values());
         Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(column.data_type().clone()))
     }
-    fn views<T: ByteViewType>(column: &dyn Array, rows: &[u32], nulls: Option<NullBuffer>) -> ArrayRef {
+    fn views<T: ByteViewType>(column: &dyn Array, rows: impl Choice, nulls: Option<NullBuffer>) -> ArrayRef {
         let column = column.as_byte_view::<T>();
-        let views = simd::gather(column.views(), rows, |view| view).into();
+        let views = rows.values(column.views()).into();
         // SAFETY: each view comes from a valid array with the same buffers.
         Arc::new(unsafe {
             GenericByteViewArray::<T>::new_unchecked(views, column.data_buffers().clone(), nulls)
         })
     }
     match column.data_type() {
-        DataType::Boolean => {
-            let values = column.as_boolean().values();
-            booleans(BooleanBuffer::collect_bool(rows.len(), |i| values.value(rows[i] as usize)), nulls)
-        }
+        DataType::Boolean => booleans(rows.bits(column.as_boolean().values()), nulls),
         DataType::Int16 => fixed::<Int16Type>(column, rows, nulls),
         DataType::Int32 => fixed::<Int32Type>(column, rows, nulls),
         DataType::Int64 => fixed::<Int64Type>(column, rows, nulls),
@@ -210,7 +254,7 @@ fn take_values(column: &ArrayRef, rows: &[u32], nulls: Option<NullBuffer>) -> Ar
         DataType::BinaryView => views::<BinaryViewType>(column, rows, nulls),
         _ => {
             let coded = column.as_dictionary::<UInt16Type>();
-            let codes = simd::gather(coded.keys().values(), rows, |code| code);
+            let codes = rows.values(coded.keys().values());
             // SAFETY: the codes come from a valid array with the same values.
             unsafe { dictionary(codes, nulls, coded.values().clone()) }
         }

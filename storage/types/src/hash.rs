@@ -5,10 +5,11 @@
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float64Type, Int32Type, Int64Type, UInt16Type};
+use arrow_array::types::{Float64Type, Int16Type, Int32Type, Int64Type, UInt16Type};
 
 use crate::ids::SegmentId;
 use crate::numeric::Reader;
+use crate::views::Views;
 use crate::{ArrayRef, Layout, Numeric, Type, Value, calendar, key, rows, simd};
 
 pub const BUCKETS: usize = 4096;
@@ -64,6 +65,9 @@ pub fn column(column: &ArrayRef, ty: &Type) -> Vec<u64> {
             simd::map(column.as_primitive::<Int32Type>().values(), |value| integer(value.into()))
         }
         (Layout::Int64, _) => simd::map(column.as_primitive::<Int64Type>().values(), integer),
+        (Layout::Int16, _) => {
+            simd::map(column.as_primitive::<Int16Type>().values(), |value| integer(value.into()))
+        }
         (Layout::Float64, _) => simd::map(column.as_primitive::<Float64Type>().values(), float),
         (_, Type::Numeric(_)) => match Reader::new(column) {
             Reader::Narrow(digits, scale) => {
@@ -71,8 +75,8 @@ pub fn column(column: &ArrayRef, ty: &Type) -> Vec<u64> {
             }
             reader => rows.map(|row| numeric(&reader.get(row))).collect(),
         },
-        (Layout::Text, _) if *ty != Type::Jsonb => column.as_string_view().bytes_iter().map(string).collect(),
-        (_, Type::Bytea | Type::Uuid) => column.as_binary_view().bytes_iter().map(bytes).collect(),
+        (Layout::Text, _) if *ty != Type::Jsonb => each_string(column, string),
+        (_, Type::Bytea | Type::Uuid) => each_string(column, bytes),
         _ => rows.map(|row| value(&rows::get(column, ty, row), ty)).collect(),
     };
     mark_nulls(hashes, column)
@@ -94,6 +98,15 @@ pub fn cast_keeps_hash(from: &Type, to: &Type) -> bool {
         (_, Type::Text | Type::Varchar(None) | Type::Char(None)) => from.is_string(),
         _ => false,
     }
+}
+
+#[inline(always)]
+fn each_string(column: &ArrayRef, hash: impl Fn(&[u8]) -> u64) -> Vec<u64> {
+    let strings = Views::of(column);
+    simd::generate(strings.len(), |row| {
+        strings.prefetch(row + 16);
+        hash(strings.bytes(row))
+    })
 }
 
 fn mark_nulls(mut hashes: Vec<u64>, column: &ArrayRef) -> Vec<u64> {

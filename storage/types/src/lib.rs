@@ -5,6 +5,7 @@ pub mod builder;
 pub mod calendar;
 pub mod column;
 pub mod copy;
+pub mod cpu;
 mod error;
 mod formatter;
 pub mod hash;

@@ -1,10 +1,9 @@
 //! What a scan reads: row groups, and their columns in the form in which the cache keeps them.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use arrow_array::types::{Int16Type, Int32Type, Int64Type};
-use arrow_buffer::{BooleanBuffer, NullBuffer};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer};
 use futures::future::LocalBoxFuture;
 
 use crate::ids::{AttributeId, IndexId};
@@ -140,14 +139,19 @@ impl Block {
             }
             Block::Plain(column) => match rows {
                 Rows::Range(start, end) => column.slice(start, end - start),
-                _ => column::take(column, &rows.list()),
+                Rows::Listed(rows) => column::take(column, &simd::map(rows, u32::from)),
+                Rows::Masked { start, words, count } => column::select(
+                    &column.slice(start, (column.len() - start).min(64 * words.len())),
+                    words,
+                    count,
+                ),
             },
         }
     }
 }
 
 /// An element of `Codes`.
-pub trait Code: Copy + Ord + TryFrom<u64> {
+pub trait Code: ArrowNativeType + Ord + TryFrom<u64> {
     const MAX: Self;
     fn widen(self) -> u32;
     fn wrapping_sub(self, other: Self) -> Self;
@@ -179,8 +183,8 @@ pub enum Rows<'a> {
     Range(usize, usize),
     /// In ascending order.
     Listed(&'a [u16]),
-    /// This many rows, in these ascending runs.
-    Runs(usize, &'a [Range<usize>]),
+    /// The `count` rows from `start` on whose bits are set.
+    Masked { start: usize, words: &'a [u64], count: usize },
 }
 
 impl Rows<'_> {
@@ -188,41 +192,29 @@ impl Rows<'_> {
         match self {
             Rows::Range(start, end) => end - start,
             Rows::Listed(rows) => rows.len(),
-            Rows::Runs(count, _) => count,
-        }
-    }
-
-    fn list(self) -> Vec<u32> {
-        match self {
-            Rows::Range(start, end) => (start as u32..end as u32).collect(),
-            Rows::Listed(rows) => simd::map(rows, u32::from),
-            Rows::Runs(_, runs) => runs.iter().flat_map(|run| run.start as u32..run.end as u32).collect(),
+            Rows::Masked { count, .. } => count,
         }
     }
 
     fn nulls(self, nulls: &NullBuffer) -> Option<NullBuffer> {
         let chosen = match self {
             Rows::Range(start, end) => nulls.slice(start, end - start),
-            _ => simd::test(&self.list(), |row| nulls.is_valid(row as usize)).into(),
+            Rows::Listed(rows) => simd::test(rows, |row| nulls.is_valid(row.into())).into(),
+            Rows::Masked { start, words, count } => {
+                simd::select_bits(&nulls.inner().slice(start, nulls.len() - start), words, count).into()
+            }
         };
         (chosen.null_count() > 0).then_some(chosen)
     }
 
     #[inline]
-    fn gather<C: Copy, T>(self, codes: &[C], decode: impl Fn(C) -> T) -> Vec<T> {
+    fn gather<C: Code, T>(self, codes: &[C], decode: impl Fn(C) -> T) -> Vec<T> {
         match self {
             Rows::Range(start, end) => simd::map(&codes[start..end], decode),
             Rows::Listed(rows) => simd::gather(codes, rows, decode),
-            Rows::Runs(count, runs) => simd::run(
-                #[inline(always)]
-                move || {
-                    let mut values = Vec::with_capacity(count);
-                    for run in runs {
-                        simd::extend(&mut values, &codes[run.clone()], &decode);
-                    }
-                    values
-                },
-            ),
+            Rows::Masked { start, words, count } => {
+                simd::map(&simd::select(&codes[start..], words, count), decode)
+            }
         }
     }
 }

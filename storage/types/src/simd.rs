@@ -2,28 +2,76 @@
 
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer};
 
+use crate::cpu::Cpu;
+
 /// Runs `work` with the processor's widest vectors. Only code that is inlined into it benefits.
 #[inline(always)]
 pub fn run<R>(work: impl FnOnce() -> R) -> R {
+    run_on(
+        #[inline(always)]
+        move |_| work(),
+    )
+}
+
+/// Like `run`, and tells `work` what the processor can do. That is a constant in each compiled copy.
+#[inline(always)]
+pub fn run_on<R>(work: impl FnOnce(Cpu) -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
         #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,lzcnt")]
-        fn avx2<R>(work: impl FnOnce() -> R) -> R {
-            work()
+        fn avx2<R>(work: impl FnOnce(Cpu) -> R) -> R {
+            work(Cpu::PLAIN)
         }
-        if has_avx2() {
+        #[target_feature(enable = "bmi1,bmi2,popcnt,lzcnt,avx512bw,avx512dq,avx512vl,avx512vbmi2,vaes")]
+        fn avx512<R>(work: impl FnOnce(Cpu) -> R) -> R {
+            // SAFETY: this function runs only where it has the features.
+            work(unsafe { Cpu::wide() })
+        }
+        match level() {
             // SAFETY: the processor has the features that the function is compiled for.
-            return unsafe { avx2(work) };
+            Level::Avx512 => return unsafe { avx512(work) },
+            // SAFETY: likewise.
+            Level::Avx2 => return unsafe { avx2(work) },
+            Level::Baseline => {}
         }
     }
-    work()
+    work(Cpu::PLAIN)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy, PartialEq)]
+enum Level {
+    Baseline,
+    Avx2,
+    Avx512,
+}
+
+/// Asking for VBMI2 leaves out the first processors with AVX-512, which slow their clocks for it.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn level() -> Level {
+    use std::arch::is_x86_feature_detected as has;
+    static LEVEL: std::sync::LazyLock<Level> = std::sync::LazyLock::new(|| {
+        let avx2 = has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") && has!("lzcnt");
+        match has!("avx512bw") && has!("avx512dq") && has!("avx512vl") && has!("avx512vbmi2") && has!("vaes")
+        {
+            _ if !avx2 => Level::Baseline,
+            true => Level::Avx512,
+            false => Level::Avx2,
+        }
+    });
+    *LEVEL
 }
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub fn has_avx2() -> bool {
-    use std::arch::is_x86_feature_detected as has;
-    has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") && has!("lzcnt")
+    level() != Level::Baseline
+}
+
+#[inline(always)]
+pub fn has_avx512() -> bool {
+    run_on(Cpu::is_wide)
 }
 
 /// `value(0)` to `value(count - 1)`, in one loop that is sure to be inlined.
@@ -79,6 +127,48 @@ pub fn gather<A: Copy, R: Copy + Ord + Default + Into<u32>, T>(
             generate(rows.len(), move |i| convert(unsafe { *input.get_unchecked(rows[i].into() as usize) }))
         },
     )
+}
+
+/// Whether `select` beats `gather` for so many of so many rows.
+#[inline]
+pub fn is_dense(chosen: usize, rows: usize) -> bool {
+    if has_avx512() { 5 * chosen >= rows } else { 5 * chosen >= 4 * rows }
+}
+
+/// The `count` values whose bits are set in `words`.
+#[inline]
+pub fn select<T: ArrowNativeType>(values: &[T], words: &[u64], count: usize) -> Vec<T> {
+    run_on(
+        #[inline(always)]
+        move |cpu| {
+            let (mut output, (whole, rest)) = (Vec::with_capacity(count + 64), values.as_chunks::<64>());
+            for (values, &word) in whole.iter().zip(words) {
+                cpu.select(&mut output, values, word);
+            }
+            let last = words.get(whole.len()).copied().unwrap_or(0);
+            output.extend(
+                rest.iter().zip(0..).filter(|(_, bit)| last >> bit & 1 == 1).map(|(value, _)| *value),
+            );
+            output
+        },
+    )
+}
+
+/// The `count` bits whose places are set in `words`.
+pub fn select_bits(bits: &BooleanBuffer, words: &[u64], count: usize) -> BooleanBuffer {
+    let (mut output, mut filled) = (vec![0u64; count / 64 + 2], 0);
+    run_on(
+        #[inline(always)]
+        |cpu| {
+            for (bits, &word) in bits.bit_chunks().iter_padded().zip(words) {
+                let kept = u128::from(cpu.select_bits(bits, word)) << (filled % 64);
+                output[filled / 64] |= (kept as u64).to_le();
+                output[filled / 64 + 1] = ((kept >> 64) as u64).to_le();
+                filled += word.count_ones() as usize;
+            }
+        },
+    );
+    BooleanBuffer::new(Buffer::from_vec(output), 0, count)
 }
 
 /// Packs 64 answers into a word, the first in the lowest bit.

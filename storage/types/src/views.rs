@@ -4,12 +4,19 @@
 //! a buffer number and an offset.
 
 use std::cmp::Ordering;
+use std::hint::select_unpredictable;
+use std::ops::Deref;
+use std::sync::LazyLock;
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_buffer::Buffer;
 
+use crate::simd;
 use crate::view_builder::INLINE_BYTES;
+
+/// Known by its address. It is empty, so no view names it.
+static ASCII_MARK: LazyLock<Buffer> = LazyLock::new(|| Buffer::from_vec(vec![0u8]).slice_with_length(0, 0));
 
 #[derive(Clone, Copy)]
 pub struct Views<'a> {
@@ -59,10 +66,37 @@ impl<'a> Views<'a> {
 
     #[inline(always)]
     pub fn bytes(&self, row: usize) -> &'a [u8] {
-        let view = &self.views[row];
-        match Views::is_inline(*view) {
-            true => &bytemuck::bytes_of(view)[4..][..Views::length(*view)],
-            false => &self.buffers[Views::buffer(*view)][Views::offset(*view)..][..Views::length(*view)],
+        // SAFETY: each view of an Arrow array lies within its buffers.
+        unsafe { Views::resolve(&self.views[row], self.buffers) }
+    }
+
+    /// A view's bytes, found without a branch on its length.
+    ///
+    /// # Safety
+    /// The view must be inline, or lie within the buffer that it names.
+    #[inline(always)]
+    pub unsafe fn resolve(view: &'a u128, buffers: &'a [impl Deref<Target = [u8]>]) -> &'a [u8] {
+        let (is_inline, inline) = (Views::is_inline(*view), bytemuck::bytes_of(view)[4..].as_ptr());
+        let buffer = buffers.get(select_unpredictable(is_inline, 0, Views::buffer(*view)));
+        let long = buffer.map_or(inline, |buffer| buffer.as_ptr().wrapping_add(Views::offset(*view)));
+        // SAFETY: the caller vouches for a long view, and an inline one has at most 12 bytes.
+        unsafe {
+            std::slice::from_raw_parts(select_unpredictable(is_inline, inline, long), Views::length(*view))
+        }
+    }
+
+    /// The buffers of a column whose long strings lie in `bytes`. If those are ASCII, a mark follows them, which
+    /// stays with the column as it is sliced and filtered.
+    pub fn buffers_of(bytes: Vec<u8>) -> Vec<Buffer> {
+        let mark = bytes.is_ascii().then(|| ASCII_MARK.clone());
+        std::iter::once(Buffer::from_vec(bytes)).chain(mark).collect()
+    }
+
+    /// Whether the strings that are not inline are known to be ASCII, without reading them.
+    pub fn has_ascii_buffers(&self) -> bool {
+        match self.buffers {
+            [_, mark] => mark.as_ptr() == ASCII_MARK.as_ptr(),
+            others => others.is_empty(),
         }
     }
 
@@ -86,21 +120,21 @@ impl<'a> Views<'a> {
     /// Asks for a string that will soon be read. Any row is allowed.
     #[inline(always)]
     pub fn prefetch(&self, row: usize) {
-        if let Some(&view) = self.views.get(row)
-            && let Some(buffer) = self.buffers.get(Views::buffer(view))
-        {
-            crate::simd::prefetch(buffer.as_slice(), Views::offset(view));
+        if row < self.views.len() {
+            let bytes = self.bytes(row);
+            simd::prefetch(bytes, 0);
+            simd::prefetch(bytes, 63);
         }
     }
 
     /// The bytes of the strings that are not inline.
     pub fn long_bytes(&self) -> usize {
-        let long = |view: &u128| if Views::is_inline(*view) { 0 } else { Views::length(*view) };
-        if self.buffers.is_empty() {
-            0
-        } else {
-            self.views.iter().map(|view| long(view) as u64).sum::<u64>() as usize
-        }
+        let long = |length: u32| if length as usize <= INLINE_BYTES { 0 } else { u64::from(length) };
+        let views = if self.buffers.is_empty() { &[] } else { self.views };
+        simd::run(
+            #[inline(always)]
+            || views.iter().fold(0, |sum, view| sum + long(*view as u32)) as usize,
+        )
     }
 
     /// The stretch of one buffer that holds the long strings, and its offset, if they are in row order and

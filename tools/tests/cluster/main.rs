@@ -1,5 +1,6 @@
 //! End-to-end tests: each starts real processes through the `damson` command, and talks to them as a client.
 
+mod adaptive;
 mod backup;
 mod cases;
 mod commands;

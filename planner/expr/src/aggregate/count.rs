@@ -1,9 +1,9 @@
 //! `count`.
 
 use arrow_array::types::Int64Type;
-use damson_types::{ArrayRef, Result, column};
+use damson_types::{ArrayRef, Result, column, simd};
 
-use super::{Accumulator, FEW_GROUPS, Groups, STRIPES, for_each_valid};
+use super::{Accumulator, FEW_GROUPS, Groups, MASKED_GROUPS, STRIPES, for_each_valid, long_runs};
 
 #[derive(Default)]
 pub struct Count {
@@ -17,6 +17,17 @@ impl Accumulator for Count {
         match (groups, nulls) {
             (Groups::One(rows), _) => {
                 self.counts[0] += (rows - nulls.map_or(0, |nulls| nulls.null_count())) as i64
+            }
+            (Groups::Each(groups), None) if group_count <= 2 * MASKED_GROUPS && simd::has_avx512() => {
+                for (count, wanted) in self.counts.iter_mut().zip(0..) {
+                    *count += i64::from(simd::run(
+                        #[inline(always)]
+                        || groups.iter().fold(0, |count, &group| count + u32::from(group == wanted)),
+                    ));
+                }
+            }
+            (Groups::Each(groups), None) if let Some(runs) = long_runs(groups) => {
+                runs.into_iter().for_each(|(group, rows)| self.counts[group] += rows.len() as i64)
             }
             (Groups::Each(groups), None) if group_count <= FEW_GROUPS => {
                 let mut stripes = [[0u32; FEW_GROUPS]; STRIPES];

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use damson_types::views::Views;
 use damson_types::{ArrayRef, Layout, Result, Type, column, key, simd};
 
-use super::{Accumulator, Groups, Seen, for_each_valid};
+use super::{Accumulator, FEW_GROUPS, Groups, Seen, for_each_valid};
 
 pub fn extreme(ty: &Type, wanted: Ordering) -> Box<dyn Accumulator> {
     match ty.layout() {
@@ -37,6 +37,13 @@ impl Accumulator for IntegerExtreme {
             (Groups::One(_), None, Some((low, high))) => {
                 largest[0] = largest[0].max(low ^ flip).max(high ^ flip)
             }
+            // With few groups a new best is rare, and storing nothing spares the next row from waiting.
+            _ if group_count <= FEW_GROUPS * FEW_GROUPS => for_each_valid(groups, nulls, |row, group| {
+                if values[row] ^ flip > largest[group] {
+                    std::hint::cold_path();
+                    largest[group] = values[row] ^ flip;
+                }
+            }),
             _ => for_each_valid(groups, nulls, |row, group| {
                 largest[group] = largest[group].max(values[row] ^ flip)
             }),
@@ -88,19 +95,26 @@ impl Accumulator for Extreme {
                 }
             });
         } else {
-            let strings = Views::of(&comparable);
-            for_each_valid(groups, args[0].nulls(), |row, group| {
-                let bytes = strings.bytes(row);
-                match &mut keys[group] {
-                    Key::Bytes(best) if bytes.cmp(best) != wanted => return,
-                    Key::Bytes(best) => bytes.clone_into(best),
-                    unset => {
-                        self.key_bytes += bytes.len();
-                        *unset = Key::Bytes(bytes.to_vec());
+            let (strings, nulls) = (Views::of(&comparable), args[0].nulls());
+            simd::run_on(
+                #[inline(always)]
+                |cpu| {
+                    for row in (0..strings.len()).filter(|&row| nulls.is_none_or(|nulls| nulls.is_valid(row)))
+                    {
+                        strings.prefetch(row + 16);
+                        let bytes = strings.bytes(row);
+                        match &mut keys[groups.of(row)] {
+                            Key::Bytes(best) if cpu.compare(bytes, best) != wanted => continue,
+                            Key::Bytes(best) => bytes.clone_into(best),
+                            unset => {
+                                self.key_bytes += bytes.len();
+                                *unset = Key::Bytes(bytes.to_vec());
+                            }
+                        }
+                        better.push(row as u32);
                     }
-                }
-                better.push(row as u32);
-            });
+                },
+            );
         }
         self.picks.pick(&args[0], &better, groups, group_count);
         Ok(())

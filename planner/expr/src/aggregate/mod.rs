@@ -6,6 +6,7 @@ mod extreme;
 mod sum;
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use arrow_buffer::NullBuffer;
 use damson_types::{ArrayRef, Result, Type, simd};
@@ -100,6 +101,22 @@ impl AggregateCall {
 const FEW_GROUPS: usize = 64;
 const STRIPES: usize = 4;
 
+/// With AVX-512, a masked pass over a batch for each of this many groups beats one update for each row.
+const MASKED_GROUPS: usize = 6;
+
+/// The stretches of rows that have one group, if they are long.
+fn long_runs(groups: &[u32]) -> Option<Vec<(usize, Range<usize>)>> {
+    const MIN_RUN_ROWS: usize = 16;
+    if groups.get(..4 * MIN_RUN_ROWS)?.windows(2).filter(|pair| pair[0] != pair[1]).count() > 4 {
+        return None;
+    }
+    let ends = simd::test_pairs(&groups[..groups.len() - 1], &groups[1..], |group, next| group != next);
+    let mut start = 0;
+    let run = |last: usize| (groups[last] as usize, std::mem::replace(&mut start, last + 1)..last + 1);
+    (ends.count_set_bits() * MIN_RUN_ROWS < groups.len())
+        .then(|| ends.set_indices().chain([groups.len() - 1]).map(run).collect())
+}
+
 /// Calls `visit` with each row that is not NULL, and its group.
 #[inline(always)]
 pub fn for_each_valid(groups: Groups, nulls: Option<&NullBuffer>, mut visit: impl FnMut(usize, usize)) {
@@ -141,8 +158,9 @@ impl Seen {
 
     fn mark(&mut self, groups: Groups, nulls: Option<&NullBuffer>) {
         if !self.has_all() {
-            let seen = self.seen.as_mut_slice();
-            for_each_valid(groups, nulls, |_, group| seen[group] = true);
+            // Rows of older groups all mark one that is seen already, which spares them a cache miss each.
+            let (seen, floor) = (self.seen.as_mut_slice(), self.first_unseen.saturating_sub(1));
+            for_each_valid(groups, nulls, |_, group| seen[group.max(floor)] = true);
         }
     }
 

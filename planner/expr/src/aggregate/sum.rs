@@ -8,7 +8,7 @@ use arrow_schema::DataType;
 use damson_types::numeric::{self, Arithmetic};
 use damson_types::{ArrayRef, Error, Layout, Numeric, Result, SqlState, Type, column, simd};
 
-use super::{Accumulator, FEW_GROUPS, Groups, STRIPES, Seen, for_each_valid};
+use super::{Accumulator, FEW_GROUPS, Groups, MASKED_GROUPS, STRIPES, Seen, for_each_valid, long_runs};
 
 /// Sums values of each scale apart, because a sum's scale is the largest among its own values.
 pub struct ExactSum {
@@ -48,12 +48,16 @@ impl Lane {
 
     fn add_all(&mut self, values: &[i64], nulls: Option<&NullBuffer>, groups: Groups) {
         self.seen.mark(groups, nulls);
-        let (low, carry) = (self.low.as_mut_slice(), &mut self.carry);
-        match nulls.is_none().then(|| small_sums(values, groups, low.len())).flatten() {
-            Some(sums) => {
-                sums.into_iter().enumerate().for_each(|(group, sum)| Lane::add(low, carry, group, sum))
-            }
-            None => for_each_valid(groups, nulls, |row, group| Lane::add(low, carry, group, values[row])),
+        let zeroed = nulls.map(|nulls| {
+            let mut values = values.to_vec();
+            column::set_rows(&!nulls.inner()).into_iter().for_each(|row| values[row as usize] = 0);
+            values
+        });
+        let (values, low, carry) =
+            (zeroed.as_deref().unwrap_or(values), self.low.as_mut_slice(), &mut self.carry);
+        match batch_sums(values, groups, low.len()) {
+            Some(sums) => sums.into_iter().for_each(|(group, sum)| Lane::add(low, carry, group, sum)),
+            None => for_each_valid(groups, None, |row, group| Lane::add(low, carry, group, values[row])),
         }
     }
 
@@ -62,9 +66,10 @@ impl Lane {
     }
 }
 
-/// One batch's sums for few groups, without a check for each row. `None` if they might have overflowed.
-fn small_sums(values: &[i64], groups: Groups, group_count: usize) -> Option<Vec<i64>> {
-    if group_count > FEW_GROUPS || values.len() < FEW_GROUPS {
+/// One batch's sums for few groups or long runs, without a check for each row. `None` if they might have overflowed.
+fn batch_sums(values: &[i64], groups: Groups, group_count: usize) -> Option<Vec<(usize, i64)>> {
+    let runs = if let Groups::Each(groups) = groups { long_runs(groups) } else { None };
+    if group_count > FEW_GROUPS && runs.is_none() || values.len() < FEW_GROUPS {
         return None;
     }
     let (total, magnitude) = simd::run(
@@ -79,7 +84,23 @@ fn small_sums(values: &[i64], groups: Groups, group_count: usize) -> Option<Vec<
         },
     );
     magnitude.checked_add(1)?.checked_mul(values.len() as i64)?;
-    let Groups::Each(groups) = groups else { return Some(vec![total]) };
+    let Groups::Each(groups) = groups else { return Some(vec![(0, total)]) };
+    if let Some(runs) = runs {
+        return Some(runs.into_iter().map(|(group, rows)| (group, values[rows].iter().sum())).collect());
+    }
+    if group_count <= MASKED_GROUPS && simd::has_avx512() {
+        let sum_of = |wanted: u32| {
+            let pairs = values.iter().zip(groups);
+            simd::run(
+                #[inline(always)]
+                move || pairs.fold(0, |sum, (&value, &group)| sum + if group == wanted { value } else { 0 }),
+            )
+        };
+        let mut sums: Vec<(usize, i64)> =
+            (1..group_count).map(|group| (group, sum_of(group as u32))).collect();
+        sums.push((0, sums.iter().fold(total, |rest, (_, sum)| rest - sum)));
+        return Some(sums);
+    }
     let mut stripes = [[0i64; FEW_GROUPS]; STRIPES];
     let ((whole_groups, rest_groups), (whole_values, rest_values)) =
         (groups.as_chunks::<STRIPES>(), values.as_chunks::<STRIPES>());
@@ -88,7 +109,7 @@ fn small_sums(values: &[i64], groups: Groups, group_count: usize) -> Option<Vec<
             .for_each(|stripe| stripes[stripe][groups[stripe] as usize % FEW_GROUPS] += values[stripe]);
     }
     rest_groups.iter().zip(rest_values).for_each(|(&group, value)| stripes[0][group as usize] += value);
-    Some((0..group_count).map(|group| stripes.iter().map(|stripe| stripe[group]).sum()).collect())
+    Some((0..group_count).map(|group| (group, stripes.iter().map(|stripe| stripe[group]).sum())).collect())
 }
 
 impl ExactSum {

@@ -3,11 +3,12 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray};
 use arrow_buffer::BooleanBuffer;
+use damson_types::cpu::Cpu;
 use damson_types::views::Views;
-use damson_types::{ArrayRef, Error, Result, SqlState, column};
-use memchr::memmem::Finder;
+use damson_types::{ArrayRef, Error, Result, SqlState, column, simd};
 
 use super::Operand;
+use crate::needle::Needle;
 
 /// Stands for `_` in a part. UTF-8 has no such byte.
 const ANY_CHARACTER: u8 = 0xFF;
@@ -15,7 +16,7 @@ const ANY_CHARACTER: u8 = 0xFF;
 /// A pattern, cut at each `%`. Taking the earliest match of each middle part is always right.
 pub struct Pattern {
     first: Vec<u8>,
-    middle: Vec<Finder<'static>>,
+    middle: Vec<Needle>,
     /// `None` if there is no `%`.
     last: Option<Vec<u8>>,
     has_underscore: bool,
@@ -45,16 +46,25 @@ impl Pattern {
         let has_underscore = parts.iter().any(|part| part.contains(&ANY_CHARACTER));
         let first = parts.remove(0);
         let last = parts.pop();
-        let middle = parts.iter().filter(|part| !part.is_empty()).map(|part| Finder::new(part).into_owned());
+        let middle = parts.iter().filter(|part| !part.is_empty()).map(|part| Needle::new(part, ignore_case));
         Ok(Pattern { first, middle: middle.collect(), last, has_underscore, ignore_case })
     }
 
     pub fn test(&self, column: &ArrayRef) -> ArrayRef {
         let (strings, mut lowered) = (Views::of(column), vec![]);
-        let answers = self.search_whole_buffer(&strings).unwrap_or_else(|| {
-            BooleanBuffer::collect_bool(strings.len(), |row| {
-                self.matches_any_case(strings.bytes(row), &mut lowered)
-            })
+        let searched = if simd::has_avx512() { None } else { self.search_whole_buffer(&strings) };
+        let answers = searched.unwrap_or_else(|| {
+            let mut answers = vec![false; strings.len()];
+            simd::run_on(
+                #[inline(always)]
+                |cpu| {
+                    for (row, answer) in answers.iter_mut().enumerate() {
+                        strings.prefetch(row + 32);
+                        *answer = self.matches_any_case(cpu, strings.bytes(row), &mut lowered);
+                    }
+                },
+            );
+            simd::test(&answers, |answer| answer)
         });
         column::booleans(answers, column.nulls().cloned())
     }
@@ -62,12 +72,14 @@ impl Pattern {
     /// When strings lie end to end, one long search for a part rules out most rows without a call for each.
     fn search_whole_buffer(&self, strings: &Views) -> Option<BooleanBuffer> {
         let usable = !self.has_underscore && self.first.is_empty();
-        let needle = self.middle.iter().max_by_key(|part| part.needle().len()).filter(|_| usable)?;
+        let needle = self.middle.iter().max_by_key(|part| part.bytes().len()).filter(|_| usable)?;
         let (buffer, first) = strings.dense_span()?;
         let (lowered, mut scratch) = (self.ignore_case.then(|| buffer.to_ascii_lowercase()), vec![]);
         let buffer = lowered.as_deref().unwrap_or(buffer);
         let find_from = |start: usize| {
-            needle.find(&buffer[start..]).map_or(usize::MAX, |found| start + found + needle.needle().len())
+            needle
+                .find(Cpu::PLAIN, &buffer[start..])
+                .map_or(usize::MAX, |found| start + found + needle.bytes().len())
         };
         let is_enough = self.middle.len() == 1 && self.last.as_ref().is_some_and(Vec::is_empty);
         // Where the first occurrence at or after the current string ends.
@@ -75,34 +87,38 @@ impl Pattern {
         Some(BooleanBuffer::collect_bool(strings.len(), |row| {
             let view = strings.views[row];
             if Views::is_inline(view) {
-                return self.matches_any_case(strings.bytes(row), &mut scratch);
+                return self.matches_any_case(Cpu::PLAIN, strings.bytes(row), &mut scratch);
             }
             let start = Views::offset(view) - first;
-            if found_end < start + needle.needle().len() {
+            if found_end < start + needle.bytes().len() {
                 found_end = find_from(start);
             }
             let end = start + Views::length(view);
-            found_end <= end && (is_enough || self.matches(&buffer[start..end]))
+            found_end <= end && (is_enough || self.matches(Cpu::PLAIN, &buffer[start..end]))
         }))
     }
 
-    fn matches_any_case(&self, text: &[u8], lowered: &mut Vec<u8>) -> bool {
-        if !self.ignore_case {
-            return self.matches(text);
+    #[inline(always)]
+    fn matches_any_case(&self, cpu: Cpu, text: &[u8], lowered: &mut Vec<u8>) -> bool {
+        let needles_fold_case = cpu.is_wide() && !self.has_underscore;
+        if !self.ignore_case
+            || needles_fold_case && self.first.is_empty() && self.last.as_ref().is_some_and(Vec::is_empty)
+        {
+            return self.matches(cpu, text);
         }
         lowered.clear();
         lowered.extend(text.iter().map(u8::to_ascii_lowercase));
-        self.matches(lowered)
+        self.matches(cpu, lowered)
     }
 
-    #[inline]
-    fn matches(&self, text: &[u8]) -> bool {
+    #[inline(always)]
+    fn matches(&self, cpu: Cpu, text: &[u8]) -> bool {
         let Some(mut rest) = self.after(text, &self.first) else { return false };
         let Some(last) = &self.last else { return rest.is_empty() };
         for part in &self.middle {
             let found = match self.has_underscore {
-                false => part.find(rest).map(|start| &rest[start + part.needle().len()..]),
-                true => character_starts(rest).find_map(|start| self.after(&rest[start..], part.needle())),
+                false => part.find(cpu, rest).map(|start| &rest[start + part.bytes().len()..]),
+                true => character_starts(rest).find_map(|start| self.after(&rest[start..], part.bytes())),
             };
             let Some(after) = found else { return false };
             rest = after;
@@ -144,7 +160,7 @@ pub fn test_each(texts: &Operand, patterns: &Operand, ignore_case: bool, rows: u
         answers.push(match text_values.is_valid(text) && pattern_values.is_valid(pattern) {
             true => {
                 let pattern = Pattern::new(pattern_values.value(pattern), ignore_case)?;
-                Some(pattern.matches_any_case(text_values.value(text).as_bytes(), &mut lowered))
+                Some(pattern.matches_any_case(Cpu::PLAIN, text_values.value(text).as_bytes(), &mut lowered))
             }
             false => None,
         });

@@ -16,6 +16,7 @@ use super::kernel::part_view;
 use super::{Call, Function, Kernel, Row, functions};
 use crate::errors::{bad_argument, check_size, fail};
 use crate::eval::Operand;
+use crate::needle::Needle;
 use crate::{CastKind, Expr, resolve};
 
 /// The top bit of each byte that a view can hold itself.
@@ -159,6 +160,10 @@ const MAX_SPAN_PER_ROW: usize = 256;
 
 /// Whether a column is sure to be all ASCII, judged from its views and from the span of one buffer.
 fn is_ascii(strings: &StringViewArray) -> bool {
+    if Views::of(strings).has_ascii_buffers() {
+        let inline = |view: u128| if Views::is_inline(view) { view } else { 0 };
+        return strings.views().iter().fold(0, |bits, &view| bits | inline(view)) & INLINE_HIGH_BITS == 0;
+    }
     let (mut inline_bits, mut start, mut end) = (0, u64::MAX, 0);
     for &view in strings.views() {
         // With the buffer's number in the high half, strings in two buffers span more than any limit.
@@ -197,25 +202,20 @@ fn positions(call: &Call) -> Result<ArrayRef> {
             Ok(r.text(0).find(r.text(1)).map_or(0, |start| characters(&r.text(0)[..start]) as i64 + 1))
         }));
     };
-    let (input, finder) = (call.column(0), Finder::new(&sought));
+    let (input, needle) = (call.column(0), Needle::new(sought.as_bytes(), false));
     let (strings, views) = (input.as_string_view(), Views::of(&input));
-    let (ascii, mut positions) = (is_ascii(strings), Vec::with_capacity(call.rows));
-    // One search through a shared buffer passes over all the strings that have no match.
-    let (buffer, mut next_match) = (views.dense_span().filter(|_| !sought.is_empty()), None);
-    for (row, &view) in views.views.iter().enumerate() {
-        let found = match buffer.filter(|_| !Views::is_inline(view)) {
-            Some((buffer, offset)) => {
-                let (start, length) = (Views::offset(view) - offset, Views::length(view));
-                let search = || finder.find(&buffer[start..]).map_or(buffer.len(), |at| start + at);
-                let at = *next_match.insert(next_match.filter(|at| *at >= start).unwrap_or_else(search));
-                Some(at - start).filter(|at| at + sought.len() <= length)
+    let (ascii, mut positions) = (is_ascii(strings), vec![0; call.rows]);
+    simd::run_on(
+        #[inline(always)]
+        |cpu| {
+            for (row, position) in positions.iter_mut().enumerate() {
+                views.prefetch(row + 32);
+                if let Some(at) = needle.find(cpu, views.bytes(row)) {
+                    *position = 1 + if ascii { at } else { characters(&strings.value(row)[..at]) } as i32;
+                }
             }
-            None => finder.find(views.bytes(row)),
-        };
-        positions.push(
-            found.map_or(0, |at| 1 + if ascii { at } else { characters(&strings.value(row)[..at]) } as i32),
-        );
-    }
+        },
+    );
     Ok(column::primitive::<Int32Type>(positions, call.nulls()))
 }
 

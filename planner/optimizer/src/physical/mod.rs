@@ -242,6 +242,10 @@ impl Planner<'_> {
             Operator::Scan(scan) => vec![self.scan(scan, vec![])?],
             Operator::Filter(condition) => match inputs.remove(0) {
                 Node { operator: Operator::Scan(scan), .. } => vec![self.scan(scan, condition)?],
+                Node { operator: Operator::Window(window), mut inputs } => {
+                    let input = self.window(inputs.remove(0), window, &condition)?;
+                    self.filter_all(input, condition)
+                }
                 input => {
                     let input = self.plan(input)?;
                     self.filter_all(input, condition)
@@ -256,7 +260,7 @@ impl Planner<'_> {
                 input.into_iter().map(|input| self.project(input, columns.clone())).collect()
             }
             Operator::Aggregate(aggregate) => self.aggregate(inputs.remove(0), aggregate)?,
-            Operator::Window(window) => self.window(inputs.remove(0), window)?,
+            Operator::Window(window) => self.window(inputs.remove(0), window, &[])?,
             Operator::Sort(keys) => {
                 let input = self.plan(inputs.remove(0))?;
                 input.into_iter().map(|input| self.sort(input, keys.clone(), None)).collect()

@@ -2,13 +2,13 @@
 
 use damson_expr::{Expr, SortKey};
 use damson_plan::sliced;
-use damson_plan::window::{Window, WindowFunction};
+use damson_plan::window::{Leaders, Window, WindowFunction};
 use damson_types::Result;
 
 use super::distribution::Site;
 use super::{Candidate, Candidates, Planner, best_of_each, cheapest, cost};
 use crate::estimate::Profile;
-use crate::scalar::{as_integer, is_fixed};
+use crate::scalar::{as_integer, highest_rank, is_fixed};
 use crate::tree::{Limit, Node, Operator};
 
 impl Planner<'_> {
@@ -71,7 +71,8 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn window(&mut self, input: Node, mut window: Window) -> Result<Candidates> {
+    /// `terms` will filter its results.
+    pub(super) fn window(&mut self, input: Node, mut window: Window, terms: &[Expr]) -> Result<Candidates> {
         let inputs = self
             .wanting(window.partition.iter().filter_map(Expr::as_column).collect(), |planner| {
                 planner.plan(input)
@@ -85,15 +86,21 @@ impl Planner<'_> {
                 self.estimator.set(*id, Profile::rank(partition_rows));
             }
         }
+        let highest_rank = highest_rank(&window, terms).filter(|_| !window.partition.is_empty());
         let computed = self
             .name_all(window.partition.iter_mut().chain(window.order.iter_mut().map(|key| &mut key.expr)));
         let mut plans = vec![];
         for input in inputs {
             let input = self.project(input.unordered().once(), computed.clone());
+            let keep_leaders =
+                |planner: &Self, input, rows| planner.keep_leaders(input, &window, highest_rank, rows);
             let input = match &window.partition[..] {
                 [] => self.gather(input, Site::Free),
-                keys if self.is_grouped(&input, keys.iter()) => input,
-                keys => self.regroup(input, keys),
+                keys if self.is_grouped(&input, keys.iter()) => keep_leaders(self, input, partition_rows),
+                keys => {
+                    let local_rows = partition_rows / self.shares(input.distribution);
+                    self.regroup(keep_leaders(self, input, local_rows), keys)
+                }
             };
             let (rows, ids) = (self.local_rows(&input), window.calls.iter().map(|(id, _)| *id));
             let per_row = cost::sort(rows) / rows + 5.0 * window.calls.len() as f64;
@@ -102,6 +109,24 @@ impl Planner<'_> {
             plans.push(Candidate { flow: 0.0, ..plan });
         }
         Ok(best_of_each(plans))
+    }
+
+    /// Drops rows that rank too low, if a process has so many of each partition that most do.
+    fn keep_leaders(
+        &self,
+        input: Candidate,
+        window: &Window,
+        highest_rank: Option<(i64, bool)>,
+        partition_rows: f64,
+    ) -> Candidate {
+        const MAX_LEADERS: i64 = 256;
+        let pays = |(count, _): &(i64, bool)| *count <= MAX_LEADERS && partition_rows >= 2.0 * *count as f64;
+        let Some((count, dense)) = highest_rank.filter(pays).filter(|_| input.rows > cost::LIGHT_ROWS) else {
+            return input;
+        };
+        let (partition, order) = (window.partition.clone(), window.order[0].clone());
+        let leaders = Leaders { partition, order, count: count as u32, dense };
+        self.add(input, sliced::Operator::Leaders(leaders), [], 1.0, 0.0)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use damson_catalog::{Object, Policy};
 use damson_expr::{CastKind, Comparison, Expr, ExprKind};
 use damson_plan::logical::Column;
-use damson_plan::sliced::{self, IndexLookup, KeyBounds};
+use damson_plan::sliced::{self, IndexLookup, JoinIndex, KeyBounds};
 use damson_types::ids::ColumnId;
 use damson_types::scan::Index;
 use damson_types::{Error, Result, Type, Value};
@@ -75,7 +75,9 @@ impl Planner<'_> {
             let whole = leaf_rows / divisor * cost::TEST * condition.len().min(2) as f64;
             cost += lookup.as_ref().map_or(whole, |(_, cost)| cost / self.shares(distribution));
             let lookup = lookup.map(|(lookup, _)| lookup);
-            parts.push(scan_leaf(&scan, *leaf, condition.clone(), lookup, local * leaf_rows / stored_rows));
+            let join_indexes = if lookup.is_none() { self.join_indexes(&scan, leaf.1) } else { vec![] };
+            let rows = local * leaf_rows / stored_rows;
+            parts.push(scan_leaf(&scan, *leaf, condition.clone(), (lookup, join_indexes), rows));
         }
         let node = if parts.len() == 1 { parts.remove(0) } else { append(parts, columns, local) };
         let flow = local * width.max(1.0) * cost::COPY;
@@ -200,6 +202,21 @@ impl Planner<'_> {
         }
     }
 
+    /// The indexes that could serve a join to a few rows.
+    fn join_indexes(&self, scan: &Scan, leaf: &Object) -> Vec<JoinIndex> {
+        let rows = self.stored_rows(leaf);
+        let copies =
+            if table_of(leaf).policy == Policy::Replicated { 1.0 } else { self.context.segments.into() };
+        let usable = self.context.catalog.stored_indexes(leaf.oid).into_iter().filter_map(|index| {
+            let column = key_column(scan, index.key_names.first()?)?;
+            let found = rows / copies / self.estimator.whole_domain(&column, rows);
+            let max_keys = (rows / copies * cost::TEST / ((1.0 + found) * cost::INDEX_ROW))
+                .min(MAX_RANGES as f64) as u32;
+            (max_keys > 0).then_some(JoinIndex { index, column: column.as_column()?, max_keys })
+        });
+        usable.collect()
+    }
+
     /// The cheapest lookup and its cost, if it beats reading the whole leaf.
     fn choose_index(&self, scan: &Scan, leaf: &Object, condition: &[Expr]) -> Option<(IndexLookup, f64)> {
         if condition.is_empty() {
@@ -228,6 +245,10 @@ fn column_at(scan: &Scan, place: usize) -> Option<Expr> {
     scan.id_of(field).map(|id| Expr::column(id, scan.field_type(field).clone()))
 }
 
+fn key_column(scan: &Scan, name: &str) -> Option<Expr> {
+    column_at(scan, table_of(&scan.object).columns.iter().position(|column| column.name == name)?)
+}
+
 /// A leaf's column for the one at a place in its root table.
 pub fn stored_column<'a>(root: &Object, leaf: &'a Object, place: usize) -> &'a damson_catalog::Column {
     let (name, columns) = (&table_of(root).columns[place].name, &table_of(leaf).columns);
@@ -239,7 +260,7 @@ fn scan_leaf(
     scan: &Scan,
     (place, leaf): Leaf,
     filter: Vec<Expr>,
-    lookup: Option<IndexLookup>,
+    (lookup, join_indexes): (Option<IndexLookup>, Vec<JoinIndex>),
     rows: f64,
 ) -> Rc<Physical> {
     let (mut fields, mut constants) = (vec![], vec![]);
@@ -267,6 +288,7 @@ fn scan_leaf(
         fields,
         filter,
         lookup,
+        join_indexes,
     });
     let node = Rc::new(Physical { step: Step::Operator(operator), inputs: vec![], columns, rows });
     if constants.is_empty() {
@@ -299,8 +321,7 @@ fn key_ranges<'a>(
 ) -> Option<(Vec<KeyBounds>, Vec<&'a Expr>)> {
     let (mut ranges, mut used) = (vec![KeyBounds { prefix: vec![], low: None, high: None }], vec![]);
     for name in &index.key_names {
-        let place = table_of(&scan.object).columns.iter().position(|column| column.name == *name);
-        let Some(column) = place.and_then(|place| column_at(scan, place)) else { break };
+        let Some(column) = key_column(scan, name) else { break };
         let terms =
             || condition.iter().filter(|term| term.args.len() > 1 && term.args[1..].iter().all(is_fixed));
         let listed = terms().find_map(|term| Some((term, listed_values(term, &column)?)));
@@ -316,7 +337,9 @@ fn key_ranges<'a>(
             used.push(term);
             continue;
         }
-        for term in terms().filter(|term| term.args[0] == column) {
+        // The index keys of lists do not sort as their comparisons do.
+        let is_ordered = !matches!(column.ty, Type::Array(_) | Type::Record(_));
+        for term in terms().filter(|term| is_ordered && term.args[0] == column) {
             let bound = || Some(term.args[1].clone());
             match term.kind {
                 ExprKind::Compare(Comparison::Less | Comparison::LessOrEqual) => {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use damson_catalog::Catalog;
 use damson_expr::{Comparison, Expr, ExprKind};
 use damson_plan::logical::{ColumnIds, JoinKind};
-use damson_plan::window::{Window, WindowCall, WindowFunction};
+use damson_plan::window::{Window, WindowFunction};
 use damson_types::Value;
 use damson_types::ids::ColumnId;
 use foldhash::HashMap;
@@ -295,23 +295,8 @@ struct Join {
 
 /// How many rows a ranking of the whole input needs, if a term keeps only its first.
 fn ranked_rows_needed(window: &Window, terms: &[Expr]) -> Option<i64> {
-    let ranks = |(_, call): &(ColumnId, WindowCall)| {
-        matches!(call.function, WindowFunction::RowNumber | WindowFunction::Rank)
-    };
-    let bound = |term: &Expr| match term.kind {
-        ExprKind::Compare(Comparison::Less | Comparison::LessOrEqual | Comparison::Equal) => {
-            scalar::as_integer(&term.args[1]).filter(|bound| {
-                *bound > 0 && window.calls.iter().any(|(id, _)| term.args[0].as_column() == Some(*id))
-            })
-        }
-        _ => None,
-    };
-    let applies = window.partition.is_empty() && !window.order.is_empty() && window.calls.iter().all(ranks);
-    terms
-        .iter()
-        .filter(|_| applies && !window.order.iter().any(|key| is_volatile(&key.expr)))
-        .filter_map(bound)
-        .min()
+    let (count, dense) = scalar::highest_rank(window, terms)?;
+    (window.partition.is_empty() && !dense).then_some(count)
 }
 
 /// Comparisons of a column with fixed values that hold in each row of `node` where it is not NULL.

@@ -39,6 +39,11 @@ impl Printer<'_> {
                 let partition = detail("Partition By", names.exprs(&window.partition));
                 ("WindowAgg".into(), vec![partition, detail("Order By", names.order(&window.order))])
             }
+            Operator::Leaders(leaders) => {
+                let partition = detail("Partition By", names.exprs(&leaders.partition));
+                let order = detail("Order By", names.order(std::slice::from_ref(&leaders.order)));
+                (format!("Top {} of Each Partition", leaders.count), vec![partition, order])
+            }
             Operator::Sort { keys, limit } => (
                 "Sort".into(),
                 vec![detail("Sort Key", names.order(keys)), detail("Top", names.exprs(limit))],

@@ -177,6 +177,13 @@ fn actual(reports: &[(&SliceRun, &NodeReport)], details: &mut Vec<String>) -> St
             process(slowest)
         ));
     }
+    let counts = [
+        ("Segments That Swapped Sides", total(|node| node.swapped_sides.into())),
+        ("Join Keys Looked Up", total(|node| node.keys_looked_up)),
+    ];
+    details.extend(
+        counts.iter().filter(|(_, count)| *count > 0).map(|(name, count)| format!("{name}: {count}")),
+    );
     let sizes = [
         ("Memory", most(|node| node.peak_memory_bytes).map_or(0, |(_, node)| node.peak_memory_bytes)),
         ("Spilled", total(|node| node.spilled_bytes)),

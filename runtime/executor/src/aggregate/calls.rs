@@ -72,6 +72,7 @@ impl<'a> Calls<'a> {
         let row_counts = self.row_counts.map(|mut rows| rows.finish(group_count)).transpose()?;
         for state in self.states {
             keys.push(state.finish(context, group_count, row_counts.as_ref()).await?);
+            context.pause().await;
         }
         Ok(Batch::new(keys, group_count))
     }
@@ -226,12 +227,11 @@ impl<'a> CallState<'a> {
         }
         if !self.unsorted.is_empty() {
             let types = inputs(self.call).take(self.outputs.len()).map(|expr| &expr.ty).chain([&Type::Int4]);
-            let all = Batch::concat(types, &std::mem::take(&mut self.unsorted));
+            let all = context.concat_batches(types, std::mem::take(&mut self.unsorted)).await;
             let (args, rest) = all.columns.split_at(self.call.args.len());
             let all_groups = column::integers(&rest[self.call.order.len()]).expect("groups are integers");
-            for rows in
-                order(context, &SortColumn::all(rest, &self.call.order), all.rows).await.chunks(BATCH_ROWS)
-            {
+            let keys = SortColumn::all(context, rest, &self.call.order).await;
+            for rows in order(context, &keys, all.rows).await.chunks(BATCH_ROWS) {
                 let args: Vec<ArrayRef> =
                     args.iter().map(|arg| column::flatten(&column::take(arg, rows))).collect();
                 let groups = simd::gather(&all_groups, rows, |group| group as u32);

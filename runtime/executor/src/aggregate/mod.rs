@@ -179,6 +179,9 @@ impl<'a> Pass<'a> {
 
     async fn consume(&mut self, batch: Batch, output: &mut Output<'_>) -> Result<Flow> {
         let job = self.job;
+        if self.level > 0 {
+            job.context.pause().await;
+        }
         if self.rows_to_bypass > 0 {
             self.rows_to_bypass = self.rows_to_bypass.saturating_sub(batch.rows);
             return output.push(job.ungrouped(&batch).await?).await;

@@ -3,8 +3,10 @@
 //! Each side's batches carry their keys as extra columns at the end. A build side that does not fit memory is
 //! cut by key, the probe side likewise, and each pair of parts is joined in the same way.
 
+mod bands;
 mod null_aware;
 mod probe;
+mod swap;
 mod table;
 
 use std::ops::Range;
@@ -12,19 +14,20 @@ use std::rc::Rc;
 
 use arrow_buffer::NullBuffer;
 use damson_expr::eval::Program;
-use damson_plan::sliced::{Join, JoinKind, Node};
+use damson_plan::sliced::{Join, JoinKey, JoinKind, Node};
 use damson_types::{ArrayRef, Batch, Layout, Result, Type, column};
 
 use self::null_aware::NullsSeen;
 use self::probe::Prober;
 use crate::context::{Context, Task};
-use crate::key_filter::{self, KeyFilter, KeySet, is_filterable, source_column};
+use crate::key_filter::{self, KeyFilter, KeySet, source_column};
 use crate::output::{Output, Sink, extended, flow, types};
 use crate::spill::{Collected, Collector, Partitions, RowStore};
 use crate::{Flow, Pending};
 
 pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Join) -> Result<Flow> {
-    let mut join = Joiner::new(context, node, plan);
+    let key_types = plan.keys.iter().map(shared_type).collect();
+    let mut join = Joiner::new(context, node, [&node.inputs[0], &node.inputs[1]], plan, key_types);
     let (probe_filters, build_filters) = split_filters(plan, node, filters);
     let build_keys = context.program(plan.keys.iter().map(|key| &key.build), &node.inputs[1])?;
     let mut nulls_seen = NullsSeen::default();
@@ -61,7 +64,7 @@ fn split_filters(plan: &Join, node: &Node, filters: &[KeyFilter]) -> (Vec<KeyFil
     // A build row whose key fails a probe filter could only match rows that will be dropped.
     if !matches!(plan.kind, MarkIn { .. }) {
         build.extend(key_filter::through(&probe, |id| {
-            let same = |key: &&damson_plan::sliced::JoinKey| {
+            let same = |key: &&JoinKey| {
                 source_column(&key.probe) == Some(id) && key.probe.ty.layout() == key.build.ty.layout()
             };
             source_column(&plan.keys.iter().find(same)?.build)
@@ -73,14 +76,28 @@ fn split_filters(plan: &Join, node: &Node, filters: &[KeyFilter]) -> (Vec<KeyFil
 enum ProbeSide<'a> {
     Input { keys: &'a Program<'a>, filters: Vec<KeyFilter> },
     Spilled(&'a RowStore),
+    Held(&'a Batch),
+}
+
+/// The build side's values of each key that a scan could test or look up.
+type KeySets = Vec<Option<Rc<KeySet>>>;
+
+/// The type as which both sides of a key are compared.
+fn shared_type(key: &JoinKey) -> Type {
+    match (key.probe.ty.layout(), key.build.ty.layout()) {
+        (probe @ (Layout::Decimal(_) | Layout::Numeric), build) if probe != build => Type::Numeric(None),
+        _ if key.build.ty == Type::Char(None) => key.build.ty.clone(),
+        _ => key.probe.ty.clone(),
+    }
 }
 
 /// What stays the same for all the parts of one join.
 struct Joiner<'a> {
     context: &'a Context<'a>,
     node: &'a Node,
+    /// The probe and the build side.
+    inputs: [&'a Node; 2],
     plan: &'a Join,
-    /// The types as which both sides' keys are compared.
     key_types: Vec<Type>,
     /// Of the probe and the build batches, keys included.
     side_types: [Vec<Type>; 2],
@@ -88,18 +105,15 @@ struct Joiner<'a> {
 }
 
 impl<'a> Joiner<'a> {
-    fn new(context: &'a Context<'a>, node: &'a Node, plan: &'a Join) -> Joiner<'a> {
-        let shared_type =
-            |key: &damson_plan::sliced::JoinKey| match (key.probe.ty.layout(), key.build.ty.layout()) {
-                (probe @ (Layout::Decimal(_) | Layout::Numeric), build) if probe != build => {
-                    Type::Numeric(None)
-                }
-                _ if key.build.ty == Type::Char(None) => key.build.ty.clone(),
-                _ => key.probe.ty.clone(),
-            };
-        let key_types: Vec<Type> = plan.keys.iter().map(shared_type).collect();
-        let side_types = [0, 1].map(|side| [types(&node.inputs[side]), key_types.clone()].concat());
-        Joiner { context, node, plan, key_types, side_types, nulls_seen: NullsSeen::default() }
+    fn new(
+        context: &'a Context<'a>,
+        node: &'a Node,
+        inputs: [&'a Node; 2],
+        plan: &'a Join,
+        key_types: Vec<Type>,
+    ) -> Joiner<'a> {
+        let side_types = inputs.map(|side| [types(side), key_types.clone()].concat());
+        Joiner { context, node, inputs, plan, key_types, side_types, nulls_seen: NullsSeen::default() }
     }
 
     fn keys<'b>(&self, batch: &'b Batch) -> &'b [ArrayRef] {
@@ -116,7 +130,7 @@ impl<'a> Joiner<'a> {
     fn partition_key(&self, side: usize) -> Range<usize> {
         let keeps_last_together =
             matches!(self.plan.kind, JoinKind::MarkIn { .. }) && self.plan.keys.len() > 1;
-        self.node.inputs[side].columns.len()..self.side_types[side].len() - usize::from(keeps_last_together)
+        self.inputs[side].columns.len()..self.side_types[side].len() - usize::from(keeps_last_together)
     }
 
     fn collector(&self, level: u32) -> Collector<'_> {
@@ -146,11 +160,11 @@ impl<'a> Joiner<'a> {
     ) -> Result<Flow> {
         if build.rows == 0 && drops_unmatched_probe_rows(&self.plan.kind) {
             if let ProbeSide::Input { .. } = probe {
-                self.context.skip(&self.node.inputs[0]).await?;
+                self.context.skip(self.inputs[0]).await?;
             }
             return Ok(Flow::More);
         }
-        let sets = self.key_sets(&build);
+        let sets = self.key_sets(&build).await;
         if let (ProbeSide::Input { filters, .. }, true) =
             (&mut probe, drops_unmatched_probe_rows(&self.plan.kind))
         {
@@ -159,37 +173,48 @@ impl<'a> Joiner<'a> {
                 Some(KeyFilter { column: source_column(&key.probe)?, set: set.clone()? })
             }));
         }
+        if matches!(probe, ProbeSide::Input { .. })
+            && swap::pays(build.rows, self.inputs[0].estimated_rows as usize)
+            && let Some(mirrored) = swap::mirrored(self.plan)
+        {
+            return self.join_warily(&mirrored, (build, sets), probe, output).await;
+        }
         let mut prober = Prober::new(self, build, &sets).await?;
         flow!(self.read_probe(probe, &mut async |batch| prober.probe(batch, output).await).await);
         prober.finish(output).await
     }
 
-    /// The build side's values of each integer key.
-    fn key_sets(&self, build: &Batch) -> Vec<Option<Rc<KeySet>>> {
-        let probe_rows = self.node.inputs[0].walk().map(|node| node.estimated_rows).fold(0.0, f64::max);
+    async fn key_sets(&self, build: &Batch) -> KeySets {
+        let probe_rows = self.inputs[0].walk().map(|node| node.estimated_rows).fold(0.0, f64::max);
         let is_used = self.plan.keys.len() == 1 || drops_unmatched_probe_rows(&self.plan.kind);
-        let set = |((values, ty), key): ((&ArrayRef, &Type), &damson_plan::sliced::JoinKey)| {
-            if !is_used || !is_filterable(ty) || key.nulls_equal && values.null_count() > 0 {
-                return None;
-            }
-            let valid = values.nulls().map_or_else(
-                || values.clone(),
-                |nulls| column::take(values, &column::set_rows(nulls.inner())),
-            );
-            Some(Rc::new(KeySet::of(&column::integers(&valid)?, probe_rows)))
-        };
-        self.keys(build).iter().zip(&self.key_types).zip(&self.plan.keys).map(set).collect()
+        let mut sets = vec![];
+        for ((values, ty), key) in self.keys(build).iter().zip(&self.key_types).zip(&self.plan.keys) {
+            let is_usable = is_used && !(key.nulls_equal && values.null_count() > 0);
+            sets.push(if is_usable {
+                KeySet::of(self.context, values, ty, probe_rows).await.map(Rc::new)
+            } else {
+                None
+            });
+        }
+        sets
     }
 
     async fn read_probe(&self, probe: ProbeSide<'_>, sink: &mut dyn Sink) -> Result<Flow> {
         match probe {
             ProbeSide::Spilled(rows) => rows.replay(sink).await,
+            ProbeSide::Held(rows) => {
+                for batch in rows.chunks(column::BATCH_ROWS) {
+                    flow!(sink.push(batch).await);
+                    self.context.pause().await;
+                }
+                Ok(Flow::More)
+            }
             ProbeSide::Input { keys, filters } => {
                 let mut add_keys = async |batch: Batch| {
                     let keys = keys.columns(&batch).await?;
                     sink.push(extended(batch, keys)).await
                 };
-                self.context.run(&self.node.inputs[0], &filters, &mut add_keys).await
+                self.context.run(self.inputs[0], &filters, &mut add_keys).await
             }
         }
     }
@@ -205,12 +230,26 @@ impl<'a> Joiner<'a> {
         let mut cut =
             async |batch| partitions.push(self.context, self.node, batch).await.map(|()| Flow::More);
         let _ = self.read_probe(probe, &mut cut).await?;
+        let mirrored = swap::mirrored(self.plan);
         for (build, probe) in build_parts.into_iter().zip(partitions.parts) {
-            let mut collector = self.collector(level + 1);
-            build.drain(async |batch| collector.push(batch).await).await?;
-            drop(build);
-            flow!(self.join(collector.finish().await, ProbeSide::Spilled(&probe), level + 1, output).await);
+            flow!(match mirrored.as_ref().filter(|_| swap::pays(build.rows(), probe.rows())) {
+                Some(mirrored) => self.swapped(mirrored).join_part(probe, build, level + 1, output).await,
+                None => self.join_part(build, probe, level + 1, output).await,
+            });
         }
         Ok(Flow::More)
+    }
+
+    async fn join_part(
+        &self,
+        build: RowStore,
+        probe: RowStore,
+        level: u32,
+        output: &mut Output<'_>,
+    ) -> Result<Flow> {
+        let mut collector = self.collector(level);
+        build.drain(async |batch| collector.push(batch).await).await?;
+        drop(build);
+        self.join(collector.finish().await, ProbeSide::Spilled(&probe), level, output).await
     }
 }

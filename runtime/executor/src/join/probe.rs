@@ -1,5 +1,6 @@
 //! Matches probe batches with a build side that is in memory, and returns what the kind of join asks for.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
@@ -12,12 +13,13 @@ use damson_types::ids::ColumnId;
 use damson_types::{ArrayRef, Batch, Result, column, simd};
 
 use super::Joiner;
+use super::bands::{self, Band};
 use super::null_aware::Unknowns;
 use super::table::{KeyIndex, PairLister, Pairs, RowsByKey, forget_nulls};
-use crate::Flow;
 use crate::key_filter::KeySet;
 use crate::output::{Output, flow, ids, positions};
 use crate::streaming::more_than_one_row;
+use crate::{Flow, paced};
 
 /// Where a column of a pair comes from.
 #[derive(Clone, Copy)]
@@ -40,6 +42,7 @@ pub struct Prober<'a> {
     index: KeyIndex,
     /// `None` if it is enough to know which keys occur.
     by_key: Option<RowsByKey>,
+    bands: Vec<Band<'a>>,
     returned: Vec<Origin>,
     residual: Option<PairTest<'a>>,
     mark_test: Option<PairTest<'a>>,
@@ -58,7 +61,7 @@ fn tracks_build_rows(kind: &JoinKind) -> bool {
 
 impl Joiner<'_> {
     fn origins(&self, wanted: Vec<ColumnId>) -> Result<Vec<Origin>> {
-        let [probe, build] = [0, 1].map(|side| ids(&self.node.inputs[side]));
+        let [probe, build] = self.inputs.map(ids);
         let mark = match self.plan.kind {
             JoinKind::Mark { mark, .. } | JoinKind::MarkIn { mark } => vec![mark],
             _ => vec![],
@@ -98,15 +101,23 @@ impl<'a> Prober<'a> {
         let (index, mut numbers) = match ranked {
             Some(index) if !needs_rows => (index, vec![]),
             Some(mut index) => {
-                let numbers = index.find(keys, build.rows, None);
+                let mut numbers = Vec::with_capacity(build.rows);
+                let find = |rows: Range<usize>| {
+                    numbers.extend(index.find(&[keys[0].slice(rows.start, rows.len())], rows.len(), None))
+                };
+                join.context.in_steps(build.rows, find).await;
                 (index, numbers)
             }
             None => KeyIndex::hashed(join.context, keys, &join.key_types, build.rows).await,
         };
-        let by_key = needs_rows.then(|| {
+        let (mut by_key, mut bands) = (None, vec![]);
+        if needs_rows {
             forget_nulls(&mut numbers, usable.as_ref());
-            RowsByKey::new(&numbers, index.key_count)
-        });
+            let by_key = by_key.insert(RowsByKey::new(join.context, &numbers, index.key_count).await);
+            if let RowsByKey::Many { starts, rows } = by_key {
+                bands = bands::sort(join, &build, starts, rows).await?;
+            }
+        }
         let tracked = if needs_rows { build.rows } else { index.key_count };
         let unknowns = match kind {
             JoinKind::MarkIn { .. } => Some(Unknowns::new(join, &build).await),
@@ -120,6 +131,7 @@ impl<'a> Prober<'a> {
             build,
             index,
             by_key,
+            bands,
             returned,
             residual,
             mark_test,
@@ -143,8 +155,12 @@ impl<'a> Prober<'a> {
         let mut outcome =
             Outcome::new(if self.by_key.is_some() && *self.kind != JoinKind::Inner { batch.rows } else { 0 });
         let matched = if let Some(by_key) = self.by_key.take() {
-            let flow =
-                self.probe_pairs(&batch, PairLister::new(&by_key, &numbers), &mut outcome, output).await;
+            let mut stretches = by_key.stretches(&numbers);
+            for band in &self.bands {
+                band.narrow(&batch, &mut stretches).await;
+            }
+            let lister = PairLister::new(&by_key, &numbers, stretches);
+            let flow = self.probe_pairs(&batch, lister, &mut outcome, output).await;
             self.by_key = Some(by_key);
             flow!(flow);
             simd::test(&outcome.matched, |matched| matched)
@@ -244,17 +260,26 @@ impl<'a> Prober<'a> {
         if !tracks_build_rows(self.kind) {
             return Ok(Flow::More);
         }
-        let matched = match self.by_key {
-            Some(_) => simd::test(&self.build_matched, |matched| matched),
-            None => simd::test(&self.find(&self.build.clone()), |number| {
-                self.build_matched.get(number as usize) == Some(&true)
-            }),
-        };
-        let due = column::set_rows(&if *self.kind == JoinKind::RightSemi { matched } else { !&matched });
+        for step in paced::steps(self.build.rows) {
+            let build = self.build.slice(step.start, step.len());
+            let matched = match self.by_key {
+                Some(_) => simd::test(&self.build_matched[step], |matched| matched),
+                None => simd::test(&self.find(&build), |number| {
+                    self.build_matched.get(number as usize) == Some(&true)
+                }),
+            };
+            let due = column::set_rows(&if *self.kind == JoinKind::RightSemi { matched } else { !&matched });
+            flow!(self.push_build_rows(&build, &due, output).await);
+            self.join.context.pause().await;
+        }
+        Ok(Flow::More)
+    }
+
+    async fn push_build_rows(&self, build: &Batch, due: &[u32], output: &mut Output<'_>) -> Result<Flow> {
         for rows in due.chunks(BATCH_ROWS) {
             let columns =
                 self.returned.iter().zip(&self.join.node.columns).map(|(origin, column)| match origin {
-                    Origin::Build(position) => column::take(&self.build.columns[*position], rows),
+                    Origin::Build(position) => column::take(&build.columns[*position], rows),
                     _ => column::nulls(&column.ty, rows.len()),
                 });
             flow!(output.push_picked(Batch::new(columns.collect(), rows.len())).await);

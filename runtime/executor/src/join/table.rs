@@ -72,7 +72,7 @@ impl KeyIndex {
         rows: usize,
     ) -> (KeyIndex, Vec<u32>) {
         let (mut table, mut numbers) = (KeyTable::new(types.to_vec(), rows), Vec::with_capacity(rows));
-        for chunk in damson_types::Batch::new(keys.to_vec(), rows).chunks(16 * BATCH_ROWS) {
+        for chunk in damson_types::Batch::new(keys.to_vec(), rows).chunks(2 * BATCH_ROWS) {
             numbers.append(&mut table.insert(&chunk.columns, chunk.rows));
             context.pause().await;
         }
@@ -125,32 +125,49 @@ pub enum RowsByKey {
 }
 
 impl RowsByKey {
-    pub fn new(numbers: &[u32], key_count: usize) -> RowsByKey {
+    pub async fn new(context: &Context<'_>, numbers: &[u32], key_count: usize) -> RowsByKey {
+        let keyed = |rows: Range<usize>| {
+            let pairs = numbers[rows.clone()].iter().zip(rows.start as u32..);
+            pairs.filter(|(number, _)| **number != NO_ROW).map(|(&number, row)| (number as usize, row))
+        };
         if numbers.len() == key_count && numbers.iter().zip(0..).all(|(&number, row)| number == row) {
             return RowsByKey::Same;
         }
-        let keyed = || {
-            numbers
-                .iter()
-                .zip(0u32..)
-                .filter(|(number, _)| **number != NO_ROW)
-                .map(|(&number, row)| (number as usize, row))
-        };
         if numbers.len() == key_count && !numbers.contains(&NO_ROW) {
             let mut rows = vec![0; key_count];
-            keyed().for_each(|(number, row)| rows[number] = row);
+            context
+                .in_steps(key_count, |step| keyed(step).for_each(|(number, row)| rows[number] = row))
+                .await;
             return RowsByKey::One(rows);
         }
         // A counting sort. Placing a key's rows moves the entry after its own from its start to its end.
-        let mut starts = vec![0u32; key_count + 2];
-        keyed().for_each(|(number, _)| starts[number + 2] += 1);
-        (2..starts.len()).for_each(|position| starts[position] += starts[position - 1]);
-        let mut rows = vec![0; starts[key_count + 1] as usize];
-        for (number, row) in keyed() {
-            rows[starts[number + 1] as usize] = row;
-            starts[number + 1] += 1;
-        }
+        let (mut starts, mut total) = (vec![0u32; key_count + 2], 0);
+        context
+            .in_steps(numbers.len(), |step| keyed(step).for_each(|(number, _)| starts[number + 2] += 1))
+            .await;
+        let add_up = |step: Range<usize>| {
+            starts[step].iter_mut().for_each(|start| [*start, total] = [total + *start; 2])
+        };
+        context.in_steps(key_count + 2, add_up).await;
+        let mut rows = vec![0; total as usize];
+        let place = |step| {
+            for (number, row) in keyed(step) {
+                rows[starts[number + 1] as usize] = row;
+                starts[number + 1] += 1;
+            }
+        };
+        context.in_steps(numbers.len(), place).await;
+        starts.pop();
         RowsByKey::Many { starts, rows }
+    }
+
+    /// Where each number's rows lie, if a key can have several.
+    pub fn stretches(&self, numbers: &[u32]) -> Vec<Range<u32>> {
+        let RowsByKey::Many { starts, .. } = self else { return vec![] };
+        let last = starts.len() - 1;
+        simd::map(numbers, |number| {
+            starts[(number as usize).min(last)]..starts[(number as usize + 1).min(last)]
+        })
     }
 }
 
@@ -165,21 +182,19 @@ pub struct Pairs {
 pub struct PairLister<'a> {
     by_key: &'a RowsByKey,
     numbers: &'a [u32],
+    /// For `RowsByKey::Many`: what is left to list for each row.
+    stretches: Vec<Range<u32>>,
     next_row: usize,
-    /// What is left of the matches of the row before `next_row`.
-    unlisted: Range<usize>,
 }
 
 impl<'a> PairLister<'a> {
-    pub fn new(by_key: &'a RowsByKey, numbers: &'a [u32]) -> PairLister<'a> {
-        PairLister { by_key, numbers, next_row: 0, unlisted: 0..0 }
+    pub fn new(by_key: &'a RowsByKey, numbers: &'a [u32], stretches: Vec<Range<u32>>) -> PairLister<'a> {
+        PairLister { by_key, numbers, stretches, next_row: 0 }
     }
 
     /// Leaves out the rest of the current row's matches, if `settled` says that it needs no more.
     pub fn skip_settled(&mut self, settled: &[bool]) {
-        if !self.unlisted.is_empty() && settled[self.next_row - 1] {
-            self.unlisted = 0..0;
-        }
+        self.next_row += usize::from(settled.get(self.next_row) == Some(&true));
     }
 
     fn list_unique(&mut self, rows: Option<&[u32]>) -> Pairs {
@@ -196,25 +211,34 @@ impl<'a> PairLister<'a> {
         }
     }
 
-    fn list_many(&mut self, starts: &[u32], rows: &[u32]) -> Pairs {
-        let mut pairs =
-            Pairs { probe: Vec::with_capacity(BATCH_ROWS), build: Vec::with_capacity(BATCH_ROWS) };
-        loop {
-            let count = self.unlisted.len().min(BATCH_ROWS - pairs.probe.len());
-            for &row in &rows[self.unlisted.start..][..count] {
-                pairs.probe.push(self.next_row as u32 - 1);
-                pairs.build.push(row);
-            }
-            self.unlisted.start += count;
-            let Some(&number) = self.numbers.get(self.next_row).filter(|_| pairs.probe.len() < BATCH_ROWS)
-            else {
-                return pairs;
+    fn list_many(&mut self, rows: &[u32]) -> Pairs {
+        /// This many places are written for each row, however few it has, which spares a branch.
+        const USUAL: usize = 4;
+        let (mut probe, mut places, mut count) =
+            (vec![0; BATCH_ROWS + USUAL], vec![0; BATCH_ROWS + USUAL], 0);
+        while let Some(stretch) = self.stretches.get_mut(self.next_row) {
+            let listed = ((stretch.end - stretch.start) as usize).min(BATCH_ROWS - count);
+            let mut write = |written: usize| {
+                probe[count..][..written].fill(self.next_row as u32);
+                places[count..][..written]
+                    .iter_mut()
+                    .zip(stretch.start..)
+                    .for_each(|(place, next)| *place = next);
             };
-            self.next_row += 1;
-            if number != NO_ROW {
-                self.unlisted = starts[number as usize] as usize..starts[number as usize + 1] as usize;
+            if listed <= USUAL {
+                write(USUAL)
+            } else {
+                write(listed)
             }
+            count += listed;
+            if count == BATCH_ROWS {
+                stretch.start += listed as u32;
+                break;
+            }
+            self.next_row += 1;
         }
+        probe.truncate(count);
+        Pairs { probe, build: simd::gather(rows, &places[..count], |row| row) }
     }
 }
 
@@ -225,7 +249,7 @@ impl Iterator for PairLister<'_> {
         let pairs = match self.by_key {
             RowsByKey::Same => self.list_unique(None),
             RowsByKey::One(rows) => self.list_unique(Some(rows)),
-            RowsByKey::Many { starts, rows } => self.list_many(starts, rows),
+            RowsByKey::Many { rows, .. } => self.list_many(rows),
         };
         (!pairs.probe.is_empty()).then_some(pairs)
     }

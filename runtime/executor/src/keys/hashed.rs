@@ -9,13 +9,14 @@ use damson_types::views::Views;
 use damson_types::{ArrayRef, Type, column, simd};
 
 use super::ABSENT;
-use super::slots::Slots;
+use super::slots::{Slots, Tag, next_size};
 use super::stored::{Incoming, Stored};
 
 pub struct HashedTable {
     slots: Slots,
     columns: Vec<Stored>,
     count: usize,
+    expected_keys: usize,
     /// For a key of one column: the last dictionary, and the numbers of those entries that have occurred.
     /// The place after the entries is for NULL.
     dictionary: Option<(ArrayRef, Vec<u32>)>,
@@ -30,9 +31,16 @@ const RECENT_PLACES: usize = 1 << 10;
 const MAX_KEYS_FOR_RECENT: usize = 128;
 
 impl HashedTable {
-    pub fn new(types: &[Type]) -> HashedTable {
+    pub fn new(types: &[Type], expected_keys: usize) -> HashedTable {
         let columns = types.iter().map(|_| Stored::default()).collect();
-        HashedTable { slots: Slots::new(), columns, count: 0, dictionary: None, recent: vec![] }
+        HashedTable {
+            slots: Slots::new(Tag::HighHalf, 0),
+            columns,
+            count: 0,
+            expected_keys,
+            dictionary: None,
+            recent: vec![],
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -68,46 +76,67 @@ impl HashedTable {
     /// Gives distinct keys the numbers of their rows.
     pub fn insert_in_order(&mut self, keys: &[ArrayRef], rows: usize) {
         let incoming: Vec<Incoming> = keys.iter().map(Incoming::new).collect();
-        self.slots.make_room_for(self.count + rows);
-        for (row, hash) in hash_rows(&incoming, rows).into_iter().enumerate() {
-            self.number_exactly(&incoming, row, hash, true);
+        self.make_room_for(rows);
+        let all: Vec<u32> = (0..rows as u32).collect();
+        self.columns.iter_mut().zip(&incoming).for_each(|(own, other)| own.extend(other, &all));
+        for (hash, number) in hash_rows(&incoming, rows).into_iter().zip(self.count as u32..) {
+            self.slots.find_exactly(hash, |_| false, Some(number));
+        }
+        self.count += rows;
+    }
+
+    fn make_room_for(&mut self, rows: usize) {
+        if !self.slots.has_room_for(self.count + rows) {
+            let keys = next_size(self.count + rows, self.expected_keys);
+            self.slots.grow_to(keys);
+            self.columns.iter_mut().for_each(|column| column.planned_rows = keys + keys / 4);
         }
     }
 
+    /// Numbers the rows by hash alone, so that none waits for the memory of a stored key. Then checks those guesses
+    /// a column at a time, and looks up exactly the few that were wrong.
     fn number_rows(&mut self, keys: &[ArrayRef], rows: usize, adding: bool) -> Vec<u32> {
         let flat: Vec<ArrayRef> = keys.iter().map(column::flatten).collect();
         let incoming: Vec<Incoming> = flat.iter().map(Incoming::new).collect();
         let hashes = hash_rows(&incoming, rows);
-        if adding {
-            self.slots.make_room_for(self.count + rows);
+        let (mut numbers, guessed) = if adding {
+            self.make_room_for(rows);
+            let guesses = self.slots.add(&hashes, self.count as u32);
+            self.store(&incoming, &column::set_rows(&guesses.new));
+            (guesses.numbers, !&guesses.new)
+        } else {
+            let numbers = self.slots.find(&hashes);
+            let found = simd::test(&numbers, |number| number != ABSENT);
+            (numbers, found)
+        };
+        let guessed = column::set_rows(&guessed);
+        let guesses = simd::gather(&numbers, &guessed, |number| number);
+        let checks =
+            self.columns.iter().zip(&incoming).map(|(own, other)| own.differs(&guesses, other, &guessed));
+        let Some(wrong) = checks.reduce(|wrong, more| &wrong | &more) else { return numbers };
+        for row in wrong.set_indices().map(|place| guessed[place]) {
+            numbers[row as usize] = self.number_exactly(&incoming, row, hashes[row as usize], adding);
         }
-        let mut guesses = self.slots.guess(&hashes, adding.then_some(self.count as u32));
-        self.count += guesses.new.len();
-        let mut wrong = vec![];
-        for (own, other) in self.columns.iter_mut().zip(&incoming) {
-            guesses.new.iter().for_each(|&row| own.push(other, row as usize));
-            own.check(other, &guesses, &mut wrong);
-        }
-        wrong.sort_unstable();
-        for row in wrong {
-            guesses.numbers[row] = self.number_exactly(&incoming, row, hashes[row], adding);
-        }
-        guesses.numbers
+        numbers
     }
 
-    fn number_exactly(&mut self, incoming: &[Incoming], row: usize, hash: u64, adding: bool) -> u32 {
-        let is_key =
-            |number| self.columns.iter().zip(incoming).all(|(own, other)| own.equals(number, other, row));
-        match self.slots.find(hash, is_key) {
-            Ok(number) => number,
-            Err(_) if !adding => ABSENT,
-            Err(vacancy) => {
-                self.columns.iter_mut().zip(incoming).for_each(|(own, other)| own.push(other, row));
-                self.slots.fill(vacancy, hash, self.count as u32);
-                self.count += 1;
-                self.count as u32 - 1
-            }
+    fn store(&mut self, incoming: &[Incoming], rows: &[u32]) {
+        self.columns.iter_mut().zip(incoming).for_each(|(own, other)| own.extend(other, rows));
+        self.count += rows.len();
+    }
+
+    fn number_exactly(&mut self, incoming: &[Incoming], row: u32, hash: u64, adding: bool) -> u32 {
+        let is_key = |number: usize| {
+            self.columns
+                .iter()
+                .zip(incoming)
+                .all(|(own, other)| !own.differs(&[number as u32], other, &[row]).value(0))
+        };
+        let number = self.slots.find_exactly(hash, is_key, adding.then_some(self.count as u32));
+        if number as usize == self.count {
+            self.store(incoming, &[row]);
         }
+        number
     }
 
     fn suits_recent(&self, key: &ArrayRef) -> bool {

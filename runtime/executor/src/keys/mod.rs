@@ -20,6 +20,7 @@ use self::packed::PackedTable;
 pub struct KeyTable {
     types: Vec<Type>,
     form: Form,
+    expected_keys: usize,
 }
 
 enum Form {
@@ -61,13 +62,13 @@ fn comparable(values: &ArrayRef, ty: &Type) -> ArrayRef {
 }
 
 impl KeyTable {
-    /// `expected_keys` only guides how sparse an array is worth having.
+    /// `expected_keys` guides how the table grows, and how sparse an array is worth having.
     pub fn new(types: Vec<Type>, expected_keys: usize) -> KeyTable {
         let form = match types.as_slice() {
-            [only] if compares_as_bytes(only) => Form::Hashed(HashedTable::new(&types)),
+            [only] if compares_as_bytes(only) => Form::Hashed(HashedTable::new(&types, expected_keys)),
             _ => Form::Packed(PackedTable::new(&types, expected_keys)),
         };
-        KeyTable { types, form }
+        KeyTable { types, form, expected_keys }
     }
 
     pub fn len(&self) -> usize {
@@ -102,7 +103,8 @@ impl KeyTable {
                 Form::Packed(table) => match table.insert(&keys, rows) {
                     Some(numbers) => return numbers,
                     None => {
-                        let (mut hashed, count) = (HashedTable::new(&self.types), table.len());
+                        let (mut hashed, count) =
+                            (HashedTable::new(&self.types, self.expected_keys), table.len());
                         hashed.insert_in_order(&table.take_columns(&self.types), count);
                         self.form = Form::Hashed(hashed);
                     }
@@ -142,8 +144,5 @@ impl KeyTable {
         }
     }
 }
-
-/// Lookups run this many rows behind their prefetch.
-const PREFETCH_DISTANCE: usize = 24;
 
 const ABSENT: u32 = column::NO_ROW;

@@ -103,8 +103,9 @@ impl<'a> Integers<'a> {
 
 impl PackedTable {
     pub fn new(types: &[Type], expected_keys: usize) -> PackedTable {
-        let strings =
-            types.iter().map(|ty| compares_as_bytes(ty).then(|| HashedTable::new(std::slice::from_ref(ty))));
+        let strings = types
+            .iter()
+            .map(|ty| compares_as_bytes(ty).then(|| HashedTable::new(std::slice::from_ref(ty), 0)));
         PackedTable {
             fields: vec![Field::default(); types.len()],
             strings: strings.collect(),

@@ -1,135 +1,263 @@
-//! The hash index of both kinds of key table: from a hash to the number of a key that is stored elsewhere.
+//! The hash index of both kinds of key table: from a hash to the number of a key.
 //!
-//! A slot holds the top half of a hash, then a number plus one. Probing is linear from the hash's top bits, so
-//! the slots are nearly in hash order, and growing them reads and writes memory in sequence.
+//! A bucket is one cache line of tags and numbers, which is searched and filled without a branch. A full bucket
+//! overflows into the next. Buckets are in the order of their hashes, so growing reads and writes memory in sequence.
 
-use damson_types::simd;
+use std::hint::select_unpredictable;
 
-use super::{ABSENT, PREFETCH_DISTANCE};
+use arrow_buffer::BooleanBuffer;
+use damson_types::cpu::Cpu;
+use damson_types::{column, simd};
 
-const HASH_BITS: u64 = !0 << 32;
+use super::ABSENT;
 
-/// A table of this many slots fits the L2 cache, and needs no prefetching.
-const CACHED_SLOTS: usize = 1 << 15;
+/// Lookups run this many rows behind their prefetch.
+const PREFETCH_DISTANCE: usize = 96;
 
-pub struct Slots {
-    /// The length is a power of two.
-    slots: Vec<u64>,
-    shift: u32,
+/// A table for this many keys fits the L2 cache even if it is sparse, which spares overflows.
+const CACHED_KEYS: usize = 1 << 14;
+
+/// The tags' high halves, their low halves if they have any, and then each number plus one, so that 0 is empty.
+type Bucket = [u32; 16];
+
+/// How much of a hash is kept.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tag {
+    HighHalf,
+    Whole,
 }
 
-/// Where a key that was not found belongs.
-pub struct Vacancy(usize);
+impl Tag {
+    #[inline(always)]
+    fn slots_per_bucket(self) -> usize {
+        if self == Tag::Whole { 5 } else { 8 }
+    }
+
+    #[inline(always)]
+    fn first_number(self) -> usize {
+        if self == Tag::Whole { 10 } else { 8 }
+    }
+
+    /// A bit for each slot that has this tag or is empty. Slots are filled in order.
+    #[inline(always)]
+    fn candidates(self, cpu: Cpu, bucket: &Bucket, hash: u64) -> u32 {
+        let mut same = cpu.equal_lanes(bucket, (hash >> 32) as u32);
+        if self == Tag::Whole {
+            same &= cpu.equal_lanes(bucket, hash as u32) >> self.slots_per_bucket();
+        }
+        (same | cpu.equal_lanes(bucket, 0) >> self.first_number()) & ((1 << self.slots_per_bucket()) - 1)
+    }
+
+    #[inline(always)]
+    fn fill(self, bucket: &mut Bucket, slot: usize, hash: u64, number_plus_one: u32) {
+        bucket[slot % 16] = (hash >> 32) as u32;
+        if self == Tag::Whole {
+            bucket[(self.slots_per_bucket() + slot) % 16] = hash as u32;
+        }
+        bucket[(self.first_number() + slot) % 16] = number_plus_one;
+    }
+
+    #[inline(always)]
+    fn number_plus_one(self, bucket: &Bucket, slot: usize) -> u32 {
+        bucket[(self.first_number() + slot) % 16]
+    }
+
+    /// The first candidate for a hash. Some bucket must have room.
+    #[inline(always)]
+    fn search(self, cpu: Cpu, buckets: &[Bucket], hash: u64) -> (usize, usize) {
+        let mut place = home(hash, buckets);
+        loop {
+            match self.candidates(cpu, &buckets[place], hash) {
+                0 => place = if place + 1 == buckets.len() { 0 } else { place + 1 },
+                candidates => return (place, candidates.trailing_zeros() as usize),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn home(hash: u64, buckets: &[Bucket]) -> usize {
+    (((hash >> 32) * buckets.len() as u64) >> 32) as usize
+}
+
+pub struct Slots {
+    tag: Tag,
+    /// The buckets, from the first cache line that starts within it.
+    memory: Vec<u32>,
+    bucket_count: usize,
+    /// How many keys it takes before it must grow.
+    capacity: usize,
+    /// Whether the last batch had few new keys.
+    is_settled: bool,
+}
+
+/// What the tags say of a batch.
+pub struct Guesses {
+    pub numbers: Vec<u32>,
+    /// The rows that took a slot.
+    pub new: BooleanBuffer,
+}
 
 impl Slots {
-    pub fn new() -> Slots {
-        Slots { slots: vec![0; 2], shift: 63 }
+    pub fn new(tag: Tag, keys: usize) -> Slots {
+        let slots = if keys <= CACHED_KEYS { 4 * keys } else { (2 * keys).max(4 * CACHED_KEYS) };
+        let bucket_count = slots / tag.slots_per_bucket() + 1;
+        let memory = vec![0; 16 * (bucket_count + 1)];
+        Slots { tag, memory, bucket_count, capacity: keys + keys / 4, is_settled: false }
+    }
+
+    pub fn tag(&self) -> Tag {
+        self.tag
     }
 
     pub fn memory_bytes(&self) -> usize {
-        size_of_val(self.slots.as_slice())
+        size_of_val(self.memory.as_slice())
     }
 
-    pub fn is_cached(&self) -> bool {
-        self.slots.len() <= CACHED_SLOTS
-    }
-
-    /// Small tables are kept sparse, which spares mispredicted branches; large ones fuller, which spares misses.
     pub fn has_room_for(&self, keys: usize) -> bool {
-        if self.is_cached() { 3 * keys < self.slots.len() } else { 8 * keys < 5 * self.slots.len() }
+        keys <= self.capacity
     }
 
-    pub fn make_room_for(&mut self, keys: usize) {
-        if self.has_room_for(keys) {
-            return;
+    fn buckets(&mut self) -> &mut [Bucket] {
+        let skipped = self.memory.as_ptr().addr().wrapping_neg() % size_of::<Bucket>() / size_of::<u32>();
+        &mut self.memory[skipped..].as_chunks_mut().0[..self.bucket_count]
+    }
+
+    pub fn grow_to(&mut self, keys: usize) {
+        let tag = self.tag;
+        let mut old = std::mem::replace(self, Slots::new(tag, keys));
+        let (old, buckets) = (old.buckets(), self.buckets());
+        // Counting each bucket's entries aside spares reading a bucket that has just been written.
+        let mut counts = vec![0u8; buckets.len()];
+        for bucket in old.iter() {
+            for slot in (0..tag.slots_per_bucket()).take_while(|&slot| tag.number_plus_one(bucket, slot) != 0)
+            {
+                let hash = u64::from(bucket[slot]) << 32 | u64::from(bucket[slot + tag.slots_per_bucket()]);
+                let mut place = home(hash, buckets);
+                while usize::from(counts[place]) == tag.slots_per_bucket() {
+                    place = (place + 1) % buckets.len();
+                }
+                tag.fill(&mut buckets[place], counts[place].into(), hash, tag.number_plus_one(bucket, slot));
+                counts[place] += 1;
+            }
         }
-        let length =
-            (if 3 * keys < CACHED_SLOTS { 3 * keys + 1 } else { (keys * 8 / 5 + 1).max(2 * CACHED_SLOTS) })
-                .next_power_of_two();
-        let old = std::mem::replace(self, Slots { slots: vec![0; length], shift: 64 - length.ilog2() });
-        for entry in old.slots.into_iter().filter(|entry| *entry != 0) {
-            self.add(entry, entry as u32 - 1);
+    }
+
+    /// The number of the first key with each row's tag, or `ABSENT`.
+    pub fn find(&mut self, hashes: &[u64]) -> Vec<u32> {
+        let (tag, buckets) = (self.tag, &*self.buckets());
+        simd::run_on(
+            #[inline(always)]
+            |cpu| match tag {
+                Tag::HighHalf => find_all(cpu, Tag::HighHalf, buckets, hashes),
+                Tag::Whole => find_all(cpu, Tag::Whole, buckets, hashes),
+            },
+        )
+    }
+
+    /// Like `find`, but a tag that is not found takes the next number from `first_new` on. There must be room.
+    pub fn add(&mut self, hashes: &[u64], first_new: u32) -> Guesses {
+        // Looking first, while most keys are known, leaves their buckets unwritten.
+        let guesses = if self.is_settled {
+            self.add_missing(hashes, first_new)
+        } else {
+            self.add_each(hashes, first_new)
+        };
+        self.is_settled = 16 * guesses.new.count_set_bits() < hashes.len();
+        guesses
+    }
+
+    fn add_missing(&mut self, hashes: &[u64], first_new: u32) -> Guesses {
+        let (mut numbers, mut new) = (self.find(hashes), vec![false; hashes.len()]);
+        let missing = column::set_rows(&simd::test(&numbers, |number| number == ABSENT));
+        let added = self.add_each(&simd::gather(hashes, &missing, |hash| hash), first_new);
+        for ((row, number), is_new) in missing.into_iter().zip(added.numbers).zip(&added.new) {
+            (numbers[row as usize], new[row as usize]) = (number, is_new);
         }
+        Guesses { numbers, new: simd::test(&new, |is_new| is_new) }
     }
 
-    /// For a key that is known to be new.
-    #[inline(always)]
-    pub fn add(&mut self, hash: u64, number: u32) {
-        if let Err(vacancy) = self.find(hash, |_| false) {
-            self.fill(vacancy, hash, number);
-        }
+    fn add_each(&mut self, hashes: &[u64], first_new: u32) -> Guesses {
+        let (tag, buckets) = (self.tag, self.buckets());
+        simd::run_on(
+            #[inline(always)]
+            |cpu| match tag {
+                Tag::HighHalf => add_all(cpu, Tag::HighHalf, buckets, hashes, first_new),
+                Tag::Whole => add_all(cpu, Tag::Whole, buckets, hashes, first_new),
+            },
+        )
     }
 
-    #[inline(always)]
-    pub fn prefetch(&self, hash: u64) {
-        simd::prefetch(&self.slots, (hash >> self.shift) as usize);
-    }
-
-    #[inline(always)]
-    pub fn find(&self, hash: u64, is_key: impl Fn(usize) -> bool) -> Result<u32, Vacancy> {
-        let mut slot = (hash >> self.shift) as usize;
+    /// Goes on past keys that only share the tag. If it finds none, it adds `new_number`, if there is one.
+    pub fn find_exactly(
+        &mut self,
+        hash: u64,
+        is_key: impl Fn(usize) -> bool,
+        new_number: Option<u32>,
+    ) -> u32 {
+        let (tag, buckets) = (self.tag, self.buckets());
+        let mut place = home(hash, buckets);
         loop {
-            let entry = self.slots[slot];
-            if entry == 0 {
-                return Err(Vacancy(slot));
+            let candidates = tag.candidates(Cpu::PLAIN, &buckets[place], hash);
+            for slot in (0..tag.slots_per_bucket()).filter(|slot| candidates >> slot & 1 == 1) {
+                match (tag.number_plus_one(&buckets[place], slot).checked_sub(1), new_number) {
+                    (Some(number), _) if is_key(number as usize) => return number,
+                    (Some(_), _) => {}
+                    (None, Some(number)) => {
+                        tag.fill(&mut buckets[place], slot, hash, number + 1);
+                        return number;
+                    }
+                    (None, None) => return ABSENT,
+                }
             }
-            let number = entry as u32 - 1;
-            if (entry ^ hash) & HASH_BITS == 0 && is_key(number as usize) {
-                return Ok(number);
-            }
-            slot = (slot + 1) & (self.slots.len() - 1);
+            place = (place + 1) % buckets.len();
         }
-    }
-
-    #[inline(always)]
-    pub fn fill(&mut self, Vacancy(slot): Vacancy, hash: u64, number: u32) {
-        self.slots[slot] = hash & HASH_BITS | u64::from(number + 1);
-    }
-
-    /// Numbers a batch by hash alone, so that no row waits for the memory of a stored key. The caller must
-    /// check the `repeats`, and look up exactly the few that were wrong. With a `next_number`, a hash that is
-    /// not found takes a slot, and the caller must store the keys of the `new` rows.
-    pub fn guess(&mut self, hashes: &[u64], next_number: Option<u32>) -> Guesses {
-        let (mut new, mut repeats, mut repeat_count) = (vec![], vec![0; hashes.len()], 0);
-        let numbers = simd::generate(hashes.len(), |row| {
-            hashes.get(row + PREFETCH_DISTANCE).inspect(|ahead| self.prefetch(**ahead));
-            match (self.find(hashes[row], |_| true), next_number) {
-                (Ok(number), _) => {
-                    repeats[repeat_count] = row as u32;
-                    repeat_count += 1;
-                    number
-                }
-                (Err(vacancy), Some(first)) => {
-                    let number = first + new.len() as u32;
-                    self.fill(vacancy, hashes[row], number);
-                    new.push(row as u32);
-                    number
-                }
-                (Err(_), None) => ABSENT,
-            }
-        });
-        repeats.truncate(repeat_count);
-        Guesses { numbers, new, repeats }
     }
 }
 
-pub struct Guesses {
-    pub numbers: Vec<u32>,
-    pub new: Vec<u32>,
-    pub repeats: Vec<u32>,
+#[inline(always)]
+fn prefetch(buckets: &[Bucket], hashes: &[u64], row: usize) {
+    if let Some(&hash) = hashes.get(row) {
+        simd::prefetch(buckets, home(hash, buckets));
+    }
 }
 
-impl Guesses {
-    /// Calls `prefetch` and, some rows later, `visit`, with the row and number of each repeat.
-    #[inline(always)]
-    pub fn each_repeat(&self, prefetch: impl Fn(usize, usize), mut visit: impl FnMut(usize, usize)) {
-        let pair = |row: u32| (row as usize, self.numbers[row as usize] as usize);
-        for (position, &row) in self.repeats.iter().enumerate() {
-            if let Some((row, number)) = self.repeats.get(position + PREFETCH_DISTANCE).copied().map(pair) {
-                prefetch(row, number);
-            }
-            let (row, number) = pair(row);
-            visit(row, number);
-        }
+#[inline(always)]
+fn find_all(cpu: Cpu, tag: Tag, buckets: &[Bucket], hashes: &[u64]) -> Vec<u32> {
+    (0..PREFETCH_DISTANCE.min(hashes.len())).for_each(|row| prefetch(buckets, hashes, row));
+    simd::generate(
+        hashes.len(),
+        #[inline(always)]
+        |row| {
+            prefetch(buckets, hashes, row + PREFETCH_DISTANCE);
+            let (place, slot) = tag.search(cpu, buckets, hashes[row]);
+            tag.number_plus_one(&buckets[place], slot).wrapping_sub(1)
+        },
+    )
+}
+
+#[inline(always)]
+fn add_all(cpu: Cpu, tag: Tag, buckets: &mut [Bucket], hashes: &[u64], mut count: u32) -> Guesses {
+    (0..PREFETCH_DISTANCE.min(hashes.len())).for_each(|row| prefetch(buckets, hashes, row));
+    let (mut numbers, mut new) = (vec![0; hashes.len()], vec![false; hashes.len()]);
+    for (row, ((&hash, number), is_new)) in hashes.iter().zip(&mut numbers).zip(&mut new).enumerate() {
+        prefetch(buckets, hashes, row + PREFETCH_DISTANCE);
+        let (place, slot) = tag.search(cpu, buckets, hash);
+        let found = tag.number_plus_one(&buckets[place], slot);
+        *is_new = found == 0;
+        count += u32::from(*is_new);
+        let stored = select_unpredictable(*is_new, count, found);
+        tag.fill(&mut buckets[place], slot, hash, stored);
+        *number = stored - 1;
     }
+    Guesses { numbers, new: simd::test(&new, |is_new| is_new) }
+}
+
+/// How many keys a table that is too small for `keys` should grow to. Its steps end at the expected count, so that
+/// few keys are moved if the estimate is right, and little is wasted if it is not.
+pub fn next_size(keys: usize, expected: usize) -> usize {
+    const STEP: usize = 8;
+    let steps = std::iter::successors(Some(expected), |size| Some(size / STEP));
+    let planned = steps.take_while(|size| *size >= keys.max(1) + keys / 2).last();
+    planned.unwrap_or(if keys <= expected { expected } else { 2 * keys })
 }

@@ -1,19 +1,21 @@
 //! The key columns of a hashed table, and of a batch that is looked up in it.
 
 use std::borrow::Cow;
-use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow_array::{BinaryViewArray, StringViewArray};
-use arrow_buffer::{Buffer, NullBuffer};
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use damson_types::views::Views;
 use damson_types::{ArrayRef, Layout, Type, column, key, simd};
 
-use super::slots::Guesses;
 use super::{compares_as_bytes, mix};
 
 /// Long strings are copied into buffers of at most about this size.
 const BUFFER_BYTES: usize = 4 << 20;
+
+/// Strings are read this many rows behind their prefetch.
+const PREFETCH_DISTANCE: usize = 32;
 
 /// Any number that is an unlikely key.
 const NULL_HASH: u64 = 0x6a09_e667_f3bc_c908;
@@ -44,17 +46,15 @@ impl<'a> Incoming<'a> {
                 .iter_mut()
                 .zip(values.iter())
                 .for_each(|(hash, &value)| *hash = mix(*hash ^ value as u64)),
-            Values::Strings(strings) => {
-                for (row, (hash, &view)) in hashes.iter_mut().zip(strings.views).enumerate() {
-                    strings.prefetch(row + 16);
-                    *hash = match Views::is_inline(view) {
-                        true => mix(mix(*hash ^ view as u64) ^ (view >> 64) as u64),
-                        false => {
-                            mix(*hash ^ foldhash::fast::FixedState::default().hash_one(strings.bytes(row)))
-                        }
-                    };
-                }
-            }
+            Values::Strings(strings) => simd::run_on(
+                #[inline(always)]
+                |cpu| {
+                    for (row, hash) in hashes.iter_mut().enumerate() {
+                        strings.prefetch(row + PREFETCH_DISTANCE);
+                        *hash = mix(*hash ^ cpu.hash(strings.bytes(row)));
+                    }
+                },
+            ),
         }
         if let (Some(nulls), Some(before)) = (self.nulls, before) {
             (!nulls.inner()).set_indices().for_each(|row| hashes[row] = mix(before[row] ^ NULL_HASH));
@@ -76,100 +76,105 @@ pub struct Stored {
     buffer_bytes: usize,
     /// As long as the column up to its last NULL.
     is_null: Vec<bool>,
+    /// How many rows to make room for, when room is next needed.
+    pub planned_rows: usize,
 }
 
 impl Stored {
-    /// Adds to `wrong` the rows that differ from the key that was guessed for them.
-    pub fn check(&self, incoming: &Incoming, guesses: &Guesses, wrong: &mut Vec<usize>) {
-        let has_nulls = !self.is_null.is_empty() || incoming.nulls.is_some();
-        let mut note = |row, equal: bool| {
-            if !equal {
-                wrong.push(row);
+    /// Whether each of the keys with these `numbers` differs from the incoming row beside it.
+    pub fn differs(&self, numbers: &[u32], incoming: &Incoming, rows: &[u32]) -> BooleanBuffer {
+        let by_value = match &incoming.values {
+            Values::Integers(values) => {
+                let (own, other) =
+                    (simd::gather(&self.integers, numbers, |key| key), simd::gather(values, rows, |key| key));
+                simd::test_pairs(&own, &other, |own, other| own != other)
+            }
+            Values::Strings(strings) => {
+                self.strings_differ(&simd::gather(&self.views, numbers, |view| view), strings, rows)
             }
         };
-        match &incoming.values {
-            Values::Integers(values) if !has_nulls => guesses.each_repeat(
-                |_, number| simd::prefetch(&self.integers, number),
-                |row, number| note(row, self.integers[number] == values[row]),
-            ),
-            Values::Strings(_) if !self.buffers.is_empty() => {
-                // The views first, since they say where the bytes are.
-                guesses.each_repeat(|_, _| {}, |_, number| simd::prefetch(&self.views, number));
-                guesses.each_repeat(
-                    |_, number| self.prefetch_bytes(number),
-                    |row, number| note(row, self.equals(number, incoming, row)),
-                );
-            }
-            _ => guesses.each_repeat(
-                |_, number| {
-                    if self.views.is_empty() {
-                        simd::prefetch(&self.integers, number)
-                    } else {
-                        simd::prefetch(&self.views, number)
+        if self.is_null.is_empty() && incoming.nulls.is_none() {
+            return by_value;
+        }
+        let own = simd::test(numbers, |number| self.is_null.get(number as usize) == Some(&true));
+        let other = simd::test(rows, |row| incoming.is_null(row as usize));
+        &(&own ^ &other) | &(&by_value & &!&own)
+    }
+
+    fn strings_differ(&self, own: &[u128], strings: &Views, rows: &[u32]) -> BooleanBuffer {
+        if self.buffers.is_empty() {
+            return simd::test_pairs(own, rows, |own, row| own != strings.views[row as usize]);
+        }
+        // SAFETY: each stored view is inline, or names bytes that `extend_strings` copied.
+        let bytes = |view| unsafe { Views::resolve(view, &self.buffers) };
+        let mut differs = vec![false; rows.len()];
+        simd::run_on(
+            #[inline(always)]
+            |cpu| {
+                for (place, differs) in differs.iter_mut().enumerate() {
+                    if let Some(ahead) = own.get(place + PREFETCH_DISTANCE).map(bytes) {
+                        simd::prefetch(ahead, 0);
+                        simd::prefetch(ahead, 63);
                     }
-                },
-                |row, number| note(row, self.equals(number, incoming, row)),
-            ),
-        }
-    }
-
-    /// Harmless for an inline view, whose bytes name no real place.
-    #[inline(always)]
-    fn prefetch_bytes(&self, number: usize) {
-        let view = self.views[number];
-        let buffer = &self.buffers[Views::buffer(view).min(self.buffers.len() - 1)];
-        let start = if Views::is_inline(view) { 0 } else { Views::offset(view) };
-        simd::prefetch(buffer, start);
-        simd::prefetch(buffer, start + Views::length(view));
-    }
-
-    #[inline(always)]
-    pub fn equals(&self, number: usize, incoming: &Incoming, row: usize) -> bool {
-        let is_null = self.is_null.get(number).is_some_and(|is_null| *is_null);
-        if is_null | incoming.is_null(row) {
-            return is_null & incoming.is_null(row);
-        }
-        match &incoming.values {
-            Values::Integers(values) => self.integers[number] == values[row],
-            Values::Strings(strings) => match (self.views[number], strings.views[row]) {
-                (own, other) if Views::is_inline(own) => own == other,
-                (own, other) => {
-                    own as u64 == other as u64
-                        && self.buffers[Views::buffer(own)][Views::offset(own)..][..Views::length(own)]
-                            == *strings.bytes(row)
+                    *differs = !cpu.equal(bytes(&own[place]), strings.bytes(rows[place] as usize));
                 }
             },
-        }
+        );
+        simd::test(&differs, |differs| differs)
     }
 
-    #[inline(always)]
-    pub fn push(&mut self, incoming: &Incoming, row: usize) {
-        let is_null = incoming.is_null(row);
-        if is_null {
-            self.is_null.resize(self.integers.len() + self.views.len(), false);
-            self.is_null.push(true);
+    pub fn extend(&mut self, incoming: &Incoming, rows: &[u32]) {
+        let first = self.integers.len() + self.views.len();
+        if let Some(last_null) =
+            incoming.nulls.and_then(|nulls| rows.iter().rposition(|&row| nulls.is_null(row as usize)))
+        {
+            self.is_null.resize(first, false);
+            self.is_null.extend(rows[..=last_null].iter().map(|&row| incoming.is_null(row as usize)));
         }
+        let more =
+            if first + rows.len() > self.planned_rows { rows.len() } else { self.planned_rows - first };
         match &incoming.values {
-            Values::Integers(values) => self.integers.push(values[row]),
-            Values::Strings(_) if is_null => self.views.push(0),
-            Values::Strings(strings) if Views::is_inline(strings.views[row]) => {
-                self.views.push(strings.views[row])
+            Values::Integers(values) => {
+                self.integers.reserve(more);
+                self.integers.extend(rows.iter().map(|&row| values[row as usize]));
             }
-            Values::Strings(strings) => self.push_long(strings.views[row] as u64, strings.bytes(row)),
+            Values::Strings(strings) => {
+                self.views.reserve(more);
+                self.extend_strings(strings, rows);
+            }
         }
     }
 
-    fn push_long(&mut self, length_and_prefix: u64, bytes: &[u8]) {
-        if self.buffers.last().is_none_or(|buffer| buffer.capacity() - buffer.len() < bytes.len()) {
-            let capacity = self.buffer_bytes.clamp(1024, BUFFER_BYTES).max(bytes.len());
-            self.buffers.push(Vec::with_capacity(capacity));
-            self.buffer_bytes += capacity;
+    fn extend_strings(&mut self, strings: &Views, rows: &[u32]) {
+        let first = self.views.len();
+        self.views.extend(rows.iter().map(|&row| strings.views[row as usize]));
+        let views = &mut self.views[first..];
+        if views.iter().fold(true, |all, view| all & Views::is_inline(*view)) {
+            return;
         }
-        let number = self.buffers.len() - 1;
-        let buffer = &mut self.buffers[number];
-        self.views
-            .push(u128::from(length_and_prefix) | (number as u128) << 64 | (buffer.len() as u128) << 96);
-        buffer.extend_from_slice(bytes);
+        let (buffers, buffer_bytes) = (&mut self.buffers, &mut self.buffer_bytes);
+        simd::run_on(
+            #[inline(always)]
+            |cpu| {
+                for (view, &row) in views.iter_mut().zip(rows) {
+                    let (is_inline, bytes) = (Views::is_inline(*view), strings.bytes(row as usize));
+                    if buffers.last().is_none_or(|buffer| buffer.capacity() - buffer.len() < bytes.len()) {
+                        buffers.push(Vec::with_capacity(
+                            (*buffer_bytes).clamp(1024, BUFFER_BYTES).max(bytes.len()),
+                        ));
+                        *buffer_bytes += buffers[buffers.len() - 1].capacity();
+                    }
+                    let number = buffers.len() - 1;
+                    let place = number as u64 | (buffers[number].len() as u64) << 32;
+                    let rest = select_unpredictable(is_inline, (*view >> 64) as u64, place);
+                    *view = u128::from(*view as u64) | u128::from(rest) << 64;
+                    cpu.append(
+                        &mut buffers[number],
+                        &bytes[..select_unpredictable(is_inline, 0, bytes.len())],
+                    );
+                }
+            },
+        );
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -188,7 +193,7 @@ impl Stored {
             return column::from_integers(ty, self.integers, nulls);
         }
         let buffers: Vec<Buffer> = self.buffers.into_iter().map(Buffer::from_vec).collect();
-        // SAFETY: each view is inline or names bytes that `push_long` copied, and text came from valid text.
+        // SAFETY: each view is inline or names bytes that `extend_strings` copied, and text came from valid text.
         unsafe {
             match ty.layout() == Layout::Text && key::is_comparable(ty) {
                 true => Arc::new(StringViewArray::new_unchecked(self.views.into(), buffers.into(), nulls)),

@@ -2,8 +2,8 @@
 
 use damson_types::{column, simd};
 
-use super::slots::Slots;
-use super::{ABSENT, PREFETCH_DISTANCE, mix};
+use super::ABSENT;
+use super::slots::{Slots, Tag, next_size};
 
 /// An array may have this many slots for each key, and more if it is small or will be read nearly in order.
 const SLOTS_PER_KEY: usize = 6;
@@ -12,6 +12,9 @@ const MAX_SPARSE_ARRAY: usize = 1 << 22;
 /// An array this small is good for any full batch.
 const SMALL_ARRAY: usize = 1 << 20;
 const MAX_ARRAY: usize = 1 << 28;
+
+/// With fewer words than this in an array, most rows repeat one.
+const FEW_WORDS: usize = 1 << 14;
 
 pub struct WordTable {
     /// By number.
@@ -25,6 +28,7 @@ pub struct WordTable {
 enum Index {
     /// A number plus one, so that zeroed memory is empty.
     Array(Vec<u32>),
+    /// Its tags are exact, since hashing a word loses nothing.
     Hash(Slots),
 }
 
@@ -58,30 +62,35 @@ impl WordTable {
             (likely_keys * SLOTS_PER_KEY).max(sparse_limit).clamp(SMALL_ARRAY.min(rows * 256), MAX_ARRAY);
         let array_length =
             usize::try_from(largest).ok().filter(|&largest| largest < array_limit).map(|largest| largest + 1);
-        // Growing faster while more keys are expected spares most of the copying.
-        let wanted = self.expected_keys.clamp(keys, 4 * keys);
+        let wanted = next_size(keys, self.expected_keys);
+        let tag = if largest <= u32::MAX.into() { Tag::HighHalf } else { Tag::Whole };
+        if keys > self.words.capacity() {
+            self.words.reserve_exact(wanted + wanted / 4 - self.words.len());
+        }
         match (&mut self.index, array_length) {
             (Index::Array(slots), _) if !stale && largest < slots.len() as u64 => {}
             (Index::Array(slots), Some(length)) if !stale => {
                 if length > slots.capacity() {
-                    slots.reserve_exact(length / keys * wanted.max(2 * keys) + length - slots.len());
+                    slots.reserve_exact(
+                        length / keys * wanted.clamp(2 * keys, 4 * keys) + length - slots.len(),
+                    );
                 }
                 slots.resize(length, 0);
             }
-            (Index::Hash(slots), _) if !stale && slots.has_room_for(keys) => {}
-            (Index::Hash(slots), None) if !stale => slots.make_room_for(wanted),
+            (Index::Hash(slots), _) if !stale && slots.tag() == tag && slots.has_room_for(keys) => {}
+            (Index::Hash(slots), None) if !stale && slots.tag() == tag => slots.grow_to(wanted),
             (_, Some(length)) => {
                 let mut slots = vec![0; length];
                 self.words.iter().zip(1..).for_each(|(&word, number)| slots[word as usize] = number);
                 self.index = Index::Array(slots);
             }
             (_, None) => {
-                let mut slots = Slots::new();
                 self.index = Index::Array(vec![]);
-                slots.make_room_for(wanted);
-                for (number, &word) in self.words.iter().enumerate() {
-                    self.words.get(number + PREFETCH_DISTANCE).inspect(|ahead| slots.prefetch(mix(**ahead)));
-                    slots.add(mix(word), number as u32);
+                let mut slots = Slots::new(tag, wanted);
+                for (words, first) in
+                    self.words.chunks(column::BATCH_ROWS).zip((0..).step_by(column::BATCH_ROWS))
+                {
+                    slots.add(&hash(words, tag), first);
                 }
                 self.index = Index::Hash(slots);
             }
@@ -109,58 +118,67 @@ impl WordTable {
     fn insert_each(&mut self, words: &[u64]) -> Vec<u32> {
         let known = &mut self.words;
         match &mut self.index {
-            Index::Array(slots) => {
-                let (slots, is_large) = (slots.as_mut_slice(), known.len() > 1 << 14);
+            Index::Array(slots) if known.len() < FEW_WORDS => {
+                let slots = slots.as_mut_slice();
                 simd::generate(words.len(), |row| {
-                    if let Some(&ahead) = words.get(row + PREFETCH_DISTANCE).filter(|_| is_large) {
-                        simd::prefetch(slots, ahead as usize);
-                    }
                     let slot = &mut slots[words[row] as usize];
                     if *slot == 0 {
+                        std::hint::cold_path();
                         known.push(words[row]);
                         *slot = known.len() as u32;
                     }
                     *slot - 1
                 })
             }
-            Index::Hash(slots) => number_hashed(slots, known, words, true),
+            Index::Array(slots) => insert_in_array(slots, known, words),
+            Index::Hash(slots) => {
+                let guesses = slots.add(&hash(words, slots.tag()), known.len() as u32);
+                let new: Vec<u64> = guesses.new.bit_chunks().iter_padded().collect();
+                known.extend(simd::select(words, &new, guesses.new.count_set_bits()));
+                guesses.numbers
+            }
         }
     }
 
+    /// No word may have more bits than the largest that was inserted.
     pub fn find(&mut self, words: &[u64]) -> Vec<u32> {
         match &mut self.index {
             Index::Array(slots) => {
                 simd::map(words, |word| slots.get(word as usize).map_or(ABSENT, |slot| slot.wrapping_sub(1)))
             }
-            Index::Hash(slots) => number_hashed(slots, &mut self.words, words, false),
+            Index::Hash(slots) => slots.find(&hash(words, slots.tag())),
         }
     }
 }
 
-fn number_hashed(slots: &mut Slots, known: &mut Vec<u64>, words: &[u64], adding: bool) -> Vec<u32> {
-    if slots.is_cached() {
-        return simd::generate(words.len(), |row| number_exactly(slots, known, words[row], adding));
-    }
-    let mut guesses = slots.guess(&simd::map(words, mix), adding.then_some(known.len() as u32));
-    known.extend(guesses.new.iter().map(|&row| words[row as usize]));
-    let mut wrong = vec![];
-    guesses.each_repeat(
-        |_, number| simd::prefetch(known, number),
-        |row, number| wrong.extend((known[number] != words[row]).then_some(row)),
-    );
-    wrong.into_iter().for_each(|row| guesses.numbers[row] = number_exactly(slots, known, words[row], adding));
-    guesses.numbers
+/// Without a branch on whether a word is new, which no processor could predict.
+fn insert_in_array(slots: &mut [u32], known: &mut Vec<u64>, words: &[u64]) -> Vec<u32> {
+    const PREFETCH_DISTANCE: usize = 64;
+    let mut count = known.len();
+    known.resize(count + words.len(), 0);
+    let room = known.as_mut_slice();
+    let numbers = simd::generate(words.len(), |row| {
+        words.get(row + PREFETCH_DISTANCE).inspect(|ahead| simd::prefetch(slots, **ahead as usize));
+        let slot = &mut slots[words[row] as usize];
+        room[count] = words[row];
+        count += usize::from(*slot == 0);
+        *slot = std::hint::select_unpredictable(*slot == 0, count as u32, *slot);
+        *slot - 1
+    });
+    known.truncate(count);
+    numbers
 }
 
-#[inline(always)]
-fn number_exactly(slots: &mut Slots, known: &mut Vec<u64>, word: u64, adding: bool) -> u32 {
-    match slots.find(mix(word), |number| known[number] == word) {
-        Ok(number) => number,
-        Err(_) if !adding => ABSENT,
-        Err(vacancy) => {
-            slots.fill(vacancy, mix(word), known.len() as u32);
-            known.push(word);
-            known.len() as u32 - 1
-        }
+/// Each step can be undone, so different words have different tags.
+fn hash(words: &[u64], tag: Tag) -> Vec<u64> {
+    match tag {
+        Tag::HighHalf => simd::map(words, |word| {
+            let mixed = (word as u32).wrapping_mul(0x9e37_79b1);
+            u64::from((mixed ^ mixed >> 15).wrapping_mul(0x85eb_ca6b)) << 32
+        }),
+        Tag::Whole => simd::map(words, |word| {
+            let mixed = (word ^ word >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            (mixed ^ mixed >> 32).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+        }),
     }
 }

@@ -2,17 +2,19 @@
 
 mod encoded;
 mod gather;
+mod lookup;
 mod predicate;
 mod selection;
 
 use std::rc::Rc;
 
-use damson_plan::sliced::{Field, IndexLookup, Scan};
+use damson_plan::sliced::{Field, Scan};
 use damson_types::column::BATCH_ROWS;
 use damson_types::ids::ColumnId;
-use damson_types::scan::{Attribute, Block, Codes, KeyRange, RowGroup, Rows};
+use damson_types::scan::{Attribute, Block, Codes, RowGroup, Rows};
 use damson_types::{Batch, Result, Type};
 
+pub use self::predicate::is_pure;
 use self::selection::Selection;
 use crate::Flow;
 use crate::context::{Context, Task};
@@ -22,24 +24,35 @@ use crate::output::{flow, ids, positions};
 pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Scan) -> Result<Flow> {
     let fields = Fields::new(context, plan);
     let returned = positions(ids(node), &fields.ids)?;
-    let mut predicates =
-        predicate::compile(context, &fields, &plan.filter, &key_filter::within(filters, node)).await?;
-    let ranges = match &plan.lookup {
-        Some(lookup) => key_ranges(context, lookup).await?,
-        None => vec![],
+    let filters = key_filter::within(filters, node);
+    let mut predicates = predicate::compile(context, &fields, &plan.filter, &filters).await?;
+    let lookup = match &plan.lookup {
+        Some(lookup) => Some((&lookup.index, lookup::key_ranges(context, lookup).await?)),
+        None => lookup::for_join(&plan.join_indexes, &filters)
+            .inspect(|(_, ranges)| context.note(node, |report| report.keys_looked_up += ranges.len() as u64)),
     };
-    let lookup = plan.lookup.as_ref().map(|lookup| (&lookup.index, ranges.as_slice()));
-    let groups = context.environment.tables()?.row_groups(plan.storage, lookup).await?;
+    let lookup = lookup.as_ref().map(|(index, ranges)| (*index, ranges.as_slice()));
+    let mut groups = context.environment.tables()?.row_groups(plan.storage, lookup).await?;
+    // A top-N that meets the best rows first can rule out the other groups.
+    if let Some((column, high)) =
+        filters.iter().find_map(|filter| Some((filter.column, filter.set.prefers_high?)))
+    {
+        let field = fields.position(column)?;
+        groups.sort_by_cached_key(|stored| {
+            let range = Group { context, stored: stored.as_ref(), fields: &fields }.range(field);
+            range.map(|(least, greatest)| if high { !greatest } else { least })
+        });
+    }
     let attributes = if groups.len() > 1 { fields.attributes() } else { vec![] };
 
     for (position, stored) in groups.iter().enumerate() {
-        let group = Group { stored: stored.as_ref(), fields: &fields };
+        let group = Group { context, stored: stored.as_ref(), fields: &fields };
         context.environment.tables()?.on_scanned(group.rows());
         if predicates.iter().any(|predicate| predicate.excludes(&group)) {
             continue;
         }
         if let Some(next) =
-            groups.get(position + 1).map(|next| Group { stored: next.as_ref(), fields: &fields })
+            groups.get(position + 1).map(|next| Group { context, stored: next.as_ref(), fields: &fields })
             && !predicates.iter().any(|predicate| predicate.excludes(&next))
         {
             next.stored.read_ahead(&attributes);
@@ -62,26 +75,6 @@ pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Scan) -
         }
     }
     Ok(Flow::More)
-}
-
-/// Leaves out a range with a NULL in it, which nothing matches.
-async fn key_ranges(context: &Context<'_>, lookup: &IndexLookup) -> Result<Vec<KeyRange>> {
-    let mut ranges = vec![];
-    for bounds in &lookup.ranges {
-        let mut range = KeyRange::default();
-        for expr in &bounds.prefix {
-            range.prefix.push(context.value(expr).await?);
-        }
-        for (bound, expr) in [(&mut range.low, &bounds.low), (&mut range.high, &bounds.high)] {
-            if let Some(expr) = expr {
-                *bound = Some(context.value(expr).await?);
-            }
-        }
-        if !range.prefix.iter().chain(&range.low).chain(&range.high).any(|value| value.is_null()) {
-            ranges.push(range);
-        }
-    }
-    Ok(ranges)
 }
 
 /// What a scan can read. Its tests and output name a field by its position here.
@@ -111,6 +104,7 @@ impl<'a> Fields<'a> {
 
 /// A row group, seen through a scan's fields.
 struct Group<'a> {
+    context: &'a Context<'a>,
     stored: &'a dyn RowGroup,
     fields: &'a Fields<'a>,
 }

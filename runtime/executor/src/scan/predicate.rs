@@ -62,7 +62,9 @@ pub async fn compile<'a>(
             None => predicates.push(new(Test::Range { field, bounds: (low, high) }, 0.05)),
         }
     }
-    for filter in filters {
+    for filter in
+        filters.iter().filter(|filter| filter.set.listed.as_ref().is_none_or(|(_, ty)| is_filterable(ty)))
+    {
         let cost = match filter.set.members {
             Members::WholeRange => 0.05,
             Members::Bitmap(_) => 0.4,
@@ -83,7 +85,7 @@ fn general<'a>(context: &'a Context<'_>, fields: &Fields, conjunct: &Expr) -> Re
     })
 }
 
-fn is_pure(expr: &Expr) -> bool {
+pub fn is_pure(expr: &Expr) -> bool {
     expr.volatility() != Volatility::Volatile
         && !expr.walk().any(|part| matches!(part.kind, ExprKind::SessionCall(_)))
 }
@@ -150,7 +152,7 @@ impl Predicate<'_> {
     fn bounds(&self) -> Option<(usize, (i64, i64))> {
         match &self.test {
             Test::Range { field, bounds } => Some((*field, *bounds)),
-            Test::Keys { field, set } if !set.has_null => Some((*field, set.range.get())),
+            Test::Keys { field, set } if !set.has_null.get() => Some((*field, set.range.get())),
             _ => None,
         }
     }
@@ -172,10 +174,10 @@ impl Predicate<'_> {
                 }
                 encoded::keep_valid(selection, &block);
             }
-            Test::Keys { .. } if !self.rate.is_worth_trying() => return Ok(()),
+            Test::Keys { set, .. } if !set.is_worth_trying(&mut self.rate) => return Ok(()),
             Test::Keys { field, set } => {
                 let block = group.block(*field).await?;
-                if !set.has_null || block.nulls().is_none() {
+                if !set.has_null.get() || block.nulls().is_none() {
                     encoded::keep_members(selection, &block, set);
                     encoded::keep_valid(selection, &block);
                 }
@@ -226,6 +228,7 @@ async fn answer(
     let mut answers = BooleanBufferBuilder::new(chunks.iter().map(|rows| rows.count()).sum());
     for rows in chunks {
         answers.append_buffer(&program.true_rows(&group.read(fields, &blocks, rows)).await?);
+        group.context.pause().await;
     }
     Ok(answers.finish())
 }

@@ -1,9 +1,7 @@
 //! The rows of a row group that have passed a scan's tests so far.
 
-use std::ops::Range;
-
 use arrow_buffer::BooleanBuffer;
-use arrow_buffer::bit_iterator::BitSliceIterator;
+
 use damson_types::scan::{Code, Rows, Visible};
 use damson_types::simd;
 
@@ -11,9 +9,6 @@ use crate::key_filter::bitmap_contains;
 
 /// While one row in this many is left, testing all rows with vectors beats visiting those that are left.
 const DENSE_RATIO: usize = 12;
-
-/// With fewer gaps than one in this many rows, decoding runs beats picking out each row.
-const MIN_RUN_ROWS: usize = 40;
 
 pub struct Selection {
     group_rows: usize,
@@ -25,8 +20,6 @@ enum Form {
     All,
     Mask(Vec<u64>),
     List(Vec<u16>),
-    /// Only for reading: each chunk's count of rows, and its runs.
-    Runs(Vec<(usize, Vec<Range<usize>>)>),
 }
 
 impl Selection {
@@ -79,7 +72,7 @@ impl Selection {
     /// `mask` has a bit for each row of the group.
     pub fn keep_mask(&mut self, mask: &BooleanBuffer) {
         match self.form {
-            Form::List(_) | Form::Runs(_) => self.keep_rows(|row| mask.value(row)),
+            Form::List(_) => self.keep_rows(|row| mask.value(row)),
             _ => self.change_mask(|words| {
                 words.iter_mut().zip(mask.bit_chunks().iter_padded()).for_each(|(word, bits)| *word &= bits)
             }),
@@ -167,23 +160,18 @@ impl Selection {
             Form::All => (0..self.group_rows).map(|row| row as u16).collect(),
             Form::Mask(words) => simd::set_bits(words.into_iter(), self.count),
             Form::List(rows) => rows,
-            Form::Runs(chunks) => {
-                chunks.into_iter().flat_map(|(_, runs)| runs).flatten().map(|row| row as u16).collect()
-            }
         }
     }
 
     /// The rows that are left, in runs of at most `size`.
     pub fn chunks(&mut self, size: usize) -> Vec<Rows<'_>> {
-        if let Form::Mask(words) = &self.form {
-            let has_long_runs = (self.group_rows - self.count) * MIN_RUN_ROWS < self.group_rows;
-            self.form =
-                if has_long_runs { Form::Runs(runs(words, size)) } else { Form::List(self.take_list()) };
+        if matches!(self.form, Form::Mask(_)) && !simd::is_dense(self.count, self.group_rows) {
+            self.form = Form::List(self.take_list());
         }
         match &self.form {
+            Form::All => ranges(self.group_rows, size),
+            Form::Mask(words) => masks(words, size),
             Form::List(rows) => rows.chunks(size).map(Rows::Listed).collect(),
-            Form::Runs(chunks) => chunks.iter().map(|(count, runs)| Rows::Runs(*count, runs)).collect(),
-            _ => ranges(self.group_rows, size),
         }
     }
 }
@@ -192,13 +180,16 @@ pub fn ranges(rows: usize, size: usize) -> Vec<Rows<'static>> {
     (0..rows).step_by(size).map(|start| Rows::Range(start, rows.min(start + size))).collect()
 }
 
-/// The runs of set bits in each `size` bits that have any, and how many they cover.
-fn runs(words: &[u64], size: usize) -> Vec<(usize, Vec<Range<usize>>)> {
-    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-    let chunks = (0..words.len() * 64).step_by(size).map(|first| {
-        let runs = BitSliceIterator::new(&bytes, first, size.min(words.len() * 64 - first));
-        let runs: Vec<Range<usize>> = runs.map(|(start, end)| first + start..first + end).collect();
-        (runs.iter().map(Range::len).sum(), runs)
-    });
-    chunks.filter(|(count, _)| *count > 0).collect()
+/// Stretches of the words that each have at most `size` bits set, and at least one.
+fn masks(words: &[u64], size: usize) -> Vec<Rows<'_>> {
+    let (mut chunks, mut first, mut count) = (vec![], 0, 0);
+    for (place, word) in words.iter().enumerate() {
+        count += word.count_ones() as usize;
+        if count + 64 > size || count > 0 && place + 1 == words.len() {
+            chunks.push(Rows::Masked { start: 64 * first, words: &words[first..=place], count });
+            count = 0;
+        }
+        first = if count == 0 { place + 1 } else { first };
+    }
+    chunks
 }

@@ -5,6 +5,7 @@
 
 mod merge;
 mod order;
+mod ordinal;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -19,6 +20,7 @@ use damson_types::{Batch, Result, SqlState, Type, column};
 
 pub use self::merge::merge;
 pub use self::order::{SortColumn, order};
+pub use self::ordinal::ordinals;
 use crate::context::{Context, Task};
 use crate::key_filter::{KeyFilter, KeySet, is_filterable, source_column};
 use crate::output::{Output, extended, ids, types};
@@ -84,7 +86,10 @@ impl<'a> Sorter<'a> {
             limit: limit.unwrap_or(usize::MAX),
             held: Held::new(context, 48),
             threshold: None,
-            candidates: Rc::new(KeySet::everything()),
+            candidates: Rc::new(KeySet {
+                prefers_high: keys.first().map(|key| key.descending),
+                ..KeySet::everything()
+            }),
             spilled: RowStore::on_disk(context, types.clone()),
             runs: vec![],
             types,
@@ -99,7 +104,7 @@ impl<'a> Sorter<'a> {
         let batch = self.within_threshold(batch);
         if batch.rows > 0 && !self.held.push(batch) {
             self.write_run().await?;
-        } else if self.held.rows / 2 > self.limit.max(128) {
+        } else if self.held.rows / 2 > self.limit.max(4) {
             self.keep_best().await;
         }
         Ok(())
@@ -119,9 +124,8 @@ impl<'a> Sorter<'a> {
     /// The held rows, and the order of those within the limit.
     async fn sort_held(&mut self) -> (Batch, Vec<u32>) {
         let all = self.held.concat(self.context, &self.types).await;
-        let mut rows =
-            order(self.context, &SortColumn::all(&all.columns[self.first_key()..], self.keys), all.rows)
-                .await;
+        let columns = SortColumn::all(self.context, &all.columns[self.first_key()..], self.keys).await;
+        let mut rows = order(self.context, &columns, all.rows).await;
         rows.truncate(self.limit);
         (all, rows)
     }
@@ -133,6 +137,7 @@ impl<'a> Sorter<'a> {
             let value = column::flatten(&best.columns[self.first_key()].slice(last, 1));
             if let Some(&[bound]) = column::integers(&value).as_deref().filter(|_| value.is_valid(0)) {
                 self.candidates.range.set(if key.descending { (bound, i64::MAX) } else { (i64::MIN, bound) });
+                self.candidates.has_null.set(key.nulls_first);
             }
             self.threshold = value.is_valid(0).then(|| Operand::constant(value));
         }
@@ -144,6 +149,7 @@ impl<'a> Sorter<'a> {
         let (all, rows) = self.sort_held().await;
         for rows in rows.chunks(BATCH_ROWS / 4) {
             self.spilled.push(self.context, self.node, all.take(rows)).await?;
+            self.context.pause().await;
         }
         let start = self.runs.last().map_or(0, |run| run.end);
         self.runs.push(start..self.spilled.flush(self.context, self.node).await?);

@@ -6,9 +6,10 @@
 use std::ops::Range;
 
 use arrow_buffer::NullBuffer;
+use arrow_schema::DataType;
 use damson_expr::SortKey;
 use damson_types::views::Views;
-use damson_types::{ArrayRef, Type, column, key, simd};
+use damson_types::{ArrayRef, column, key, simd};
 
 use crate::context::Context;
 
@@ -20,18 +21,30 @@ pub struct SortColumn {
 }
 
 impl SortColumn {
-    pub fn new(values: &ArrayRef, ty: &Type, descending: bool, nulls_first: bool) -> SortColumn {
-        let is_integers = matches!(values.data_type(), arrow_schema::DataType::Decimal64(..));
-        let values = if is_integers { values.clone() } else { column::flatten(&key::comparable(values, ty)) };
-        SortColumn { values, descending, nulls_first }
+    /// Of flat integers.
+    pub fn ascending(values: ArrayRef) -> SortColumn {
+        SortColumn { values, descending: false, nulls_first: false }
     }
 
-    pub fn all(columns: &[ArrayRef], keys: &[SortKey]) -> Vec<SortColumn> {
-        columns
-            .iter()
-            .zip(keys)
-            .map(|(values, key)| SortColumn::new(values, &key.expr.ty, key.descending, key.nulls_first))
-            .collect()
+    pub async fn all(context: &Context<'_>, columns: &[ArrayRef], keys: &[SortKey]) -> Vec<SortColumn> {
+        let mut all = vec![];
+        for (values, key) in columns.iter().zip(keys) {
+            let ty = &key.expr.ty;
+            let comparable = |rows: Range<usize>| {
+                column::flatten(&key::comparable(&values.slice(rows.start, rows.len()), ty))
+            };
+            let values = match values.data_type() {
+                DataType::Decimal64(..) => values.clone(),
+                flat if key::is_comparable(ty) && !matches!(flat, DataType::Dictionary(..)) => values.clone(),
+                _ => context.column(ty, values.len(), comparable).await,
+            };
+            all.push(SortColumn { values, descending: key.descending, nulls_first: key.nulls_first });
+        }
+        all
+    }
+
+    fn integers(&self, rows: Range<usize>) -> Option<Vec<i64>> {
+        column::integer_keys(&self.values.slice(rows.start, rows.len())).map(Vec::from)
     }
 }
 
@@ -42,42 +55,63 @@ enum Level<'a> {
 
 const BYTES_PER_WORD: usize = 7;
 
-fn levels(columns: &[SortColumn], rows: usize) -> Vec<Level<'_>> {
+async fn levels<'a>(context: &Context<'_>, columns: &'a [SortColumn], rows: usize) -> Vec<Level<'a>> {
     let mut levels = vec![];
     for column in columns {
         let nulls = column.values.nulls().filter(|nulls| nulls.null_count() > 0);
         if let Some(nulls) = nulls {
-            add_words(
-                &mut levels,
-                simd::generate(rows, |row| u64::from(nulls.is_valid(row) == column.nulls_first)),
-                1,
-            );
+            let places = |rows: Range<usize>| {
+                rows.map(|row| u64::from(nulls.is_valid(row) == column.nulls_first)).collect()
+            };
+            add_words(context, &mut levels, rows, 1, places).await;
         }
-        let Some(values) = column::integer_keys(&column.values) else {
-            levels.push(Level::Strings {
-                strings: Views::of(&column.values),
-                nulls,
-                flip: if column.descending { !0 } else { 0 },
-            });
+        if column.integers(0..0).is_none() {
+            let flip = if column.descending { !0 } else { 0 };
+            levels.push(Level::Strings { strings: Views::of(&column.values), nulls, flip });
             continue;
-        };
-        let (low, high) = simd::bounds(&values).unwrap_or_default();
+        }
+        let (integers, mut bounds) = (|rows| column.integers(rows).unwrap_or_default(), vec![]);
+        context
+            .in_steps(rows, |rows| bounds.extend(simd::bounds(&integers(rows)).map(<[i64; 2]>::from)))
+            .await;
+        let (low, high) = simd::bounds(bounds.as_flattened()).unwrap_or_default();
         let origin = if column.descending { high } else { low };
-        let mut words = simd::map(&values, move |value| value.abs_diff(origin));
-        nulls.inspect(|nulls| (!nulls.inner()).set_indices().for_each(|row| words[row] = 0));
-        add_words(&mut levels, words, 64 - high.abs_diff(low).leading_zeros());
+        let offsets = |rows: Range<usize>| {
+            let mut words = simd::map(&integers(rows.clone()), move |value| value.abs_diff(origin));
+            let nulls = nulls.map(|nulls| !&nulls.inner().slice(rows.start, rows.len()));
+            nulls.inspect(|nulls| nulls.set_indices().for_each(|row| words[row] = 0));
+            words
+        };
+        add_words(context, &mut levels, rows, 64 - high.abs_diff(low).leading_zeros(), offsets).await;
     }
     levels
 }
 
-fn add_words(levels: &mut Vec<Level>, more: Vec<u64>, more_bits: u32) {
+/// `more` gives the words of some rows.
+async fn add_words(
+    context: &Context<'_>,
+    levels: &mut Vec<Level<'_>>,
+    rows: usize,
+    more_bits: u32,
+    more: impl Fn(Range<usize>) -> Vec<u64>,
+) {
     match levels.last_mut() {
         _ if more_bits == 0 => {}
         Some(Level::Words { words, bits }) if *bits + more_bits <= 64 => {
-            words.iter_mut().zip(more).for_each(|(word, more)| *word = *word << more_bits | more);
+            let append = |rows: Range<usize>| {
+                words[rows.clone()]
+                    .iter_mut()
+                    .zip(more(rows))
+                    .for_each(|(word, more)| *word = *word << more_bits | more)
+            };
+            context.in_steps(rows, append).await;
             *bits += more_bits;
         }
-        _ => levels.push(Level::Words { words: more, bits: more_bits }),
+        _ => {
+            let mut words = Vec::with_capacity(rows);
+            context.in_steps(rows, |rows| words.extend(more(rows))).await;
+            levels.push(Level::Words { words, bits: more_bits });
+        }
     }
 }
 
@@ -113,19 +147,23 @@ const MAX_RADIX_BITS: u32 = 11;
 
 /// The rows in order. Ties are in no particular order.
 pub async fn order(context: &Context<'_>, columns: &[SortColumn], rows: usize) -> Vec<u32> {
-    let levels = levels(columns, rows);
-    let mut items: Vec<Item> = (0..rows as u32).map(|row| (0, row)).collect();
+    let levels = levels(context, columns, rows).await;
+    let mut items: Vec<Item> = context.generate(rows, |row| (0, row as u32)).await;
     let (mut scratch, mut since_pause) = (vec![], 0);
     let mut pending = vec![Stretch { range: 0..rows, level: 0, depth: 0, has_words: false }];
     while let Some(stretch) = pending.pop() {
         let Some(level) = levels.get(stretch.level) else { continue };
         let part = &mut items[stretch.range.clone()];
-        if !stretch.has_words {
-            fill(part, level, stretch.depth);
-        }
-        let differing = part.iter().fold(0, |bits, item| bits | (item.0 ^ part[0].0));
+        let mut differing = 0;
+        let prepare = |step: Range<usize>| {
+            if !stretch.has_words {
+                fill(&mut part[step.clone()], level, stretch.depth);
+            }
+            differing = part[step].iter().fold(differing, |bits, item| bits | (item.0 ^ part[0].0));
+        };
+        context.in_steps(stretch.range.len(), prepare).await;
         if part.len() > SMALL_STRETCH && differing != 0 {
-            let buckets = distribute(part, &mut scratch, differing, stretch.range.start);
+            let buckets = distribute(context, part, &mut scratch, differing, stretch.range.start).await;
             pending.extend(buckets.into_iter().map(|range| Stretch { range, has_words: true, ..stretch }));
         } else {
             part.sort_unstable_by_key(|item| item.0);
@@ -139,14 +177,17 @@ pub async fn order(context: &Context<'_>, columns: &[SortColumn], rows: usize) -
             context.pause().await;
         }
     }
-    items.iter().map(|item| item.1).collect()
+    context.generate(rows, |place| items[place].1).await
 }
 
 fn fill(items: &mut [Item], level: &Level, depth: usize) {
     match level {
         Level::Words { words, .. } => items.iter_mut().for_each(|item| item.0 = words[item.1 as usize]),
         Level::Strings { strings, nulls, flip } => {
-            for item in items {
+            for place in 0..items.len() {
+                items.get(place + 16).inspect(|ahead| simd::prefetch(strings.views, ahead.1 as usize));
+                items.get(place + 8).inspect(|ahead| strings.prefetch(ahead.1 as usize));
+                let item = &mut items[place];
                 let row = item.1 as usize;
                 let bytes =
                     if nulls.is_some_and(|nulls| nulls.is_null(row)) { &[] } else { strings.bytes(row) };
@@ -157,7 +198,8 @@ fn fill(items: &mut [Item], level: &Level, depth: usize) {
 }
 
 /// Groups the items by the highest bits in which they differ. Returns the groups of more than one.
-fn distribute(
+async fn distribute(
+    context: &Context<'_>,
     items: &mut [Item],
     scratch: &mut Vec<Item>,
     differing: u64,
@@ -167,20 +209,27 @@ fn distribute(
     let shift = (64 - differing.leading_zeros()).saturating_sub(bits);
     let bucket = |item: &Item| (item.0 >> shift) as usize & ((1 << bits) - 1);
     let mut next = vec![0; 1 << bits];
-    items.iter().for_each(|item| next[bucket(item)] += 1);
+    scratch.clear();
+    scratch.reserve(items.len());
+    let count = |step: Range<usize>| {
+        items[step.clone()].iter().for_each(|item| next[bucket(item)] += 1);
+        scratch.extend_from_slice(&items[step]);
+    };
+    context.in_steps(items.len(), count).await;
     let (mut ranges, mut start) = (vec![], 0);
     for next in &mut next {
         let count = std::mem::replace(next, start);
         ranges.extend((count > 1).then_some(offset + start..offset + start + count));
         start += count;
     }
-    scratch.clear();
-    scratch.extend_from_slice(items);
-    for item in scratch.iter() {
-        let next = &mut next[bucket(item)];
-        items[*next] = *item;
-        *next += 1;
-    }
+    let place = |step: Range<usize>| {
+        for item in &scratch[step] {
+            let next = &mut next[bucket(item)];
+            items[*next] = *item;
+            *next += 1;
+        }
+    };
+    context.in_steps(scratch.len(), place).await;
     ranges
 }
 

@@ -88,17 +88,7 @@ impl Held {
 
     /// The rows as one batch. Their memory stays reserved.
     pub async fn concat(&mut self, context: &Context<'_>, types: &[Type]) -> Batch {
-        let mut pieces = vec![vec![]; types.len()];
-        for batch in std::mem::take(&mut self.batches) {
-            pieces.iter_mut().zip(batch.columns).for_each(|(pieces, piece)| pieces.push(piece));
-        }
-        // A column at a time, so that its pieces are freed, and other queries run, before the next.
-        let mut columns = vec![];
-        for (ty, pieces) in types.iter().zip(pieces) {
-            columns.push(column::concat(ty, &pieces));
-            context.pause().await;
-        }
-        Batch::new(columns, self.rows)
+        context.concat_batches(types, std::mem::take(&mut self.batches)).await
     }
 
     pub fn peak_bytes(&self) -> usize {

@@ -5,5 +5,5 @@ mod partition;
 mod store;
 
 pub use held::{Coalescer, Held};
-pub use partition::{Collected, Collector, Partitions, split_rows};
+pub use partition::{Collected, Collector, Partitions, split};
 pub use store::RowStore;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use damson_plan::sliced::Node;
 use damson_types::column::BATCH_ROWS;
-use damson_types::{Batch, Result, Type, hash};
+use damson_types::{Batch, Result, Type, hash, simd};
 
 use super::{Held, RowStore};
 use crate::context::Context;
@@ -15,16 +15,21 @@ const FANOUT: usize = 16;
 /// A part that is still too large after this many cuts is mostly one key, and must fit the whole budget.
 const MAX_LEVEL: u32 = 4;
 
-/// The rows for each of `count` places.
-pub fn split_rows(places: &[u16], count: usize) -> Vec<Vec<u32>> {
-    if count == 2 {
-        let second = damson_types::simd::test(places, |place| place != 0);
-        return vec![damson_types::column::set_rows(&!&second), damson_types::column::set_rows(&second)];
+/// The rows for each of `count` places. A part with no rows may have no columns.
+pub fn split(batch: &Batch, places: &[u16], count: usize) -> Vec<Batch> {
+    if count == 2 || simd::is_dense(1, count) {
+        let part = |wanted: u16| batch.clone().filter(&simd::test(places, move |place| place == wanted));
+        return (0..count as u16).map(part).collect();
     }
     let mut parts: Vec<Vec<u32>> =
         (0..count).map(|_| Vec::with_capacity(places.len() / count * 9 / 8)).collect();
     places.iter().zip(0..).for_each(|(&place, row)| parts[usize::from(place)].push(row));
-    parts
+    let part = |rows: &Vec<u32>| match rows.len() {
+        0 => Batch::default(),
+        all if all == batch.rows => batch.clone(),
+        _ => batch.take(rows),
+    };
+    parts.iter().map(part).collect()
 }
 
 pub struct Partitions {
@@ -49,8 +54,8 @@ impl Partitions {
             hashes.iter_mut().zip(column).for_each(|(hash, more)| *hash = mix(mix(*hash) ^ more));
         }
         let places: Vec<u16> = hashes.iter().map(|hash| (hash >> 32) as u16 % FANOUT as u16).collect();
-        for (part, rows) in self.parts.iter_mut().zip(split_rows(&places, FANOUT)) {
-            part.push(context, owner, batch.take(&rows)).await?;
+        for (part, rows) in self.parts.iter_mut().zip(split(&batch, &places, FANOUT)) {
+            part.push(context, owner, rows).await?;
         }
         context.pause().await;
         Ok(())
@@ -89,6 +94,7 @@ impl<'a> Collector<'a> {
         if let Some(partitions) = &mut self.partitions {
             return partitions.push(self.context, self.owner, batch).await;
         }
+        self.context.pause().await;
         if self.held.push(batch) {
             return Ok(());
         }

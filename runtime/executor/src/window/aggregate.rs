@@ -38,10 +38,15 @@ pub(super) async fn compute(sorted: &Sorted<'_>, call: &AggregateCall, frame: &F
     }
     let frames = Frames::new(sorted, frame).await?;
     let quick = match call.function {
-        AggregateFunction::Count => Some(column::primitive::<Int64Type>(input.counts(&frames), None)),
-        AggregateFunction::Sum => input.exact_sums(&frames).or_else(|| input.float_sums(&frames)),
-        AggregateFunction::Min if !frames.has_gaps() => Some(input.extremes(&frames, Ordering::Less)),
-        AggregateFunction::Max if !frames.has_gaps() => Some(input.extremes(&frames, Ordering::Greater)),
+        AggregateFunction::Count => Some(column::primitive::<Int64Type>(input.counts(&frames).await, None)),
+        AggregateFunction::Sum => match input.exact_sums(&frames).await {
+            None => input.float_sums(&frames).await,
+            exact => exact,
+        },
+        AggregateFunction::Min if !frames.has_gaps() => Some(input.extremes(&frames, Ordering::Less).await),
+        AggregateFunction::Max if !frames.has_gaps() => {
+            Some(input.extremes(&frames, Ordering::Greater).await)
+        }
         _ => None,
     };
     match quick {
@@ -82,38 +87,47 @@ impl<'a> Input<'a> {
         nulls.map_or_else(|| self.chosen.clone(), |nulls| nulls.inner() & &self.chosen)
     }
 
-    fn totals<T>(&self, frames: &Frames, value: impl Fn(usize) -> T) -> Vec<T>
+    async fn totals<T>(&self, frames: &Frames, value: impl Fn(usize) -> T) -> Vec<T>
     where
         T: Copy + Default + std::ops::Add<Output = T> + std::ops::Sub<Output = T>,
     {
         let (counted, mut total) = (self.counted(), T::default());
-        let before = simd::generate(self.args.rows + 1, |row| {
-            total = if row > 0 && counted.value(row - 1) { total + value(row - 1) } else { total };
-            total
-        });
+        let context = self.sorted.job.context;
+        let before = context
+            .generate(self.args.rows + 1, |row| {
+                total = if row > 0 && counted.value(row - 1) { total + value(row - 1) } else { total };
+                total
+            })
+            .await;
         let sum = |row| {
             frames.parts(row).iter().fold(T::default(), |sum, part| {
                 sum + (before[part.end as usize] - before[part.start as usize])
             })
         };
-        simd::generate(self.args.rows, sum)
+        context.generate(self.args.rows, sum).await
     }
 
-    fn counts(&self, frames: &Frames) -> Vec<i64> {
-        self.totals(frames, |_| 1)
+    async fn counts(&self, frames: &Frames) -> Vec<i64> {
+        self.totals(frames, |_| 1).await
     }
 
-    fn empty_frames(&self, frames: &Frames) -> Option<NullBuffer> {
-        Some(NullBuffer::new(simd::test(&self.counts(frames), |count| count > 0)))
+    async fn empty_frames(&self, frames: &Frames) -> Option<NullBuffer> {
+        Some(NullBuffer::new(simd::test(&self.counts(frames).await, |count| count > 0)))
             .filter(|nulls| nulls.null_count() > 0)
     }
 
-    fn exact_sums(&self, frames: &Frames) -> Option<ArrayRef> {
+    async fn exact_sums(&self, frames: &Frames) -> Option<ArrayRef> {
         let digits = column::integers(&self.args.columns[0])?;
         let scale =
             if let DataType::Decimal64(_, scale) = self.args.columns[0].data_type() { *scale } else { 0 };
-        let (sums, nulls) = (self.totals(frames, |row| i128::from(digits[row])), self.empty_frames(frames));
-        let narrow: Option<Vec<i64>> = sums.iter().map(|&sum| sum.try_into().ok()).collect();
+        let (sums, nulls) =
+            (self.totals(frames, |row| i128::from(digits[row])).await, self.empty_frames(frames).await);
+        let mut fits = true;
+        let narrowed = |row: usize| {
+            fits &= i64::try_from(sums[row]).is_ok();
+            sums[row] as i64
+        };
+        let narrow = Some(self.sorted.job.context.generate(sums.len(), narrowed).await).filter(|_| fits);
         Some(match (narrow, self.call.ty.layout()) {
             (narrow, Layout::Int64) => column::primitive::<Int64Type>(narrow?, nulls),
             (Some(narrow), _) => column::decimal64(narrow, scale, nulls),
@@ -122,7 +136,7 @@ impl<'a> Input<'a> {
     }
 
     /// Subtracting would lose digits, so a frame that has lost a row is added up afresh.
-    fn float_sums(&self, frames: &Frames) -> Option<ArrayRef> {
+    async fn float_sums(&self, frames: &Frames) -> Option<ArrayRef> {
         const MAX_RESUMMED_ROWS: u32 = 1024;
         let values =
             self.args.columns[0].as_primitive_opt::<Float64Type>().filter(|_| !frames.has_gaps())?.values();
@@ -141,18 +155,21 @@ impl<'a> Input<'a> {
                 .fold(sum, |sum, row| sum + values[row]);
             summed.end = end;
             sums.push(sum);
+            if sums.len() % BATCH_ROWS == 0 {
+                self.sorted.job.context.pause().await;
+            }
         }
-        sums.iter()
-            .all(|sum| sum.is_finite())
-            .then(|| column::primitive::<Float64Type>(sums, self.empty_frames(frames)))
+        let nulls = self.empty_frames(frames).await;
+        sums.iter().all(|sum| sum.is_finite()).then(|| column::primitive::<Float64Type>(sums, nulls))
     }
 
-    fn extremes(&self, frames: &Frames, wanted: Ordering) -> ArrayRef {
+    async fn extremes(&self, frames: &Frames, wanted: Ordering) -> ArrayRef {
         let keys = key::comparable(&self.args.columns[0], &self.call.args[0].ty);
         let (compare, counted) = (comparator(&keys), self.counted());
         // Rows of the frame that beat every later row. The first is the best.
         let (mut candidates, mut queued) = (VecDeque::<u32>::new(), 0..0);
-        let best = frames.starts.iter().zip(&frames.ends).map(|(&start, &end)| {
+        let best = self.sorted.job.context.generate(self.args.rows, |owner| {
+            let (start, end) = (frames.starts[owner], frames.ends[owner]);
             if start < queued.start || end < queued.end || start > queued.end {
                 (queued, _) = (start..start, candidates.clear());
             }
@@ -166,7 +183,7 @@ impl<'a> Input<'a> {
             queued = start..end;
             candidates.front().copied().unwrap_or(NO_ROW)
         });
-        column::take_or_null(&self.args.columns[0], &best.collect::<Vec<_>>())
+        self.sorted.take(&self.args.columns[0], &self.call.ty, &best.await).await
     }
 
     /// Aggregates pairs of row and group into `group_count` results.
@@ -188,10 +205,16 @@ impl<'a> Input<'a> {
 
     async fn whole_partitions(&self) -> Result<ArrayRef> {
         let partitions = &self.sorted.partitions;
-        let groups: Vec<u32> =
-            partitions.ranges().zip(0..).flat_map(|(rows, group)| rows.map(move |_| group)).collect();
+        let mut begun = 0;
+        let groups = self
+            .sorted
+            .map_places(|place| {
+                begun += u32::from(place.row == place.partition.start);
+                begun - 1
+            })
+            .await;
         let results = self.accumulate((0..).zip(groups.iter().copied()), partitions.0.len() - 1).await?;
-        Ok(column::take(&results, &groups))
+        Ok(self.sorted.take(&results, &self.call.ty, &groups).await)
     }
 
     async fn each_frame(&self, frames: &Frames) -> Result<ArrayRef> {

@@ -26,8 +26,8 @@ impl Frames {
         ends.iter_mut().zip(&starts).for_each(|(end, start)| *end = (*end).max(*start));
         let excluded = match frame.exclusion {
             Exclusion::NoOthers => vec![],
-            Exclusion::CurrentRow => sorted.map_places(|place| place.row..place.row + 1),
-            Exclusion::Group | Exclusion::Ties => sorted.map_places(|place| place.peers.clone()),
+            Exclusion::CurrentRow => sorted.map_places(|place| place.row..place.row + 1).await,
+            Exclusion::Group | Exclusion::Ties => sorted.map_places(|place| place.peers.clone()).await,
         };
         Ok(Frames { starts, ends, excluded, keeps_own_row: frame.exclusion == Exclusion::Ties })
     }
@@ -51,7 +51,7 @@ impl Frames {
 async fn edges(sorted: &Sorted<'_>, unit: FrameUnit, bound: &FrameBound, is_end: bool) -> Result<Vec<u32>> {
     let side = move |rows: &Range<u32>| if is_end { rows.end } else { rows.start };
     let offset = match (bound, unit) {
-        (FrameBound::Unbounded, _) => return Ok(sorted.map_places(|place| side(&place.partition))),
+        (FrameBound::Unbounded, _) => return Ok(sorted.map_places(|place| side(&place.partition)).await),
         (FrameBound::Preceding(limit) | FrameBound::Following(limit), FrameUnit::Range) => {
             return value_edges(sorted, limit, is_end).await;
         }
@@ -65,8 +65,8 @@ async fn edges(sorted: &Sorted<'_>, unit: FrameUnit, bound: &FrameBound, is_end:
             .clamp(within.start.into(), within.end.into()) as u32
     };
     Ok(match unit {
-        FrameUnit::Rows => sorted.map_places(|place| moved(place.row, &place.partition)),
-        _ => sorted.map_places(|place| sorted.peers.0[moved(place.group, &place.groups) as usize]),
+        FrameUnit::Rows => sorted.map_places(|place| moved(place.row, &place.partition)).await,
+        _ => sorted.map_places(|place| sorted.peers.0[moved(place.group, &place.groups) as usize]).await,
     })
 }
 
@@ -94,7 +94,9 @@ async fn value_edges(sorted: &Sorted<'_>, limit: &Expr, is_end: bool) -> Result<
         &damson_types::Type::Numeric(None)
     };
     let limits = sorted.evaluate([limit]).await?.remove(0);
-    let both = key::comparable(&column::concat(ty, &[sorted.order_keys[0].clone(), limits]), ty);
+    let both = sorted.job.context.concat(ty, vec![sorted.order_keys[0].clone(), limits]).await;
+    let comparable = |step: Range<usize>| key::comparable(&both.slice(step.start, step.len()), ty);
+    let both = sorted.job.context.column(ty, 2 * rows, comparable).await;
     let compare = comparator(&both);
     let place_of_key = |row: usize, limit: usize| match (both.is_valid(row), both.is_valid(limit)) {
         (true, true) if order.descending => compare(limit, row),
@@ -104,20 +106,22 @@ async fn value_edges(sorted: &Sorted<'_>, limit: &Expr, is_end: bool) -> Result<
     };
     // The edge moves little from row to row, so each search starts where the last one ended.
     let mut edge = 0;
-    Ok(sorted.map_places(|place| {
-        let is_before = |row: u32| {
-            let order = place_of_key(row as usize, rows + place.row as usize);
-            order.is_lt() || is_end && order.is_eq()
-        };
-        edge = edge.max(place.partition.start);
-        while edge > place.partition.start && !is_before(edge - 1) {
-            edge -= 1;
-        }
-        while edge < place.partition.end && is_before(edge) {
-            edge += 1;
-        }
-        edge
-    }))
+    Ok(sorted
+        .map_places(|place| {
+            let is_before = |row: u32| {
+                let order = place_of_key(row as usize, rows + place.row as usize);
+                order.is_lt() || is_end && order.is_eq()
+            };
+            edge = edge.max(place.partition.start);
+            while edge > place.partition.start && !is_before(edge - 1) {
+                edge -= 1;
+            }
+            while edge < place.partition.end && is_before(edge) {
+                edge += 1;
+            }
+            edge
+        })
+        .await)
 }
 
 /// Compares two rows of a flat, comparable column.

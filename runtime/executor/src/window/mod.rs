@@ -1,8 +1,10 @@
-//! Window functions. The input is sorted by partition and order, and each call is computed for all rows at once.
+//! Window functions. The input is sorted by partition and order, and each call is computed for some whole
+//! partitions at a time.
 //! Input that outgrows memory is first cut by partition key.
 
 mod aggregate;
 mod frame;
+pub mod leaders;
 mod ranking;
 mod value;
 
@@ -15,14 +17,14 @@ use damson_expr::{Comparison, Expr};
 use damson_plan::sliced::Node;
 use damson_plan::window::{Window, WindowCall, WindowFunction};
 use damson_types::column::BATCH_ROWS;
-use damson_types::{ArrayRef, Batch, Result, Type, column};
+use damson_types::{ArrayRef, Batch, Result, Type, column, simd};
 
 use crate::context::{Context, Task};
 use crate::keys::KeyTable;
 use crate::output::{Output, extended, flow, ids, types};
 use crate::sort::{SortColumn, order};
 use crate::spill::{Collected, Collector};
-use crate::{Flow, Pending, key_filter};
+use crate::{Flow, Pending, key_filter, paced};
 
 pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Window) -> Result<Flow> {
     let input = &node.inputs[0];
@@ -34,9 +36,7 @@ pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Window)
         types: types(input).into_iter().chain(key_exprs().map(|key| key.ty.clone())).collect(),
     };
     let keys = context.program(key_exprs(), input)?;
-    let filters = key_filter::through(filters, |id| {
-        plan.partition.iter().any(|key| key.as_column() == Some(id)).then_some(id)
-    });
+    let filters = key_filter::on_keys(filters, &plan.partition);
     let mut collector = job.collector(0);
     let collect = async |batch: Batch| {
         let keys = keys.columns(&batch).await?;
@@ -74,7 +74,7 @@ impl Job<'_> {
         Box::pin(async move {
             let parts = match collected {
                 Collected::Whole(rows, _) if rows.rows == 0 => return Ok(Flow::More),
-                Collected::Whole(rows, _reserved) => return output.push(self.compute(rows).await?).await,
+                Collected::Whole(rows, _reserved) => return self.compute(rows, output).await,
                 Collected::Parts(parts) => parts,
             };
             for part in parts {
@@ -86,62 +86,78 @@ impl Job<'_> {
         })
     }
 
-    async fn compute(&self, all: Batch) -> Result<Batch> {
-        let sorted = self.sort(all).await;
-        let mut results = vec![];
-        for (_, call) in &self.plan.calls {
-            results.push(sorted.compute(call).await?);
-            self.context.pause().await;
+    async fn compute(&self, all: Batch, output: &mut Output<'_>) -> Result<Flow> {
+        let (order, ends) = self.sort(&all).await;
+        let (mut start, mut ends) = (0, ends.as_slice());
+        while !ends.is_empty() {
+            // Enough partitions to fill a batch, which then stays in the cache.
+            let taken;
+            (taken, ends) =
+                ends.split_at(ends.partition_point(|end| end - start <= BATCH_ROWS as u32).max(1));
+            let partitions = Bounds(std::iter::once(0).chain(taken.iter().map(|end| end - start)).collect());
+            let end = taken[taken.len() - 1];
+            let sorted = self.arrange(&all, &order[start as usize..end as usize], partitions).await;
+            let mut results = vec![];
+            for (_, call) in &self.plan.calls {
+                results.push(sorted.compute(call).await?);
+                self.context.pause().await;
+            }
+            flow!(output.push(extended(sorted.rows, results)).await);
+            start = end;
         }
-        Ok(extended(sorted.rows, results))
+        Ok(Flow::More)
     }
 
-    async fn sort(&self, all: Batch) -> Sorted<'_> {
+    /// The rows in order, and where each partition ends among them.
+    async fn sort(&self, all: &Batch) -> (Vec<u32>, Vec<u32>) {
         let key = self.partition_key();
         // Numbering the partitions spares the sort from comparing their keys.
         let (mut table, mut numbers) =
             (KeyTable::new(self.types[key.clone()].to_vec(), 0), Vec::with_capacity(all.rows));
+        let mut sizes = vec![];
         for chunk in all.chunks(BATCH_ROWS) {
-            numbers.extend(
-                table.insert(&chunk.columns[key.clone()], chunk.rows).into_iter().map(|number| number as i32),
-            );
+            let found = table.insert(&chunk.columns[key.clone()], chunk.rows);
+            sizes.resize(table.len(), 0);
+            found.iter().for_each(|&number| sizes[number as usize] += 1);
+            numbers.extend(found.into_iter().map(|number| number as i32));
             self.context.pause().await;
         }
-        let mut sizes = vec![0; table.len()];
-        numbers.iter().for_each(|&number| sizes[number as usize] += 1);
-        let partitions = std::iter::once(0)
-            .chain(sizes.iter().scan(0, |end, size| {
-                *end += size;
-                Some(*end)
-            }))
-            .collect();
-
-        let mut columns =
-            vec![SortColumn::new(&column::primitive::<Int32Type>(numbers, None), &Type::Int4, false, false)];
-        columns.extend(SortColumn::all(&all.columns[key.end..], &self.plan.order));
-        let order = order(self.context, &columns, all.rows).await;
-        let order_keys: Vec<ArrayRef> =
-            all.columns[key.end..].iter().map(|key| column::flatten(&column::take(key, &order))).collect();
-        let partitions = Bounds(partitions);
-        let peers = self.peer_groups(&order_keys, &partitions, all.rows);
-        Sorted {
-            job: self,
-            rows: Batch::new(all.columns[..key.start].to_vec(), all.rows).take(&order),
-            order_keys,
-            partitions,
-            peers,
-        }
+        (1..sizes.len()).for_each(|number| sizes[number] += sizes[number - 1]);
+        let mut columns = vec![SortColumn::ascending(column::primitive::<Int32Type>(numbers, None))];
+        columns.extend(SortColumn::all(self.context, &all.columns[key.end..], &self.plan.order).await);
+        (order(self.context, &columns, all.rows).await, sizes)
     }
 
-    fn peer_groups(&self, order_keys: &[ArrayRef], partitions: &Bounds, rows: usize) -> Bounds {
-        let mut starts = vec![false; rows + 1];
-        partitions.0.iter().for_each(|&start| starts[start as usize] = true);
-        for (values, key) in order_keys.iter().zip(&self.plan.order) {
-            let [earlier, later] = [0, 1].map(|start| Operand::column(values.slice(start, rows - 1)));
-            let same = compare(Comparison::Same, [&earlier, &later], [&key.expr.ty; 2], rows - 1);
-            (!same.as_boolean().values()).set_indices().for_each(|row| starts[row + 1] = true);
+    async fn arrange(&self, all: &Batch, rows: &[u32], partitions: Bounds) -> Sorted<'_> {
+        let (key, mut order_keys) = (self.partition_key(), vec![]);
+        for (values, ty) in all.columns.iter().zip(&self.types).skip(key.end) {
+            let piece = |step: Range<usize>| column::flatten(&column::take(values, &rows[step]));
+            order_keys.push(self.context.column(ty, rows.len(), piece).await);
         }
-        Bounds(column::set_rows(&damson_types::simd::test(&starts, |start| start)))
+        let peers = self.peer_groups(&order_keys, &partitions, rows.len()).await;
+        let rows = self.context.take(&self.types[..key.start], all, rows).await;
+        Sorted { job: self, rows, order_keys, partitions, peers }
+    }
+
+    async fn peer_groups(&self, order_keys: &[ArrayRef], partitions: &Bounds, rows: usize) -> Bounds {
+        let (mut is_start, mut starts) = (vec![false; rows + 1], vec![0]);
+        partitions.0.iter().for_each(|&start| is_start[start as usize] = true);
+        // Each step looks at the rows after its own.
+        let find_starts = |step: Range<usize>| {
+            let compared = step.end.min(rows - 1) - step.start;
+            let mut differs =
+                simd::test(&is_start[step.start + 1..=step.start + compared], |is_start| is_start);
+            for (values, key) in order_keys.iter().zip(&self.plan.order) {
+                let [earlier, later] =
+                    [0, 1].map(|next| Operand::column(values.slice(step.start + next, compared)));
+                let same = compare(Comparison::Same, [&earlier, &later], [&key.expr.ty; 2], compared);
+                differs = &differs | &!same.as_boolean().values();
+            }
+            starts.extend(column::set_rows(&differs).into_iter().map(|row| step.start as u32 + row + 1));
+        };
+        self.context.in_steps(rows, find_starts).await;
+        starts.push(rows as u32);
+        Bounds(starts)
     }
 }
 
@@ -187,35 +203,43 @@ impl Sorted<'_> {
     }
 
     /// A flat column for each expression.
-    async fn evaluate<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<ArrayRef>> {
-        let program = self.job.context.program(exprs, &self.job.node.inputs[0])?;
-        Ok(program.columns(&self.rows).await?.iter().map(column::flatten).collect())
+    async fn evaluate<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr> + Clone) -> Result<Vec<ArrayRef>> {
+        let context = self.job.context;
+        let (program, mut pieces) = (context.program(exprs.clone(), &self.job.node.inputs[0])?, vec![]);
+        for chunk in self.rows.chunks(paced::STEP_ROWS) {
+            pieces.push(Batch::new(
+                program.columns(&chunk).await?.iter().map(column::flatten).collect(),
+                chunk.rows,
+            ));
+            context.pause().await;
+        }
+        Ok(context.concat_batches(exprs.into_iter().map(|expr| &expr.ty), pieces).await.columns)
     }
 
     /// A result for each row.
-    #[inline]
-    fn map_places<T>(&self, mut result: impl FnMut(&Place) -> T) -> Vec<T> {
-        let (mut results, mut first_group) = (Vec::with_capacity(self.rows.rows), 0);
-        for partition in self.partitions.ranges() {
-            let count = self.peers.0[first_group as usize..]
-                .iter()
-                .take_while(|&&start| start < partition.end)
-                .count();
-            let groups = first_group..first_group + count as u32;
-            for group in groups.clone() {
-                let peers = self.peers.0[group as usize]..self.peers.0[group as usize + 1];
-                for row in peers.clone() {
-                    results.push(result(&Place {
-                        row,
-                        partition: partition.clone(),
-                        peers: peers.clone(),
-                        group,
-                        groups: groups.clone(),
-                    }));
-                }
+    async fn map_places<T>(&self, mut result: impl FnMut(&Place) -> T) -> Vec<T> {
+        let (partitions, peers) = (&self.partitions.0, &self.peers.0);
+        let (mut place, mut next_partition) =
+            (Place { row: 0, partition: 0..0, peers: 0..0, group: u32::MAX, groups: 0..0 }, 0);
+        let visit = |row: usize| {
+            place.row = row as u32;
+            if place.row == place.partition.end {
+                place.partition = place.row..partitions[next_partition + 1];
+                next_partition += 1;
+                let rest = &peers[place.groups.end as usize..];
+                let count = rest[..rest.len().min(place.partition.len())]
+                    .partition_point(|&start| start < place.partition.end);
+                place.groups = place.groups.end..place.groups.end + count as u32;
             }
-            first_group = groups.end;
-        }
-        results
+            place.group = place.group.wrapping_add((place.row == place.peers.end).into());
+            place.peers = peers[place.group as usize]..peers[place.group as usize + 1];
+            result(&place)
+        };
+        self.job.context.generate(self.rows.rows, visit).await
+    }
+
+    /// Like `column::take_or_null`.
+    async fn take(&self, values: &ArrayRef, ty: &Type, rows: &[u32]) -> ArrayRef {
+        self.job.context.column(ty, rows.len(), |step| column::take_or_null(values, &rows[step])).await
     }
 }

@@ -29,14 +29,16 @@ pub(super) async fn shifted(sorted: &Sorted<'_>, call: &WindowCall) -> Result<Ar
         }
         None => (args[0].clone(), None),
     };
-    let sources = sorted.map_places(|place| {
-        let Some(distance) = distance(place.row) else { return NO_ROW };
-        let source = u32::try_from(i64::from(place.row).saturating_add(distance.saturating_mul(sign)))
-            .ok()
-            .filter(|source| place.partition.contains(source));
-        source.or(first_default.map(|first| first + place.row)).unwrap_or(NO_ROW)
-    });
-    Ok(column::take_or_null(&values, &sources))
+    let sources = sorted
+        .map_places(|place| {
+            let Some(distance) = distance(place.row) else { return NO_ROW };
+            let source = u32::try_from(i64::from(place.row).saturating_add(distance.saturating_mul(sign)))
+                .ok()
+                .filter(|source| place.partition.contains(source));
+            source.or(first_default.map(|first| first + place.row)).unwrap_or(NO_ROW)
+        })
+        .await;
+    Ok(sorted.take(&values, &call.ty, &sources).await)
 }
 
 /// `first_value`, `last_value` and `nth_value`.
@@ -58,5 +60,14 @@ pub(super) async fn in_frame(sorted: &Sorted<'_>, call: &WindowCall) -> Result<A
         }
         .unwrap_or(NO_ROW))
     };
-    Ok(column::take_or_null(&args[0], &(0..sorted.rows.rows as u32).map(source).collect::<Result<Vec<_>>>()?))
+    let mut failure = Ok(());
+    let or_fail = |row: usize| {
+        source(row as u32).unwrap_or_else(|error| {
+            failure = Err(error);
+            NO_ROW
+        })
+    };
+    let sources = sorted.job.context.generate(sorted.rows.rows, or_fail).await;
+    failure?;
+    Ok(sorted.take(&args[0], &call.ty, &sources).await)
 }

@@ -16,8 +16,11 @@ use damson_types::{Result, Value};
 use crate::Master;
 use crate::session::Session;
 
-/// A short statement with no more nodes than this, and no join or function, is planned in less time than a change of threads.
-const QUICK_NODES: usize = 8;
+/// A short statement with no more nodes than this, and no function, is planned in a fraction of a millisecond. That
+/// holds up other sessions less than a change of threads holds up its own.
+const QUICK_NODES: usize = 64;
+/// How many nodes each further input of a join or a union counts as.
+const JOIN_NODES: usize = 7;
 
 pub struct Planned {
     master: Rc<Master>,
@@ -106,7 +109,8 @@ fn survey(query: &Query, catalog: &Catalog) -> (Vec<Arc<Object>>, bool) {
     let (mut tables, mut weight) = (vec![], 0);
     while let Some(node) = pending.pop() {
         pending.extend(&node.inputs);
-        weight += if node.inputs.len() > 1 || calls_function(&node.operator) { QUICK_NODES } else { 1 };
+        weight += if calls_function(&node.operator) { QUICK_NODES } else { 1 };
+        weight += JOIN_NODES * node.inputs.len().saturating_sub(1);
         if let logical::Operator::Scan(scan) = &node.operator {
             tables.extend(catalog.partition_tree(scan.table.oid).into_iter().cloned());
         }

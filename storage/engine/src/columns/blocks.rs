@@ -8,8 +8,9 @@ use arrow_array::types::{
     BinaryViewType, ByteViewType, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type,
     IntervalMonthDayNanoType, StringViewType,
 };
-use arrow_buffer::{Buffer, IntervalMonthDayNano, NullBuffer};
+use arrow_buffer::{IntervalMonthDayNano, NullBuffer};
 use damson_types::scan::{Attribute, Block, Codes};
+use damson_types::views::Views;
 use damson_types::{ArrayRef, Layout, Type, column, rows, simd};
 
 use super::dictionary::Dictionary;
@@ -98,7 +99,7 @@ fn views<T: ByteViewType>(strings: Strings, nulls: Option<NullBuffer>) -> ArrayR
         long => make_view(long, 0, strings.start(row) as u32),
     });
     let has_long = views.iter().any(|&view| view as u32 > 12);
-    let buffers: Vec<Buffer> = has_long.then(|| Buffer::from_vec(strings.bytes)).into_iter().collect();
-    // SAFETY: each view lies within the one buffer. Text came from a string array, directly or under a checksum.
+    let buffers = if has_long { Views::buffers_of(strings.bytes) } else { vec![] };
+    // SAFETY: each view lies within the first buffer. Text came from a string array, directly or under a checksum.
     Arc::new(unsafe { GenericByteViewArray::<T>::new_unchecked(views.into(), buffers.into(), nulls) })
 }

@@ -1,0 +1,65 @@
+//! What joins decide at run time. Each answer is compared with that of a query that cannot take the quick way.
+
+use crate::harness::TestCluster;
+
+#[test]
+fn a_join_builds_from_the_side_that_turns_out_smaller() {
+    for options in ["--segments 1", "--segments 1 --memory 2MB"] {
+        let cluster = TestCluster::start(options);
+        let session = cluster.connect();
+        session.query(
+            "CREATE TABLE few AS SELECT g AS id, nullif(g % 700, 9) * 3 AS k FROM generate_series(1, 900) g",
+        );
+        // The planner cannot tell how many rows these have, and guesses ten.
+        let many = |guessable: bool| {
+            let last = if guessable { "40000" } else { "n" };
+            format!(
+                "(SELECT nullif(g % 1500, 6) AS k, g FROM (VALUES (40000), (0)) v(n), generate_series(1, {last}) g WHERE n > 0)"
+            )
+        };
+        let joins = ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"].map(|join| {
+            format!("SELECT count(*), sum(id), sum(g) FROM few {join} MANY m ON m.k = few.k AND g > id")
+        });
+        let tests = ["EXISTS", "NOT EXISTS"].into_iter().flat_map(|test| {
+            [
+                format!("SELECT count(*), sum(id) FROM few WHERE {test} (SELECT FROM MANY m WHERE m.k = few.k AND g < 9 * id)"),
+                format!("SELECT count(*), sum(g) FROM MANY m WHERE {test} (SELECT FROM few WHERE m.k = few.k)"),
+            ]
+        });
+        for query in joins.into_iter().chain(tests) {
+            let [misjudged, foreseen] =
+                [false, true].map(|guessable| query.replace("MANY", &many(guessable)));
+            assert_eq!(session.query(&misjudged), session.query(&foreseen), "{misjudged}");
+            let plan = session.query(&format!("EXPLAIN ANALYZE {misjudged}"));
+            assert!(plan.contains("Swapped Sides: 1") || plan.contains("Spilled"), "{plan}");
+        }
+    }
+}
+
+#[test]
+fn a_join_looks_up_few_keys_in_an_index() {
+    let cluster = TestCluster::start("--segments 2");
+    let session = cluster.connect();
+    session.query(
+        "CREATE TABLE plain AS SELECT g AS id, nullif(g / 2, 4)::smallint AS pair, ('name ' || g)::varchar(20) AS name
+             FROM generate_series(1, 30000) g DISTRIBUTED RANDOMLY;
+         CREATE TABLE indexed AS SELECT * FROM plain DISTRIBUTED RANDOMLY;
+         CREATE INDEX ON indexed (pair, id); CREATE INDEX ON indexed (name);
+         DELETE FROM plain WHERE id = 21; DELETE FROM indexed WHERE id = 21;
+         CREATE TABLE few (k bigint, name text) DISTRIBUTED REPLICATED;
+         INSERT INTO few VALUES (10, 'name 7'), (10, 'name 7 '), (NULL, NULL), (65547, 'name 21'), (4, 'name 29999')",
+    );
+    for (query, is_looked_up) in [
+        ("SELECT count(*), sum(id) FROM few JOIN BIG b ON b.pair = few.k", true),
+        ("SELECT count(*), sum(id) FROM few JOIN BIG b ON b.name = few.name WHERE id > 7", true),
+        ("SELECT count(*), sum(id) FROM BIG b WHERE pair IN (SELECT k FROM few)", true),
+        ("SELECT count(*), sum(id) FROM few JOIN BIG b ON b.pair IS NOT DISTINCT FROM few.k", false),
+        ("SELECT count(*), sum(id) FROM BIG b LEFT JOIN few ON b.pair = few.k", false),
+        ("SELECT count(*), sum(id) FROM generate_series(1, 2000) g JOIN BIG b ON b.pair = g", false),
+    ] {
+        let [indexed, plain] = ["indexed", "plain"].map(|table| query.replace("BIG", table));
+        assert_eq!(session.query(&indexed), session.query(&plain), "{indexed}");
+        let plan = session.query(&format!("EXPLAIN ANALYZE {indexed}"));
+        assert_eq!(plan.contains("Join Keys Looked Up"), is_looked_up, "{plan}");
+    }
+}
