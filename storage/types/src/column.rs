@@ -184,7 +184,10 @@ impl Choice for &[u32] {
     }
 
     fn bits(self, bits: &BooleanBuffer) -> BooleanBuffer {
-        BooleanBuffer::collect_bool(self.len(), |i| bits.value(self[i] as usize))
+        let (bytes, offset) = (bits.values(), bits.offset());
+        simd::test(self, move |row| {
+            bytes[(offset + row as usize) / 8] >> ((offset + row as usize) % 8) & 1 == 1
+        })
     }
 }
 

@@ -6,7 +6,6 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 use std::cmp::Ordering;
-use std::hash::BuildHasher;
 
 use arrow_buffer::ArrowNativeType;
 
@@ -116,7 +115,7 @@ impl Cpu {
                 rest = &rest[64..];
             }
         });
-        foldhash::fast::FixedState::default().hash_one(bytes)
+        crate::hash::bytes(bytes)
     }
 
     #[inline(always)]

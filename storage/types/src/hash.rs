@@ -188,7 +188,7 @@ fn string(mut text: &[u8]) -> u64 {
 }
 
 #[inline]
-fn bytes(bytes: &[u8]) -> u64 {
+pub(crate) fn bytes(bytes: &[u8]) -> u64 {
     let step = |hash: u64, word: u64| {
         let product = u128::from(hash ^ word) * u128::from(ODD[1]);
         product as u64 ^ (product >> 64) as u64

@@ -18,7 +18,7 @@ pub fn run<R>(work: impl FnOnce() -> R) -> R {
 pub fn run_on<R>(work: impl FnOnce(Cpu) -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
-        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,lzcnt")]
+        #[target_feature(enable = "avx2,fma,bmi1,bmi2,popcnt,lzcnt")]
         fn avx2<R>(work: impl FnOnce(Cpu) -> R) -> R {
             work(Cpu::PLAIN)
         }
@@ -52,7 +52,8 @@ enum Level {
 fn level() -> Level {
     use std::arch::is_x86_feature_detected as has;
     static LEVEL: std::sync::LazyLock<Level> = std::sync::LazyLock::new(|| {
-        let avx2 = has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") && has!("lzcnt");
+        let avx2 =
+            has!("avx2") && has!("fma") && has!("bmi1") && has!("bmi2") && has!("popcnt") && has!("lzcnt");
         match has!("avx512bw") && has!("avx512dq") && has!("avx512vl") && has!("avx512vbmi2") && has!("vaes")
         {
             _ if !avx2 => Level::Baseline,

@@ -120,10 +120,14 @@ impl<'a> Views<'a> {
     /// Asks for a string that will soon be read. Any row is allowed.
     #[inline(always)]
     pub fn prefetch(&self, row: usize) {
-        if row < self.views.len() {
-            let bytes = self.bytes(row);
-            simd::prefetch(bytes, 0);
-            simd::prefetch(bytes, 63);
+        if let Some(&view) = self.views.get(row)
+            && let Some(first) = self.buffers.first()
+        {
+            // An inline view names no real place, so it asks for the start of the first buffer.
+            let place = select_unpredictable(Views::is_inline(view), 0, (view >> 64) as u64);
+            let buffer = self.buffers.get(place as u32 as usize).unwrap_or(first).as_slice();
+            simd::prefetch(buffer, (place >> 32) as usize);
+            simd::prefetch(buffer, (place >> 32) as usize + 63);
         }
     }
 
