@@ -149,7 +149,7 @@ impl Master {
         let waiting =
             self.commits.waiting.borrow_mut().remove(&transaction).expect("someone waits for each commit");
         if let (Ok(()), Some((catalog, changes))) = (&outcome, waiting.catalog) {
-            self.snapshots.note_moves(&changes, self.commits.newest());
+            self.snapshots.moves.note(&changes, self.commits.newest());
             self.publish_catalog(catalog);
         }
         let _ = waiting.done.send(outcome);

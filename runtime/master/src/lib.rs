@@ -13,6 +13,7 @@ mod locks;
 mod login;
 mod master;
 mod metrics;
+mod moves;
 mod query;
 mod routine;
 mod sequences;

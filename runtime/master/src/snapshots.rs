@@ -1,22 +1,22 @@
 //! The snapshots in use, and the clean-up of what none of them can read.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::rc::Rc;
 
-use damson_catalog::{Change, Definition, Object, Stored};
+use damson_catalog::{Definition, Object, Stored};
 use damson_control::message::ToSegment;
-use damson_types::ids::{CommitNumber, IndexId, Oid, StorageId};
+use damson_types::ids::{CommitNumber, IndexId, StorageId};
 
 use crate::Master;
+use crate::moves::Moves;
 
 type Pins = Rc<RefCell<BTreeMap<CommitNumber, usize>>>;
 
 #[derive(Default)]
 pub struct Snapshots {
     pins: Pins,
-    /// The commit that last moved each table's rows to other segments or storage, while a snapshot is older.
-    moved: RefCell<HashMap<Oid, CommitNumber>>,
+    pub moves: Moves,
     /// What each commit made unreachable, oldest first.
     retired: RefCell<VecDeque<(CommitNumber, Vec<Stored>)>>,
 }
@@ -25,23 +25,6 @@ pub struct Snapshots {
 pub struct Snapshot {
     pub number: CommitNumber,
     pins: Pins,
-}
-
-impl Snapshots {
-    pub fn was_moved_after(&self, table: Oid, snapshot: &Snapshot) -> bool {
-        self.moved.borrow().get(&table).is_some_and(|&at| at > snapshot.number)
-    }
-
-    /// A truncated table is simply empty, for old snapshots too, as in PostgreSQL.
-    pub fn note_moves(&self, changes: &[Change], at: CommitNumber) {
-        let placement =
-            |object: &Object| object.table().map(|table| (table.map_version, table.policy.clone()));
-        let has_moved = |change: &&Change| match (&change.before, &change.after) {
-            (Some(before), Some(after)) => placement(before) != placement(after),
-            _ => false,
-        };
-        self.moved.borrow_mut().extend(changes.iter().filter(has_moved).map(|change| (change.oid, at)));
-    }
 }
 
 impl Snapshot {
@@ -95,7 +78,7 @@ impl Master {
 
     pub fn collect_garbage(&self) {
         let horizon = self.horizon();
-        self.snapshots.moved.borrow_mut().retain(|_, at| *at > horizon);
+        self.snapshots.moves.forget_until(horizon);
         while let Some((_, unused)) =
             self.snapshots.retired.borrow_mut().pop_front_if(|(at, _)| *at <= horizon)
         {

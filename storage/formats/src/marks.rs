@@ -2,6 +2,7 @@
 
 const WINDOW: usize = 64;
 
+#[derive(Clone, Copy)]
 pub struct Marks<'a> {
     data: &'a [u8],
     wanted: [u8; 4],

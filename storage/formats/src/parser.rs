@@ -16,7 +16,7 @@ use crate::spelling::Spelling;
 use crate::tokenizer::Tokenizer;
 use crate::{bad_format, binary};
 
-const BLOCK_ROWS: usize = BATCH_ROWS / 16;
+const BLOCK_ROWS: usize = BATCH_ROWS / 32;
 
 /// The most of a value or a line that an error quotes, in characters.
 const QUOTED_CHARACTERS: usize = 100;
@@ -179,8 +179,7 @@ impl Columns {
             let mut row = 0;
             while row < block.rows.len() {
                 if let Some((plain, text)) = plain.zip(valid_text) {
-                    let rows = block.fields[row * width..].chunks_exact(width);
-                    row += plain.push(builder, text, rows.map(|fields| fields[column]));
+                    row += plain.push(builder, text, &block.fields[row * width + column..], width);
                 }
                 let Some(&field) = block.fields.get(row * width + column) else { break };
                 let pushed = match block.bytes(field, data) {

@@ -3,9 +3,10 @@
 //! A number is read as one word of eight bytes, with whatever follows it masked off, so its length costs no branch.
 //! Whatever is not plain is left to the types' own parsers, which also word the errors.
 
+use damson_types::calendar::Civil;
 use damson_types::numeric::POWERS_OF_TEN;
 use damson_types::text::number::integer_range;
-use damson_types::{ColumnBuilder, Layout, Type, text};
+use damson_types::{ColumnBuilder, Layout, Type};
 
 use crate::block::Field;
 use crate::spelling::Spelling;
@@ -42,45 +43,60 @@ impl Plain {
         }
     }
 
-    /// Adds the values of the fields up to the first that is not plain, and gives their number. An empty field
-    /// is never plain.
-    pub fn push(
-        self,
-        builder: &mut ColumnBuilder,
-        chunk: &str,
-        fields: impl Iterator<Item = Field>,
-    ) -> usize {
+    /// Adds the values of every `step`th field up to the first that is not plain, and gives their number. An empty
+    /// field is never plain.
+    pub fn push(self, builder: &mut ColumnBuilder, chunk: &str, fields: &[Field], step: usize) -> usize {
         let bytes = chunk.as_bytes();
         match self {
-            Plain::Integer { greatest } => push_fixed(builder, fields, |field| {
-                digits(word(bytes, field)?, field.length()).filter(|integer| *integer <= greatest)
+            Plain::Integer { greatest } => push_each(builder, fields, step, move |builder, field| {
+                let integer = digits(word(bytes, field)?, field.length())?;
+                (integer <= greatest).then(|| builder.push_fixed(integer))
             }),
-            Plain::Decimal { precision, scale } => push_fixed(builder, fields, |field| {
+            Plain::Decimal { precision, scale } => push_each(builder, fields, step, move |builder, field| {
                 decimal(word(bytes, field)?, field.length(), precision, scale)
+                    .map(|digits| builder.push_fixed(digits))
             }),
-            Plain::Date => push_fixed(builder, fields, |field| {
-                text::datetime::iso_date(bytes.get(field.start()..)?.get(..field.length())?)
+            Plain::Date => push_each(builder, fields, step, move |builder, field| {
+                date(bytes.get(field.start()..)?.get(..field.length())?).map(|days| builder.push_fixed(days))
             }),
             Plain::String { most_bytes, is_padded } => {
-                let push = |field: Field| {
+                push_each(builder, fields, step, move |builder, field| {
                     let (rest, length) = (chunk.get(field.start()..)?, field.length());
                     let last = *rest.as_bytes().get(length.checked_sub(1)?)?;
                     (length <= most_bytes && !(is_padded && last == b' '))
                         .then(|| builder.push_prefix(rest, length))
-                };
-                fields.map_while(push).count()
+                })
             }
         }
     }
 }
 
-#[inline(always)]
-fn push_fixed(
+/// A function of its own for each kind, so that the loop keeps its state in registers.
+#[inline(never)]
+fn push_each(
     builder: &mut ColumnBuilder,
-    fields: impl Iterator<Item = Field>,
-    read: impl Fn(Field) -> Option<i64>,
+    fields: &[Field],
+    step: usize,
+    push: impl Fn(&mut ColumnBuilder, Field) -> Option<()>,
 ) -> usize {
-    fields.map_while(read).map(|integer| builder.push_fixed(integer)).count()
+    let mut at = 0;
+    while fields.get(at).and_then(|field| push(builder, *field)).is_some() {
+        at += step;
+    }
+    at / step
+}
+
+/// The days of `YYYY-MM-DD`.
+#[inline(always)]
+fn date(text: &[u8]) -> Option<i64> {
+    let &[_, _, _, _, b'-', _, _, b'-', tens, ones] = text else { return None };
+    let start = u64::from_le_bytes(*text.first_chunk()?);
+    let joined = start & 0xffff_ffff
+        | (start >> 8) & 0xffff_0000_0000
+        | u64::from(u16::from_le_bytes([tens, ones])) << 48;
+    let [century, _, year, _, month, _, day, _] = pairs(joined, 8)?.to_le_bytes().map(i64::from);
+    let year = 100 * century + year;
+    Civil::checked(year, month, day).filter(|_| year > 0).map(Civil::days)
 }
 
 /// The eight bytes at the start of a field that has from one to eight.
@@ -90,15 +106,19 @@ fn word(chunk: &[u8], field: Field) -> Option<u64> {
     (1..=8).contains(&field.length()).then(|| u64::from_le_bytes(*bytes))
 }
 
-/// The number that the word's first bytes spell, if all are digits. `length` is from 1 to 8.
+/// The word's first bytes, if all are digits, as four numbers of two digits in 16 bits each. `length` is from 1 to 8.
 #[inline(always)]
-fn digits(word: u64, length: usize) -> Option<i64> {
+fn pairs(word: u64, length: usize) -> Option<u64> {
     let digits = (word ^ (ONES * u64::from(b'0'))) << (64 - 8 * length);
     let are_below_ten = (digits.wrapping_add(ONES * (0x80 - 10)) | digits) & (ONES * 0x80) == 0;
-    // Each step joins neighbours: into pairs, then fours, then all eight.
-    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    are_below_ten.then_some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64)
+    are_below_ten.then_some((digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff)
+}
+
+/// The number that they spell.
+#[inline(always)]
+fn digits(word: u64, length: usize) -> Option<i64> {
+    let fours = (pairs(word, length)?.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64)
 }
 
 /// The digits of a `Layout::Decimal` value that needs no rounding.
@@ -126,8 +146,8 @@ mod tests {
     /// Whether the value is plain. If so, it must be read as its type reads it.
     fn is_plain(ty: &Type, value: &str, after: &str) -> bool {
         let [mut quick, mut general] = [(); 2].map(|()| ColumnBuilder::new(ty, &Context::default(), 1));
-        let fields = [Field::new(1..1 + value.len())].into_iter();
-        let pushed = Plain::of(ty, None).unwrap().push(&mut quick, &format!("7{value}{after}"), fields);
+        let fields = [Field::new(1..1 + value.len())];
+        let pushed = Plain::of(ty, None).unwrap().push(&mut quick, &format!("7{value}{after}"), &fields, 1);
         if pushed == 1 {
             general.push_text(value).unwrap();
         }

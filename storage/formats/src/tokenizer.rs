@@ -40,7 +40,8 @@ impl<'a> Tokenizer<'a> {
         let (data, delimiter, null) = (self.data, self.options.delimiter, self.options.null.as_bytes());
         let (row_start, mut start) = (self.position, self.position);
         loop {
-            let mut end = self.marks.next();
+            let mut end;
+            (start, end) = self.plain_fields(start, &mut block.fields);
             let mut byte = data.get(end).copied();
             if byte != Some(delimiter) && byte == self.opener && byte.is_some() {
                 end = self.read_special(start, end, block);
@@ -56,6 +57,23 @@ impl<'a> Tokenizer<'a> {
             block.rows.push(Row { bytes: row_start..end, line: self.line });
             self.line += 1;
             return self.fault.take().map_or(Ok(()), Err);
+        }
+    }
+
+    /// Adds the fields from `start` on that end at a delimiter and cannot be NULL. Gives the start of the next, and
+    /// the mark after that. It is apart from `read_row` so that its state fits in registers.
+    #[inline(never)]
+    fn plain_fields(&mut self, mut start: usize, fields: &mut Vec<Field>) -> (usize, usize) {
+        let (mut marks, delimiter, null_length) =
+            (self.marks, self.options.delimiter, self.options.null.len());
+        loop {
+            let end = marks.next();
+            if self.data.get(end) != Some(&delimiter) || end - start == null_length {
+                self.marks = marks;
+                return (start, end);
+            }
+            fields.push(Field::new(start..end));
+            start = end + 1;
         }
     }
 

@@ -40,8 +40,8 @@ fn growing_under_load_moves_only_the_rows_that_change_owner() {
             let mut expanding = expand.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
             thread::sleep(Duration::from_millis(400 + 300 * attempt as u64));
             expanding.kill().and_then(|()| expanding.wait()).unwrap();
-            if let Ok(reply) = old_snapshot.try_query(JOINED) {
-                assert_eq!(reply.rows[0].join(" "), ANSWER);
+            if attempt == 0 {
+                assert_eq!(old_snapshot.query(JOINED), ANSWER);
             }
             old_snapshot.try_query("ROLLBACK").ok();
             cluster.signal(victim, Signal::KILL);
@@ -87,7 +87,7 @@ fn churn(table: &str, round: i32) -> String {
 #[test]
 fn writes_go_on_while_a_table_moves() {
     let cluster = TestCluster::start("--segments 2");
-    let [session, straggler, mover] = [(); 3].map(|()| cluster.connect());
+    let [session, straggler, mover, reader] = [(); 4].map(|()| cluster.connect());
     session.query(TABLES);
     session.query("CREATE TABLE copied AS SELECT * FROM hashed DISTRIBUTED REPLICATED");
     for segments in [3, 5] {
@@ -101,6 +101,15 @@ fn writes_go_on_while_a_table_moves() {
         eventually("the segments are in use", || cluster.status()["active_segments"] == segments);
         for table in ALIKE {
             session.query(&format!("CREATE TABLE model AS SELECT * FROM {table}"));
+            reader.query("BEGIN ISOLATION LEVEL REPEATABLE READ");
+            let lookups = format!("SELECT sum(kind) FROM {table} JOIN kinds USING (kind) WHERE id = ");
+            let read = || {
+                [
+                    contents(&reader, table),
+                    (1..20).map(|id| reader.query(&format!("{lookups} {id}"))).collect(),
+                ]
+            };
+            let before = read();
             let change = |session: &Session, round| {
                 session.query(&format!("BEGIN; {}; {}", churn(table, round), churn("model", round)));
             };
@@ -117,6 +126,9 @@ fn writes_go_on_while_a_table_moves() {
                 straggler.query("COMMIT");
             });
             assert_eq!(contents(&session, table), contents(&session, "model"), "{table}");
+            assert_eq!(read(), before, "an older snapshot of {table}");
+            reader.fails(&format!("INSERT INTO {table} VALUES (0, 0)"), "40001");
+            reader.query("ROLLBACK");
             let spread =
                 format!("SELECT count(DISTINCT gp_segment_id), count(*) FROM gp_dist_random('{table}')");
             let copies = if table == "copied" { segments } else { 1 };

@@ -39,9 +39,12 @@ impl Session {
             return Box::pin(self.run_utility(&compiled, parameters, newest)).await;
         };
         let snapshot = self.statement_snapshot(newest);
-        self.check_placement(&compiled, &snapshot)?;
-        let planned = self.plan(prepared, &compiled, query, &parameters).await?;
-        let mut execution = Execution::new(self, planned, parameters, snapshot)?;
+        let mut execution = if self.master.snapshots.moves.any_after(snapshot.number) {
+            Box::pin(self.execution(query, &compiled.catalog, &parameters, snapshot)).await?
+        } else {
+            let planned = self.plan(prepared, &compiled, query, &parameters).await?;
+            Execution::new(self, planned, parameters, snapshot)?
+        };
         execution.commits_next = is_last && self.stands_alone() && compiled.columns.is_none();
         Ok(stream(execution, compiled.columns.clone(), compiled.bound.tag))
     }
@@ -79,23 +82,6 @@ impl Session {
         Ok(())
     }
 
-    /// A plan looks for rows where they are now. An old snapshot would miss those that have moved since.
-    fn check_placement(&self, compiled: &Compiled, snapshot: &Snapshot) -> Result<()> {
-        match compiled
-            .bound
-            .locks
-            .iter()
-            .find(|(table, _)| self.master.snapshots.was_moved_after(*table, snapshot))
-        {
-            None => Ok(()),
-            Some(_) => Err(Error::new(
-                SqlState::SERIALIZATION_FAILURE,
-                "could not serialize access due to a concurrent rewrite of a table",
-            )
-            .hint("Retry the transaction.")),
-        }
-    }
-
     async fn run_utility(
         self: &Rc<Self>,
         compiled: &Compiled,
@@ -107,7 +93,6 @@ impl Session {
             Statement::Ddl(ddl) => self.run_ddl(ddl, tag, &parameters, newest).await?,
             Statement::CopyFrom(copy) | Statement::CopyTo(copy) => {
                 let snapshot = self.statement_snapshot(newest);
-                self.check_placement(compiled, &snapshot)?;
                 let execution = self.execution(&copy.query, &compiled.catalog, &parameters, snapshot).await?;
                 match &compiled.bound.statement {
                     Statement::CopyFrom(_) => self.copy_from(copy, execution).await?,
@@ -146,7 +131,11 @@ impl Session {
         parameters: &Rc<[Value]>,
         snapshot: Snapshot,
     ) -> Result<Execution> {
-        let planned = Planned::new(self, query.clone(), catalog, Some(parameters), false).await?;
+        let (mut query, mut catalog, moves) = (query.clone(), catalog.clone(), &self.master.snapshots.moves);
+        if moves.any_after(snapshot.number) {
+            moves.look_back(snapshot.number, &mut query, &mut catalog)?;
+        }
+        let planned = Planned::new(self, query, &catalog, Some(parameters), false).await?;
         Execution::new(self, planned, parameters.clone(), snapshot)
     }
 
