@@ -8,7 +8,7 @@ use damson_expr::Expr;
 use damson_plan::sliced::{
     Field, Gang, Join, JoinKind, Node, Operator, Output, Placement, Plan, Scan, Slice, Stage,
 };
-use damson_plan::write::Insert;
+use damson_plan::write::{Insert, Target};
 use damson_types::ids::{ColumnId, SliceId, StorageId};
 use damson_types::{Error, Result};
 use foldhash::HashMap;
@@ -284,7 +284,11 @@ impl<'a> Verifier<'a> {
         require(*rows != Rows::Whole, "each segment inserts the same rows")?;
         // After a claim, a row whose key has not changed is in the right place by the old row's placement.
         let follows_claim = node.walk().any(|node| matches!(node.operator, Operator::Claim(_)));
-        let target = insert.targets.first().filter(|_| !follows_claim && *rows != Rows::Unchecked);
+        // An upsert's row is placed by the key that was proposed, which the old row has too.
+        let is_checked = |target: &&Target| {
+            !follows_claim && *rows != Rows::Unchecked && target.retry_conflicts.is_empty()
+        };
+        let target = insert.targets.first().filter(is_checked);
         let Some((target, Some(Some((Policy::Hashed(key), map_version))))) =
             target.map(|target| (target, self.policies.get(&target.storage)))
         else {

@@ -30,7 +30,9 @@ pub fn is_join_tree(node: &Node) -> bool {
     match &node.operator {
         Operator::Join { .. } => true,
         Operator::Filter(_) => {
-            matches!(node.inputs[0].operator, Operator::Join { .. }) && !node.operator.any_expr(&is_volatile)
+            // The graph applies a term on one core leaf to that leaf, which a full join may yet extend with NULLs.
+            matches!(&node.inputs[0].operator, Operator::Join { kind, .. } if *kind != JoinKind::Full)
+                && !node.operator.any_expr(&is_volatile)
         }
         _ => false,
     }
