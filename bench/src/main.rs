@@ -1,5 +1,6 @@
 //! The `damson-bench` command.
 
+mod fetch_command;
 mod interconnect;
 mod load_command;
 mod statements;
@@ -39,6 +40,8 @@ enum Command {
     Load(load_command::Options),
     /// Statements of unusual size, such as 1,000 columns or 100,000 items, beside PostgreSQL
     Statements(statements::Options),
+    /// Fetch many rows through psql and psycopg, beside PostgreSQL
+    Fetch(fetch_command::Options),
     /// Draw JSON reports as an SVG chart, on standard output
     Chart {
         #[arg(required = true)]
@@ -62,6 +65,7 @@ fn run(command: Command) -> Result<()> {
         Command::Functions(options) => options.run(functions::suite(options.scale), None),
         Command::Star(options) => options.run(star::suite(options.scale), None),
         Command::Interconnect(options) => options.run(),
+        Command::Fetch(options) => options.run(),
         Command::Load(options) => options.run(),
         Command::Statements(options) => options.run(),
         Command::Chart { reports } => {

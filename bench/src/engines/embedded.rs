@@ -37,23 +37,22 @@ impl Library {
             Library::ClickHouse => "chdb",
         }
     }
+}
 
-    /// The Python of a virtual environment in the user's cache, into which the package is installed once.
-    fn python(self) -> Result<PathBuf> {
-        let home = || Some(env::home_dir()?.join(".cache"));
-        let cache =
-            env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home).context("HOME is not set")?;
-        let environment = cache.join("damson-bench").join(self.package());
-        let (python, installed) = (environment.join("bin/python"), environment.join("installed"));
-        if !installed.exists() {
-            eprintln!("Installing {} from PyPI into {}", self.package(), environment.display());
-            run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
-            let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", self.package()];
-            run(Command::new(&python).args(install))?;
-            fs::write(installed, "")?;
-        }
-        Ok(python)
+/// The Python of a virtual environment in the user's cache, into which the package is installed once.
+pub fn python_with(package: &str) -> Result<PathBuf> {
+    let home = || Some(env::home_dir()?.join(".cache"));
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home).context("HOME is not set")?;
+    let environment = cache.join("damson-bench").join(package.replace(['[', ']'], "-"));
+    let (python, installed) = (environment.join("bin/python"), environment.join("installed"));
+    if !installed.exists() {
+        eprintln!("Installing {package} from PyPI into {}", environment.display());
+        run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
+        let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", package];
+        run(Command::new(&python).args(install))?;
+        fs::write(installed, "")?;
     }
+    Ok(python)
 }
 
 fn run(command: &mut Command) -> Result<()> {
@@ -148,7 +147,7 @@ struct Process {
 impl Process {
     fn start(library: Library, directory: &Path) -> Result<Process> {
         let cores = thread::available_parallelism().map_or(1, NonZero::get).to_string();
-        let mut command = Command::new(library.python()?);
+        let mut command = Command::new(python_with(library.package())?);
         command.args(["-c", include_str!("peer.py"), library.package(), &cores]).arg(directory);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let replies = BufReader::new(child.stdout.take().expect("stdout is piped"));

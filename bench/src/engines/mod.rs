@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-pub use embedded::{Embedded, Library};
+pub use embedded::{Embedded, Library, python_with};
 use indicatif::ProgressBar;
 use rustix::fs::{Advice, fadvise};
 pub use server::Server;

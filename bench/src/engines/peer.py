@@ -85,6 +85,7 @@ class DuckDb(Peer):
         self.connection.execute("SET enable_progress_bar = false")
         for macro in self.MACROS:
             self.connection.execute(f"CREATE OR REPLACE MACRO {macro}")
+        self.connection.execute("CREATE TYPE IF NOT EXISTS jsonb AS json")
 
     def connect(self) -> Any:
         return self.connection.cursor()

@@ -61,6 +61,15 @@ FROM samples;
 -- name: hashes
 SELECT max(md5(phrase)) FROM samples;
 
+-- name: bytes
+SELECT sum(octet_length(code::bytea || digits::bytea)), count(*) FILTER (WHERE code::bytea < digits::bytea) FROM samples;
+
+-- name: uuids
+SELECT max(md5(code)::uuid::text) FROM samples;
+
+-- name: like
+SELECT count(*) FILTER (WHERE phrase LIKE '%ko%,order 1%'), count(*) FILTER (WHERE phrase ILIKE '%ORDER 12%') FROM samples;
+
 -- name: regex_test
 SELECT count(*) FILTER (WHERE regexp_like(phrase, 'k[a-z]+,[a-z]*o,')) FROM samples;
 
@@ -69,6 +78,9 @@ SELECT max(regexp_substr(phrase, '[0-9]+')) FROM samples;
 
 -- name: regex_replace
 SELECT max(regexp_replace(phrase, '([a-z]+),([a-z]+)', '\2 \1')) FROM samples;
+
+-- name: regex_branches
+SELECT max(regexp_replace(phrase, '^(?:The |A )?([a-z]+),(.*),(order|item) .*$', '\3 \1')) FROM samples;
 
 -- name: extract_date
 SELECT sum(extract(year FROM born)), sum(extract(month FROM born)), sum(extract(dow FROM born)) FROM samples;
@@ -89,6 +101,13 @@ FROM samples;
 -- name: time_zones
 SELECT max(seen AT TIME ZONE 'UTC' AT TIME ZONE 'America/New_York') FROM samples;
 
+-- name: instants
+SELECT max(extract(hour FROM seen::timestamptz + INTERVAL '1 day')), max(date_trunc('day', seen::timestamptz)::timestamp)
+FROM samples;
+
+-- name: times_of_day
+SELECT max(seen::time + INTERVAL '90 minutes'), sum(extract(minute FROM seen::time)) FROM samples;
+
 -- name: to_char
 SELECT max(to_char(seen, 'YYYY-MM-DD HH24:MI')) FROM samples;
 
@@ -105,6 +124,9 @@ FROM samples;
 -- name: json_reading
 SELECT sum((document ->> 'id')::integer), max(document -> 'user' ->> 'name') FROM samples;
 
+-- name: jsonb_reading
+SELECT sum((document::jsonb ->> 'id')::integer) FROM samples;
+
 -- name: json_building
 SELECT sum(json_array_length(to_json(ARRAY[kind, amount]))) FROM samples;
 
@@ -114,6 +136,12 @@ SELECT stddev(ratio), var_pop(amount), corr(ratio, amount) + 1 FROM samples;
 -- name: percentiles
 SELECT percentile_cont(0.9) WITHIN GROUP (ORDER BY ratio), percentile_disc(0.5) WITHIN GROUP (ORDER BY amount)
 FROM samples;
+
+-- name: mode
+SELECT mode() WITHIN GROUP (ORDER BY least(kind, 90)) FROM samples;
+
+-- name: approximate_percentile
+SELECT round(approx_quantile(ratio, 0.5) / 100) FROM samples;
 
 -- name: approximate_count
 SELECT approx_count_distinct(code) > 1000 FROM samples;
