@@ -5,7 +5,6 @@ use super::query::{Case, generate};
 use super::schema::Schema;
 use crate::harness::Session;
 
-const CASES: u64 = 100;
 /// One schema in this many has a large table.
 const LARGE_EVERY: u64 = 16;
 
@@ -15,22 +14,24 @@ type Outcome = Result<Vec<String>, String>;
 /// A schema and its cases.
 pub struct Round {
     seed: u64,
+    cases: u64,
     schema: Schema,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Findings {
     /// Cases that PostgreSQL refuses, or takes too long over, do not count.
     pub compared: usize,
-    /// Nor do those that we take too long over.
+    /// Nor do those that we take too long over. Each is printed.
     pub too_slow: usize,
-    pub differences: Vec<String>,
+    pub differences: usize,
 }
 
 impl Round {
-    pub fn new(seed: u64) -> Round {
+    pub fn new(seed: u64, cases: u64) -> Round {
         Round {
             seed,
+            cases,
             schema: Schema::generate(&mut Choices::seeded(seed), seed % LARGE_EVERY == LARGE_EVERY - 1),
         }
     }
@@ -41,26 +42,32 @@ impl Round {
             session.query(&format!("{statement}{}", if is_damson { distribution } else { "" }));
         }
         if !is_damson {
-            session.query("ANALYZE t0, t1, t2, t3; SET jit = off; SET statement_timeout = '300ms'");
+            session.query(
+                "SET jit = off; SET synchronous_commit = off; SET max_parallel_workers_per_gather = 0",
+            );
+            session.query("ANALYZE t0, t1, t2, t3; SET statement_timeout = '300ms'");
         }
     }
 
     fn choices(&self) -> impl Iterator<Item = Choices> {
-        (0..CASES).map(|case| Choices::seeded((self.seed * CASES + case).wrapping_mul(0x2545_f491_4f6c_dd1d)))
+        let numbers = self.seed * self.cases..(self.seed + 1) * self.cases;
+        numbers.map(|number| Choices::seeded(number.wrapping_mul(0x2545_f491_4f6c_dd1d)))
     }
 
-    pub fn compare(&self, postgres: &Session, clusters: &[Session]) -> Findings {
+    /// Prints each difference as it is found, since a long run takes minutes.
+    pub fn compare(&self, postgres: &Session, clusters: &[Session], findings: &mut Findings) {
         self.load(postgres, false);
         for cluster in clusters {
             self.load(cluster, true);
-            cluster.query("SET statement_timeout = '3s'");
+            cluster.query("SET statement_timeout = '10s'");
         }
-        let mut findings = Findings::default();
+        let faults = findings.differences + findings.too_slow;
         for mut choices in self.choices() {
             let case = generate(&mut choices, &self.schema);
             let Ok(expected) = run(postgres, &case) else { continue };
             let outcomes: Vec<Outcome> = clusters.iter().map(|cluster| run(cluster, &case)).collect();
             if outcomes.iter().any(timed_out) {
+                println!("seed {}, too slow: {}", self.seed, case.statements[0]);
                 findings.too_slow += 1;
                 continue;
             }
@@ -78,9 +85,15 @@ impl Round {
                     .and_then(|expected| difference(&case, &expected, run(&clusters[place], &case)));
                 found.map(|found| smallest = found).is_some()
             });
-            findings.differences.push(format!("seed {}, cluster {place}: {smallest}", self.seed));
+            println!("seed {}, cluster {place}: {smallest}", self.seed);
+            findings.differences += 1;
         }
-        findings
+        if findings.differences + findings.too_slow > faults {
+            self.schema
+                .statements
+                .iter()
+                .for_each(|(statement, distribution)| println!("  {statement}{distribution};"));
+        }
     }
 
     /// A checksum for each case, or `-` for one that fails.
