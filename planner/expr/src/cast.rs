@@ -53,7 +53,8 @@ pub fn apply(
         (_, Type::Array(element)) if is_text && element.bare() != **element => {
             return apply(&apply(column, from, &to.bare(), kind, settings)?, &to.bare(), to, kind, settings);
         }
-        _ if is_text || *from == Type::Json => Kernel::Any(|r, out| out.push_text(r.text(0))),
+        (Type::Json, _) => Kernel::Text(|r, out| json::normalize(r.text(0), out)),
+        _ if is_text => Kernel::Any(|r, out| out.push_text(r.text(0))),
         (Type::Jsonb, _) => Kernel::Any(from_jsonb),
         (Type::Record(from), Type::Record(to)) => return records(&call, from, to, kind),
         (_, Type::Array(_)) => return arrays(&call, kind),
@@ -116,6 +117,13 @@ fn convert_quickly(column: &ArrayRef, from: &Type, to: &Type) -> Option<ArrayRef
         Type::Timestamp(_) if *to == Type::Date && all_within(&values, i64::MIN + 1..=i64::MAX - 1) => {
             return Some(integer_column(
                 simd::map(&values, |micros| micros.div_euclid(DAY)),
+                to.layout(),
+                nulls,
+            ));
+        }
+        Type::Timestamp(_) if *to == Type::Time(None) && all_within(&values, i64::MIN + 1..=i64::MAX - 1) => {
+            return Some(integer_column(
+                simd::map(&values, |micros| micros.rem_euclid(DAY)),
                 to.layout(),
                 nulls,
             ));

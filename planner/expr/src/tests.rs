@@ -110,8 +110,11 @@ fn check_paths(
 fn functions_agree_on_constants_rows_and_batches() {
     let mut checked = 0;
     for (name, _, signature) in resolve::built_in().filter(|(_, kind, _)| *kind == FunctionKind::Scalar) {
-        let call = resolve::function(name, columns(&argument_types(signature)))
-            .unwrap_or_else(|error| panic!("{name}: {error}"));
+        let mut types = argument_types(signature);
+        if name.ends_with("populate_record") {
+            types[0] = Type::Record(vec![damson_types::RecordField { name: "a".into(), ty: Type::Text }]);
+        }
+        let call = resolve::function(name, columns(&types)).unwrap_or_else(|error| panic!("{name}: {error}"));
         let ExprKind::Call(function) = call.kind else { continue };
         if function.volatility() != Volatility::Volatile && name != "damson_segment" {
             let (arg_types, settings) =

@@ -41,7 +41,7 @@ pub fn read(bytes: &[u8], ty: &Type) -> Result<Value> {
         Type::Jsonb if input.take()? != [JSONB_VERSION] => {
             return Err(invalid("unsupported jsonb version number"));
         }
-        Type::Array(_) | Type::Int2Vector | Type::OidVector => input.array(ty.element().unwrap_or(ty))?,
+        Type::Array(_) | Type::Int2Vector | Type::OidVector => input.array(ty)?,
         Type::Record(fields) => input.record(fields)?,
         _ => return text::parse(text::utf8(input.0)?, ty, &Context::default()),
     };
@@ -79,10 +79,14 @@ impl<'a> Input<'a> {
         }
     }
 
-    fn array(&mut self, element: &Type) -> Result<Value> {
+    fn array(&mut self, ty: &Type) -> Result<Value> {
+        let element = ty.element().unwrap_or(ty);
         let (dimensions, _has_nulls, oid) = (self.int32()? as usize, self.int32()?, self.int32()?);
         if dimensions > MAX_DIMENSIONS {
             return Err(invalid("invalid number of dimensions"));
+        }
+        if dimensions > 1 && !compound::nests(element) {
+            return Err(Error::unsupported("a multidimensional array of records"));
         }
         if oid as u32 != element.oid() {
             let message = format!("binary data has array element type {oid} instead of {}", element.oid());
@@ -91,8 +95,7 @@ impl<'a> Input<'a> {
         let mut lengths = Vec::new();
         for _ in 0..dimensions {
             lengths.push(usize::try_from(self.int32()?).map_err(|_| invalid("invalid array length"))?);
-            // Catalog vectors start at 0, and some drivers send that for any array.
-            if !matches!(self.int32()?, 0 | 1) {
+            if self.int32()? as u32 != lower_bound(ty) && !lengths.contains(&0) {
                 return Err(compound::other_lower_bound());
             }
         }
@@ -176,12 +179,16 @@ fn write_item(value: &Value, ty: &Type, out: &mut Vec<u8>) {
     }
 }
 
+/// The catalogs' vectors start at 0.
+fn lower_bound(array: &Type) -> u32 {
+    matches!(array, Type::Array(_)).into()
+}
+
 fn write_array(values: &[Value], ty: &Type, out: &mut Vec<u8>) {
     let element = ty.element().unwrap_or(ty);
     let (lengths, leaves) = (compound::dimensions(values, element), compound::leaves(values, element));
-    let lower_bound = u32::from(matches!(ty, Type::Array(_)));
     let header = [lengths.len() as u32, leaves.iter().any(|leaf| leaf.is_null()).into(), element.oid()];
-    let bounds = lengths.iter().flat_map(|length| [*length as u32, lower_bound]);
+    let bounds = lengths.iter().flat_map(|length| [*length as u32, lower_bound(ty)]);
     header.into_iter().chain(bounds).for_each(|word| out.extend(word.to_be_bytes()));
     leaves.into_iter().for_each(|leaf| write_item(leaf, element, out));
 }

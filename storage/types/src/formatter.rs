@@ -3,7 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal64Type, Float64Type, Int32Type, Int64Type};
 use arrow_array::{Array, StringViewArray};
-use arrow_buffer::{NullBuffer, ScalarBuffer};
+use arrow_buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
 use crate::text::{self, Context};
 use crate::{ArrayRef, Layout, Type, binary, column, numeric, rows};
@@ -17,6 +17,7 @@ pub struct ColumnFormatter {
 
 /// The common layouts are read without making a `Value`.
 enum Values {
+    Bool(BooleanBuffer),
     Int32(ScalarBuffer<i32>),
     Int64(ScalarBuffer<i64>),
     Decimal(ScalarBuffer<i64>, i8),
@@ -29,6 +30,7 @@ impl ColumnFormatter {
     pub fn new(column: &ArrayRef, ty: &Type, context: &Context) -> ColumnFormatter {
         let column = column::flatten(column);
         let values = match ty.layout() {
+            Layout::Bool => Values::Bool(column.as_boolean().values().clone()),
             Layout::Int32 => Values::Int32(column.as_primitive::<Int32Type>().values().clone()),
             Layout::Int64 => Values::Int64(column.as_primitive::<Int64Type>().values().clone()),
             Layout::Decimal(scale) => {
@@ -52,6 +54,7 @@ impl ColumnFormatter {
     pub fn write_text(&self, row: usize, out: &mut Vec<u8>) {
         let (ty, context) = (&self.ty, &self.context);
         match &self.values {
+            Values::Bool(truths) => out.push(if truths.value(row) { b't' } else { b'f' }),
             Values::Int32(values) => text::write_fixed(values[row].into(), ty, context, out),
             Values::Int64(values) => text::write_fixed(values[row], ty, context, out),
             Values::Decimal(digits, scale) => numeric::write_scaled(digits[row].into(), *scale as usize, out),
@@ -65,6 +68,7 @@ impl ColumnFormatter {
     #[inline]
     pub fn write_binary(&self, row: usize, out: &mut Vec<u8>) {
         match &self.values {
+            Values::Bool(truths) => out.push(truths.value(row).into()),
             Values::Int32(values) => out.extend(values[row].to_be_bytes()),
             Values::Int64(values) => binary::write_integer(values[row], &self.ty, out),
             Values::Decimal(digits, scale) => {

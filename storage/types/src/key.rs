@@ -8,6 +8,7 @@ use arrow_array::types::{Float32Type, Float64Type, Int64Type};
 use arrow_array::{Array, BinaryViewArray};
 
 use crate::numeric::{POWERS_OF_TEN, Reader};
+use crate::text::compound;
 use crate::view_builder::ViewBuilder;
 use crate::{ArrayRef, Layout, Numeric, Type, Value, column, json, rows, simd};
 
@@ -17,6 +18,24 @@ use crate::{ArrayRef, Layout, Numeric, Type, Value, column, json, rows, simd};
 /// `Layout::Decimal`, bytea, uuid and text (a dictionary stays one). Floats become `Int64`; intervals,
 /// other numerics, jsonb, arrays and records become binary views; `bpchar` loses trailing spaces.
 pub fn comparable(column: &ArrayRef, ty: &Type) -> ArrayRef {
+    keys(column, ty, Arrays::Flat)
+}
+
+/// What an index holds. Unlike `comparable`, it sorts arrays of several dimensions in an order of its own.
+pub fn stored(column: &ArrayRef, ty: &Type) -> ArrayRef {
+    keys(column, ty, Arrays::Nested)
+}
+
+/// How an array of several dimensions is written.
+#[derive(Clone, Copy, PartialEq)]
+enum Arrays {
+    /// Its elements in a row and then its shape, which gives SQL's order.
+    Flat,
+    /// As a list of lists. This form is on disk.
+    Nested,
+}
+
+fn keys(column: &ArrayRef, ty: &Type, arrays: Arrays) -> ArrayRef {
     if is_comparable(ty) {
         return column.clone();
     }
@@ -40,7 +59,8 @@ pub fn comparable(column: &ArrayRef, ty: &Type) -> ArrayRef {
         }
         _ => {
             let mut views = ViewBuilder::with_capacity(column.len());
-            (0..column.len()).for_each(|row| views.write(|out| write(&rows::get(column, ty, row), ty, out)));
+            (0..column.len())
+                .for_each(|row| views.write(|out| write(&rows::get(column, ty, row), ty, arrays, out)));
             views.take_bytes(nulls)
         }
     }
@@ -65,7 +85,7 @@ pub fn compare(left: &Value, right: &Value, ty: &Type) -> Ordering {
         (Value::Numeric(left), Value::Numeric(right)) => left.compare(right),
         (Value::Interval(left), Value::Interval(right)) => left.span().cmp(&right.span()),
         (Value::Text(left), Value::Text(right)) if is_comparable(ty) => left.cmp(right),
-        _ => bytes(left, ty).cmp(&bytes(right, ty)),
+        _ => key(left, ty, Arrays::Flat).cmp(&key(right, ty, Arrays::Flat)),
     }
 }
 
@@ -76,10 +96,14 @@ pub fn float_key(float: f64) -> i64 {
     bits ^ ((bits >> 63) as u64 >> 1) as i64
 }
 
-/// Bytes that sort as the value does, if it is not NULL. None is a prefix of another.
+/// The `stored` key of a value that is not NULL. None is a prefix of another.
 pub fn bytes(value: &Value, ty: &Type) -> Vec<u8> {
+    key(value, ty, Arrays::Nested)
+}
+
+fn key(value: &Value, ty: &Type, arrays: Arrays) -> Vec<u8> {
     let mut out = Vec::new();
-    write(value, ty, &mut out);
+    write(value, ty, arrays, &mut out);
     out
 }
 
@@ -88,7 +112,7 @@ const END: u8 = 0;
 const PRESENT: u8 = 1;
 const MISSING: u8 = 2;
 
-fn write(value: &Value, ty: &Type, out: &mut Vec<u8>) {
+fn write(value: &Value, ty: &Type, arrays: Arrays, out: &mut Vec<u8>) {
     match value {
         Value::Null => {}
         Value::Bool(truth) => out.push((*truth).into()),
@@ -102,14 +126,31 @@ fn write(value: &Value, ty: &Type, out: &mut Vec<u8>) {
         }
         Value::Text(string) => write_bytes(string.as_bytes(), out),
         Value::Bytes(bytes) => write_bytes(bytes, out),
-        Value::List(items) => {
-            for (position, item) in items.iter().enumerate() {
-                out.push(if item.is_null() { MISSING } else { PRESENT });
-                write(item, item_type(ty, position, item), out);
+        Value::List(items) => match ty.element().filter(|_| arrays == Arrays::Flat) {
+            Some(element) => {
+                write_items(compound::leaves(items, element), ty, arrays, out);
+                let lengths = compound::dimensions(items, element);
+                out.push(lengths.len() as u8);
+                // The last length follows from the others.
+                let leading = &lengths[..lengths.len().saturating_sub(1)];
+                out.extend(leading.iter().flat_map(|length| (*length as u32).to_be_bytes()));
             }
-            out.push(END);
-        }
+            None => write_items(items, ty, arrays, out),
+        },
     }
+}
+
+fn write_items<'a>(
+    items: impl IntoIterator<Item = &'a Value>,
+    list: &Type,
+    arrays: Arrays,
+    out: &mut Vec<u8>,
+) {
+    for (position, item) in items.into_iter().enumerate() {
+        out.push(if item.is_null() { MISSING } else { PRESENT });
+        write(item, item_type(list, position, item), arrays, out);
+    }
+    out.push(END);
 }
 
 fn item_type<'a>(list: &'a Type, position: usize, item: &Value) -> &'a Type {

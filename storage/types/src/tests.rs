@@ -28,6 +28,15 @@ fn numerics() -> impl Strategy<Value = Numeric> {
     prop_oneof![short, written]
 }
 
+/// With the values at which a quotient's scale changes, and the divisors that give ties.
+fn short_digits() -> impl Strategy<Value = i64> {
+    prop_oneof![
+        (any::<i64>(), 23..64u32).prop_map(|(bits, fewer)| bits >> fewer),
+        (0..13u32, -1..2i64).prop_map(|(power, step)| 10i64.pow(power) + step),
+        (0..40u32).prop_map(|power| -1 << power),
+    ]
+}
+
 fn documents() -> impl Strategy<Value = String> {
     let scalar = r#"null|true|false|-?[1-9](\.[05]0?)?|"(a|b|é|\\n|\\"|\\\\|\]|a long string){0,3}""#
         .prop_map(String::from);
@@ -135,6 +144,17 @@ proptest! {
         let [short, long] = [number.clone(), number.rounded(number.scale() + more, numeric::Rounding::Up)].map(Value::Numeric);
         prop_assert_eq!(key::bytes(&short, &ty), key::bytes(&long, &ty));
         prop_assert_eq!(hash::bucket([(&short, &ty)]), hash::bucket([(&long, &ty)]));
+    }
+
+    #[test]
+    fn short_division_rounds_as_general_division(pairs in prop::collection::vec([short_digits(), short_digits()], 1..4), scales in (0..9i8, 0..9i8)) {
+        let (left, right): (Vec<i64>, Vec<i64>) = pairs.iter().map(|&[top, bottom]| (top, if bottom == 0 { 1 << 20 } else { bottom })).unzip();
+        let (left, right) = (column::decimal64(left, scales.0, None), column::decimal64(right, scales.1, None));
+        let quotients = numeric::divide_columns(&left, &right, pairs.len(), None);
+        for row in 0..pairs.len() {
+            let expected = numeric::get(&left, row).apply(Arithmetic::Divide, &numeric::get(&right, row))?;
+            prop_assert!(quotients.as_ref().is_none_or(|quotients| numeric::get(quotients, row) == expected));
+        }
     }
 
     #[test]
@@ -289,4 +309,20 @@ fn types_survive_their_oids_and_modifiers() {
     {
         assert_eq!(Type::from_oid(ty.oid()).unwrap().with_typmod(ty.typmod()), ty);
     }
+}
+
+#[test]
+fn binary_arrays_start_at_one() {
+    let array = |first: u32| [1, 0, 23, 1, first, 4, 7].map(u32::to_be_bytes).concat();
+    assert_eq!(binary::read(&array(1), &named("_int4")).unwrap(), Value::List(vec![Value::Int(7)]));
+    assert_eq!(
+        binary::read(&array(0), &named("_int4")).unwrap_err().state,
+        crate::SqlState::FEATURE_NOT_SUPPORTED
+    );
+}
+
+#[test]
+fn stored_keys_of_nested_arrays_never_change() {
+    let ty = named("_bool");
+    assert_eq!(key::bytes(&read("{{t},{f}}", &ty), &ty), [1, 1, 1, 0, 1, 1, 0, 0, 0]);
 }

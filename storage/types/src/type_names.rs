@@ -97,7 +97,9 @@ static RECORD: Entry =
 
 /// PostgreSQL's types that we lack, so that naming one is "not supported" and not "does not exist".
 const MISSING: &str = "timetz money bit varbit inet cidr macaddr macaddr8 xml point line lseg box path polygon circle \
-    tsvector tsquery int4range int8range numrange daterange tsrange tstzrange jsonpath pg_lsn tid xid xid8 cid";
+    tsvector tsquery int4range int8range numrange daterange tsrange tstzrange jsonpath pg_lsn tid xid xid8 cid \
+    int4multirange int8multirange nummultirange datemultirange tsmultirange tstzmultirange regconfig regoper \
+    regoperator regcollation regdictionary refcursor cstring pg_snapshot txid_snapshot";
 
 const MAX_STRING_LENGTH: i64 = 10_485_760;
 const MAX_PRECISION: i64 = 1000;
@@ -120,6 +122,9 @@ impl Type {
     pub fn named(name: &str, modifiers: &[i64]) -> Result<Type> {
         let name = match (name, modifiers) {
             ("int", _) => "int4",
+            ("information_schema.cardinal_number", []) => "int4",
+            ("information_schema.sql_identifier", []) => "name",
+            ("information_schema.character_data" | "information_schema.yes_or_no", []) => "varchar",
             ("decimal" | "dec", _) => "numeric",
             ("character", []) => return Ok(Type::Char(Some(1))),
             ("char", [_]) => "bpchar",

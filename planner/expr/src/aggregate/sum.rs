@@ -131,6 +131,16 @@ impl ExactSum {
 
     /// For values that are wide, or differ in scale.
     fn add_each(&mut self, values: &dyn Array, groups: Groups, group_count: usize) -> Result<()> {
+        if let Groups::One(_) = groups
+            && let Some(sums) = numeric::sums_by_scale(values)
+        {
+            for (scale, sum) in sums {
+                let place = self.lane_place(scale, group_count);
+                self.lanes[place].seen.insert(0);
+                Lane::add_wide(&mut self.lanes[place].carry, group_count, 0, sum);
+            }
+            return Ok(());
+        }
         let (reader, nulls) = (numeric::Reader::new(values), values.nulls());
         // Each scale's lane, once it has been grown for this batch.
         let mut places = [None; MAX_LANE_SCALE as usize + 1];

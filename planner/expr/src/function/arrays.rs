@@ -85,9 +85,9 @@ pub const LIST: &[Function] = functions! {
         }
         (length, _) => fail(SqlState::ARRAY_SUBSCRIPT_ERROR, format!("number of elements to trim must be between 0 and {length}")),
     }),
-    "array_fill(anyelement, int4[]) anyarray" [sees_nulls] => Bytes(fill),
-    "array_to_string(anyarray, text) text" [stable] => Text(join),
-    "array_to_string(anyarray, text, text) text" [sees_nulls, stable] => Text(|r, out| if r.is_null(0) || r.is_null(1) { r.null() } else { join(r, out) }),
+    "array_fill(anyelement, int4[]) anyarray; array_fill(anyelement, int4[], int4[]) anyarray" [sees_nulls] => Bytes(fill),
+    "array_to_string(anyarray, text) text" [prints] => Text(join),
+    "array_to_string(anyarray, text, text) text" [sees_nulls, prints] => Text(|r, out| if r.is_null(0) || r.is_null(1) { r.null() } else { join(r, out) }),
     "@> arraycontains(anyarray, anyarray) bool" => Bool(|r| found(r, 1, 0).map(|(_, all)| all)),
     "<@ arraycontained(anyarray, anyarray) bool" => Bool(|r| found(r, 0, 1).map(|(_, all)| all)),
     "&& arrayoverlap(anyarray, anyarray) bool" => Bool(|r| found(r, 0, 1).map(|(any, _)| any)),
@@ -144,7 +144,7 @@ pub fn check_nestable(list: &[u8], element: &Type) -> Result<()> {
 }
 
 /// The items of an array that must have at most one dimension. NULL has none.
-fn flat<'a>(r: &Row<'a>, arg: usize, state: SqlState) -> Result<&'a [u8]> {
+pub(super) fn flat<'a>(r: &Row<'a>, arg: usize, state: SqlState) -> Result<&'a [u8]> {
     match items(r.bytes(arg)).next() {
         _ if r.is_null(arg) => Ok(&[]),
         Some(first) if first.is_list() && compound::nests(element(r, arg)) => {
@@ -278,6 +278,11 @@ fn fill(r: &Row, out: &mut Vec<u8>) -> Result<()> {
     let lengths = list::decode(flat(r, 1, SqlState::ARRAY_SUBSCRIPT_ERROR)?);
     if lengths.len() > MAX_DIMENSIONS || lengths.len() > 1 && !compound::nests(r.ty(0)) {
         return Err(compound::too_many_dimensions());
+    }
+    if r.count() > 2
+        && list::decode(flat(r, 2, SqlState::ARRAY_SUBSCRIPT_ERROR)?) != vec![Value::Int(1); lengths.len()]
+    {
+        return Err(compound::other_lower_bound());
     }
     let mut item = Vec::new();
     r.push_item(0, &mut item);

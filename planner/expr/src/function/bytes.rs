@@ -5,10 +5,12 @@ use base64::engine::general_purpose::STANDARD;
 use damson_types::text::{self, bytes};
 use damson_types::{Error, Result, SqlState};
 use ring::digest;
+use sha2::{Digest, Sha224};
 
 use super::strings::{TO_THE_END, overlay_bounds, put, substring_bounds};
 use super::{Function, Row, functions};
 use crate::errors::{bad_argument, check_size, fail};
+use crate::resolve;
 
 /// PostgreSQL breaks base64 into lines of 76 characters.
 const BASE64_LINE_BYTES: usize = 57;
@@ -40,6 +42,7 @@ pub const LIST: &[Function] = functions! {
         Ok(())
     }),
     "bit_count(bytea) int8" => Int(|r| Ok(r.bytes(0).iter().map(|byte| i64::from(byte.count_ones())).sum())),
+    "sha224(bytea) bytea" => Bytes(|r, out| give(&[&Sha224::digest(r.bytes(0))], out)),
     "sha256(bytea) bytea" => Bytes(|r, out| give(&[digest::digest(&digest::SHA256, r.bytes(0)).as_ref()], out)),
     "sha384(bytea) bytea" => Bytes(|r, out| give(&[digest::digest(&digest::SHA384, r.bytes(0)).as_ref()], out)),
     "sha512(bytea) bytea" => Bytes(|r, out| give(&[digest::digest(&digest::SHA512, r.bytes(0)).as_ref()], out)),
@@ -48,6 +51,10 @@ pub const LIST: &[Function] = functions! {
     "convert_from(bytea, name) text" => Text(|r, out| match Encoding::named(r.text(1))? {
         Encoding::Latin1 if !r.bytes(0).contains(&0) => put(&r.bytes(0).iter().map(|byte| char::from(*byte)).collect::<String>(), out),
         _ => put(text::utf8(r.bytes(0))?, out),
+    }),
+    "convert(bytea, name, name) bytea" => Rewrite(|mut args| {
+        let target = args.split_off(2);
+        resolve::function("convert_to", [vec![resolve::function("convert_from", args)?], target].concat())
     }),
     "convert_to(text, name) bytea" => Bytes(|r, out| match Encoding::named(r.text(1))? {
         Encoding::Utf8 => give(&[r.bytes(0)], out),

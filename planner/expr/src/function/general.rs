@@ -1,13 +1,15 @@
 //! Functions of values of any type, and of none.
 
-use damson_types::{ArrayRef, Error, ObjectKind, Result, SqlState, Type, Value, builder, column, hash, list};
+use damson_types::{
+    ArrayRef, Error, Numeric, ObjectKind, Result, SqlState, Type, Value, builder, column, hash, list,
+};
 
 use super::kernel::functions;
 use super::{Call, Function, internal};
-use crate::errors::{bad_argument, fail};
+use crate::errors::{bad_argument, fail, out_of_range};
 use crate::eval::{self, Operand};
 use crate::resolve::{self, coerce, common_type};
-use crate::{CastKind, Comparison, Expr, ExprKind};
+use crate::{Arithmetic, CastKind, Comparison, Expr, ExprKind};
 
 const MAX_SEGMENTS: i64 = hash::BUCKETS as i64;
 const MAX_COPIED_NODES: usize = 16;
@@ -50,12 +52,29 @@ pub const LIST: &[Function] = functions! {
     }),
     "damson_hash(...any) int8" [sees_nulls] => Column(hash_rows),
     "damson_segment(int4, ...any) int4" [sees_nulls] => Column(segments),
+    "pg_size_bytes(text) int8" => Int(|r| size_in_bytes(r.text(0))),
     "pg_column_size(any) int4" [stable] => Int(|r| {
         let mut bytes = Vec::new();
         damson_types::binary::write(&r.value(0), r.ty(0), &mut bytes);
         Ok(bytes.len() as i64 + if r.ty(0).length() < 0 { 4 } else { 0 })
     }),
 };
+
+/// Reads a size such as `1.5 GB`.
+fn size_in_bytes(written: &str) -> Result<i64> {
+    let number =
+        written.trim_end_matches(|next: char| next.is_ascii_alphabetic() || next.is_ascii_whitespace());
+    let unit = written[number.len()..].trim().to_ascii_lowercase();
+    let power =
+        ["bytes", "kb", "mb", "gb", "tb", "pb"].iter().position(|known| *known == unit || unit.is_empty());
+    let (Ok(number), Some(power)) = (Numeric::parse(number), power) else {
+        return bad_argument(format!("invalid size: \"{written}\""));
+    };
+    number
+        .apply(Arithmetic::Multiply, &(1i64 << (10 * power)).into())?
+        .to_i64()
+        .ok_or_else(|| out_of_range(&Type::Int8))
+}
 
 fn unify(construct: &str, args: Vec<Expr>) -> Result<(Vec<Expr>, Type)> {
     let ty = common_type(construct, args.iter().map(|arg| &arg.ty))?;

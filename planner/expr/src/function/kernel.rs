@@ -47,6 +47,7 @@ pub struct Function {
     pub declaration: &'static str,
     pub kernel: Kernel,
     pub strict: bool,
+    pub prints: bool,
     volatility: Option<Volatility>,
     public: bool,
 }
@@ -58,6 +59,7 @@ impl Kernel {
             declaration,
             kernel: self,
             strict: true,
+            prints: false,
             volatility: Some(Volatility::Immutable),
             public: true,
         }
@@ -76,6 +78,11 @@ impl Function {
     /// The kernel also runs on rows with NULL arguments.
     pub const fn sees_nulls(self) -> Function {
         Function { strict: false, ..self }
+    }
+
+    /// It writes its arguments as text. So it is stable, and gets a `regclass` or its kin as a name.
+    pub const fn prints(self) -> Function {
+        Function { prints: true, ..self.stable() }
     }
 
     pub const fn stable(self) -> Function {

@@ -4,6 +4,7 @@ pub(crate) mod arrays;
 mod bytes;
 mod formatting;
 mod general;
+mod hashes;
 pub(crate) mod json;
 mod kernel;
 mod math;
@@ -13,10 +14,11 @@ mod quoting;
 mod row;
 pub(crate) mod strings;
 pub(crate) mod time;
+mod variadic;
 
 use std::sync::LazyLock;
 
-use damson_types::{ArrayRef, Error, Result, Type};
+use damson_types::{ArrayRef, Result, Type};
 
 pub(crate) use self::kernel::{Function, Kernel, all_within, functions};
 pub(crate) use self::row::{Row, floats};
@@ -32,6 +34,7 @@ pub(crate) static FUNCTIONS: LazyLock<Registry<Function>> = LazyLock::new(|| {
         strings::LIST,
         quoting::LIST,
         bytes::LIST,
+        hashes::LIST,
         pattern::LIST,
         time::LIST,
         formatting::LIST,
@@ -43,11 +46,6 @@ pub(crate) static FUNCTIONS: LazyLock<Registry<Function>> = LazyLock::new(|| {
     ];
     Registry::new(lists.into_iter().flatten().map(|function| (function.declaration, function)))
 });
-
-/// PostgreSQL's functions that we lack, so that calling one is "not supported" and not "does not exist".
-const MISSING: &str = "setseed sha224 normalize is_normalized to_ascii convert hashtext json_populate_record \
-    jsonb_populate_record json_populate_recordset jsonb_populate_recordset to_tsvector to_tsquery plainto_tsquery \
-    int4range int8range numrange daterange tsrange tstzrange xpath";
 
 /// A place in the list of functions. All of a cluster's processes have the same list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -84,6 +82,9 @@ impl FunctionId {
 }
 
 pub(crate) fn resolve(name: &str, arguments: Arguments) -> Result<Expr> {
+    if let Some(call) = variadic::on_array(name, &arguments)? {
+        return Ok(call);
+    }
     let ids = FUNCTIONS.named(name);
     let candidates = match ids.first().map(|id| FUNCTIONS.get(*id)) {
         Some(first)
@@ -94,9 +95,6 @@ pub(crate) fn resolve(name: &str, arguments: Arguments) -> Result<Expr> {
             return expand(arguments.values);
         }
         Some(first) if first.entry.is_public() => FUNCTIONS.candidates(name),
-        _ if MISSING.split(' ').any(|missing| missing == name) => {
-            return Err(Error::unsupported(format_args!("function {name}")));
-        }
         _ => vec![],
     };
     let chosen = resolve::choose(name, &candidates, arguments)?;
@@ -104,7 +102,11 @@ pub(crate) fn resolve(name: &str, arguments: Arguments) -> Result<Expr> {
     match FUNCTIONS.get(id).entry.kernel {
         Kernel::Rewrite(rewrite) => rewrite(chosen.args),
         Kernel::Syntax(expand) => expand(chosen.args),
-        _ => Ok(Expr::new(ExprKind::Call(FunctionId(id)), chosen.args, chosen.result)),
+        _ => {
+            let args =
+                if FUNCTIONS.get(id).entry.prints { resolve::with_names(chosen.args)? } else { chosen.args };
+            Ok(Expr::new(ExprKind::Call(FunctionId(id)), args, chosen.result))
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use damson_types::text::{quote_identifier, quote_literal};
 use damson_types::{Error, Result, SqlState, list};
+use unicode_normalization::UnicodeNormalization;
 
 use super::strings::{on_text, put};
 use super::{Function, Row, functions};
@@ -9,6 +10,11 @@ use crate::errors::bad_argument;
 
 pub const LIST: &[Function] = functions! {
     "unistr(text) text" => Text(unescape),
+    "normalize(text, text = 'NFC') text" => Text(normalize),
+    "is_normalized(text, text = 'NFC') bool" => Bool(|r| {
+        let mut normal = String::new();
+        normalize(r, &mut normal).map(|()| normal == r.text(0))
+    }),
     "parse_ident(str: text, strict: bool = true) text[]" => Bytes(parse_identifiers),
     "quote_ident(text) text" => Text(|r, out| put(&quote_identifier(r.text(0)), out)),
     "quote_literal(text) text" => Text(|r, out| put(&quote_literal(r.text(0)), out)),
@@ -16,6 +22,18 @@ pub const LIST: &[Function] = functions! {
     "quote_nullable(text) text" [sees_nulls] => Text(|r, out| put(&if r.is_null(0) { "NULL".into() } else { quote_literal(r.text(0)) }, out)),
     "quote_nullable(anyelement) text" => Rewrite(|args| on_text("quote_nullable", args)),
 };
+
+fn normalize(r: &Row, out: &mut String) -> Result<()> {
+    let characters = r.text(0).chars();
+    match r.text(1).to_ascii_lowercase().as_str() {
+        "nfc" => out.extend(characters.nfc()),
+        "nfd" => out.extend(characters.nfd()),
+        "nfkc" => out.extend(characters.nfkc()),
+        "nfkd" => out.extend(characters.nfkd()),
+        _ => return bad_argument(format!("invalid normalization form: {}", r.text(1))),
+    }
+    Ok(())
+}
 
 /// Reads `\XXXX`, `\+XXXXXX`, `\uXXXX` and `\UXXXXXXXX`. Two of them may be a surrogate pair.
 fn unescape(r: &Row, out: &mut String) -> Result<()> {

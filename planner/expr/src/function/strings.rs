@@ -44,11 +44,11 @@ pub const LIST: &[Function] = functions! {
 
     "|| textcat(text, text) text" => Column(join_two),
     "||(text, anynonarray) text; ||(anynonarray, text) text" => Rewrite(|args| on_text("||", args)),
-    "concat(...any) text" [sees_nulls, stable] => Text(|r, out| {
+    "concat(...any) text" [sees_nulls, prints] => Text(|r, out| {
         (0..r.count()).filter(|arg| !r.is_null(*arg)).for_each(|arg| r.write(arg, out));
         Ok(())
     }),
-    "concat_ws(text, ...any) text" [sees_nulls, stable] => Text(|r, out| {
+    "concat_ws(text, ...any) text" [sees_nulls, prints] => Text(|r, out| {
         for (number, arg) in (1..r.count()).filter(|arg| !r.is_null(*arg)).enumerate() {
             out.push_str(if number == 0 { "" } else { r.text(0) });
             r.write(arg, out);

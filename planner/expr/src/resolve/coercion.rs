@@ -1,6 +1,6 @@
 //! Which casts exist, where they are allowed, and the type that several values have in common.
 
-use damson_types::{Category, RecordField, Result, SqlState, Type, Value, rows};
+use damson_types::{Category, Error, RecordField, Result, SqlState, Type, Value, rows};
 
 use crate::errors::fail;
 use crate::{CastKind, Expr, ExprKind, SessionFunction, Settings, Volatility, cast};
@@ -78,6 +78,15 @@ pub fn coerce(mut expr: Expr, to: &Type, kind: CastKind) -> Result<Expr> {
         (_, from @ Type::Reg(_), _) if to.is_string() => {
             Ok(session_call(format!("{from}out"), expr, &Type::Text).cast(to.clone(), kind))
         }
+        (_, _, Type::Array(element))
+            if matches!(**element, Type::Reg(_))
+                && (is_text || expr.ty.element().is_some_and(Type::is_string)) =>
+        {
+            Ok(session_call(format!("{element}in"), coerce(expr, &Type::array_of(Type::Text), kind)?, to))
+        }
+        (_, from, _) if holds_oids(from) && to.element().unwrap_or(to).is_string() => {
+            coerce(named(expr)?, to, kind)
+        }
         (ExprKind::Constant(value), from, _) if is_fixed(value, from, to) => {
             let column = rows::column(from, std::slice::from_ref(value));
             match cast::apply(&column, from, to, kind, &Settings::default()) {
@@ -93,6 +102,39 @@ pub fn coerce(mut expr: Expr, to: &Type, kind: CastKind) -> Result<Expr> {
             }
         }
         _ => Ok(expr.cast(to.clone(), kind)),
+    }
+}
+
+/// Whether the type is `regclass` or its kin, or has them as elements or fields. Only the master can print those.
+fn holds_oids(ty: &Type) -> bool {
+    match ty {
+        Type::Record(fields) => fields.iter().any(|field| holds_oids(&field.ty)),
+        Type::Array(element) => holds_oids(element),
+        _ => matches!(ty, Type::Reg(_)),
+    }
+}
+
+/// Arguments that are to be printed, with names in place of `regclass` and its kin.
+pub(crate) fn with_names(args: Vec<Expr>) -> Result<Vec<Expr>> {
+    args.into_iter().map(named).collect()
+}
+
+fn named(expr: Expr) -> Result<Expr> {
+    match expr.ty.clone() {
+        ty if !holds_oids(&ty) => Ok(expr),
+        Type::Record(fields) => {
+            let field = |field: RecordField| {
+                Ok((field.name.clone(), named(super::field(expr.clone(), &field.name)?)?))
+            };
+            let row = super::row(fields.into_iter().map(field).collect::<Result<_>>()?)?;
+            let ty = row.ty.clone();
+            Ok(Expr::new(ExprKind::Case, vec![expr.null_test(), Expr::null(ty.clone()), row], ty))
+        }
+        Type::Array(element) if matches!(*element, Type::Reg(_)) => {
+            Ok(session_call(format!("{element}out"), expr, &Type::array_of(Type::Text)))
+        }
+        Type::Array(_) => Err(Error::unsupported("printing an array of rows that hold regclass or its kin")),
+        _ => coerce(expr, &Type::Text, CastKind::Explicit),
     }
 }
 

@@ -107,3 +107,21 @@ pub fn slice(array: Expr, bounds: Vec<(Option<Expr>, Option<Expr>)>) -> Result<E
     }
     Ok(internal("slice", args, ty))
 }
+
+/// A cast to an interval whose smallest field is `last`, and whose seconds have this many digits.
+pub fn limited_interval(value: Expr, last: &str, digits: i64) -> Result<Expr> {
+    let digits = Expr::constant(Value::Int(digits.clamp(0, 6)), Type::Int4);
+    let args = vec![coerce(value, &Type::Interval, CastKind::Explicit)?, Expr::text(last), digits];
+    Ok(internal("interval_cut", args, Type::Interval))
+}
+
+/// `text::bit(length)::to`. There is no bit string in between, since we lack that type.
+pub fn integer_of_bits(text: Expr, length: i64, to: &Type) -> Result<Expr> {
+    let most = if *to == Type::Int4 { 32 } else { 64 };
+    if !(text.ty.is_string() || text.ty == Type::Unknown) || !(1..=most).contains(&length) {
+        return Err(Error::unsupported("type bit"));
+    }
+    let args =
+        vec![coerce(text, &Type::Text, CastKind::Implicit)?, Expr::constant(Value::Int(length), Type::Int4)];
+    Ok(internal("bits_as_integer", args, to.clone()))
+}

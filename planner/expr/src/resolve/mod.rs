@@ -5,14 +5,19 @@
 
 mod coercion;
 mod constructors;
+mod missing;
 mod operators;
 mod overload;
 mod signature;
 
 use damson_types::{RecordField, Result, Type, Value};
 
+pub(crate) use self::coercion::with_names;
 pub use self::coercion::{can_cast, coerce, common_type};
-pub use self::constructors::{array, field, number, row, slice, subscript};
+pub use self::constructors::{
+    array, field, integer_of_bits, limited_interval, number, row, slice, subscript,
+};
+pub use self::missing::is_missing;
 pub(crate) use self::operators::like;
 pub use self::operators::{operator, quantified};
 pub use self::overload::{Chosen, choose};

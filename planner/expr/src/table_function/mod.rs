@@ -52,9 +52,10 @@ static KERNELS: &[(&str, Kernel)] = &[
     ("json_each(json) {key: text, value: json}; jsonb_each(jsonb) {key: text, value: jsonb}", Kernel::Rows(json::member_rows)),
     ("json_each_text(json) {key: text, value: text}; jsonb_each_text(jsonb) {key: text, value: text}", Kernel::Rows(json::member_rows)),
     ("json_object_keys(json) text; jsonb_object_keys(jsonb) text", Kernel::Rows(json::member_rows)),
-    ("jsonb_path_query(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb", Kernel::Rows(json::path_rows)),
+    ("jsonb_path_query jsonb_path_query_tz(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb", Kernel::Rows(json::path_rows)),
     ("json_to_record(json) record; jsonb_to_record(jsonb) record", Kernel::Rows(json::record_row)),
     ("json_to_recordset(json) record; jsonb_to_recordset(jsonb) record", Kernel::Rows(json::record_rows)),
+    ("json_populate_recordset(record, json) record; jsonb_populate_recordset(record, jsonb) record", Kernel::RowsSeeingNulls(json::populated_rows)),
 ];
 
 pub(crate) static TABLE_FUNCTIONS: LazyLock<Registry<Kernel>> =
@@ -73,6 +74,9 @@ pub(crate) fn resolve(name: &str, arguments: Arguments) -> Result<ResolvedTable>
         ("unnest", element) => vec![field("", element)],
         ("_pg_expandarray", _) => {
             elements().flatten().map(|ty| field("x", ty)).chain([field("n", &Type::Int4)]).collect()
+        }
+        ("json_populate_recordset" | "jsonb_populate_recordset", _) => {
+            json::fields_of(&chosen.args[0].ty)?.to_vec()
         }
         (_, Type::Record(fields)) => fields.clone(),
         (_, ty) => vec![field("", ty)],

@@ -8,7 +8,7 @@ use sqlparser::ast;
 
 use super::call::Written;
 use super::expr::known;
-use super::scope::Clause;
+use super::scope::{Clause, Level};
 use super::{Binder, Output, Relation, fail};
 
 const ARGUMENTS: Clause = Clause::Plain("the arguments of an aggregate");
@@ -44,17 +44,23 @@ impl Binder<'_> {
 
     /// Binds an aggregate's arguments. It belongs to the innermost level whose columns they name.
     fn with_owner<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, usize)> {
-        let before: Vec<usize> = self.frame.levels.iter().map(|level| level.references).collect();
+        let before: Vec<_> =
+            self.frame.levels.iter().map(|level| (level.references, level.aggregates.len())).collect();
         let deferred = self.level().pending.added();
         let bound = self.in_clause(ARGUMENTS, bind)?;
         let current = before.len() - 1;
-        let named =
-            self.frame.levels.iter().zip(before).rposition(|(level, before)| level.references > before);
+        let named = self
+            .frame
+            .levels
+            .iter()
+            .zip(&before)
+            .rposition(|(level, (before, _))| level.references > *before);
         let owner = named.unwrap_or(current);
         if owner != current && self.level().pending.added() > deferred {
             return Err(Error::unsupported("a subquery within an aggregate of an outer query"));
         }
-        match self.frame.levels[owner].clause {
+        let Level { clause, aggregates, .. } = &self.frame.levels[owner];
+        match if aggregates.len() > before[owner].1 { ARGUMENTS } else { *clause } {
             Clause::Output | Clause::Grouped(_) => Ok((bound, owner)),
             ARGUMENTS => fail(SqlState::GROUPING_ERROR, "aggregate function calls cannot be nested"),
             other => fail(
@@ -102,6 +108,7 @@ impl Binder<'_> {
         } else if written.distinct || !written.order.is_empty() {
             return fail(SqlState::SYNTAX_ERROR, "cannot use DISTINCT or ORDER BY with WITHIN GROUP");
         } else {
+            self.level().direct_arguments.extend(args.values.clone());
             resolve::ordered_aggregate(name, args.values, self.sort_keys(written.within_group)?)?
         };
         call.filter = written.filter.map(|filter| self.condition(filter, "FILTER")).transpose()?;

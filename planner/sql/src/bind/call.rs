@@ -6,7 +6,7 @@ use std::sync::Arc;
 use damson_catalog::Object;
 use damson_expr::resolve::{self, Arguments, FunctionKind};
 use damson_expr::{CastKind, Expr};
-use damson_types::{Error, Result, SqlState, Type, Value, text};
+use damson_types::{Error, Result, SqlState, Type, Value};
 use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
 };
@@ -135,7 +135,9 @@ impl Binder<'_> {
 
     /// Built-in functions come first, unless one in the catalog takes exactly these types.
     pub(super) fn callee(&mut self, name: &Name, args: &[FunctionArg]) -> Result<Callee> {
-        let mut arguments = self.arguments(args)?;
+        let takes_path = name.last().starts_with("jsonb_path_");
+        let mut arguments =
+            self.arguments_by(args, if takes_path { Self::path_or_expr } else { Self::expr })?;
         let routines = self.routines(name)?;
         let kind = resolve::kind(name.last()).filter(|_| self.may_be_built_in(name));
         if kind.is_none() && routines.is_empty() {
@@ -162,6 +164,14 @@ impl Binder<'_> {
     }
 
     pub(super) fn arguments(&mut self, args: &[FunctionArg]) -> Result<Arguments> {
+        self.arguments_by(args, Self::expr)
+    }
+
+    fn arguments_by(
+        &mut self,
+        args: &[FunctionArg],
+        bind: fn(&mut Self, &ast::Expr) -> Result<Expr>,
+    ) -> Result<Arguments> {
         let mut arguments = Arguments::default();
         for arg in args {
             let (name, value) = match arg {
@@ -188,7 +198,7 @@ impl Binder<'_> {
                     arguments.variadic = true;
                     self.expr(value)?
                 }
-                FunctionArgExpr::Expr(value) => self.expr(value)?,
+                FunctionArgExpr::Expr(value) => bind(self, value)?,
                 FunctionArgExpr::QualifiedWildcard(table) => self.star_row(&super::expr::idents(table))?,
                 _ => return fail(SqlState::SYNTAX_ERROR, "syntax error at or near \"*\""),
             });
@@ -205,6 +215,9 @@ impl Binder<'_> {
                     && resolve::can_cast(&arguments.values[0].ty, &ty, CastKind::Explicit) =>
             {
                 resolve::coerce(arguments.values.remove(0), &ty, CastKind::Explicit)
+            }
+            _ if self.may_be_built_in(name) && resolve::is_missing(name.last()) => {
+                Err(Error::unsupported(format_args!("function {name}")))
             }
             _ => Err(no_such_function(&name.to_string(), &arguments.values)),
         }
@@ -227,22 +240,15 @@ impl Binder<'_> {
             let ty = Type::named(ty, &precision.collect::<Vec<_>>())?;
             resolve::coerce(resolve::function("now", vec![])?, &ty, CastKind::Explicit)
         };
-        let session_function = match (call.name.last(), constants.as_slice()) {
-            ("interval", [Value::Text(literal), Value::Text(first), last @ ..]) => {
-                let last = if let [Value::Text(last)] = last { Some(last.as_str()) } else { None };
-                return Ok(Expr::constant(
-                    Value::Interval(text::parse_interval_fields(literal, first, last)?),
-                    Type::Interval,
-                ));
-            }
-            ("current_date", _) => return resolve::function("current_date", args),
-            ("current_timestamp", _) => return now_as("timestamptz"),
-            ("localtimestamp", _) => return now_as("timestamp"),
-            ("localtime", _) => return now_as("time"),
-            ("current_time", _) => return now_as("timetz"),
-            ("current_user" | "current_role" | "user", _) => "current_user",
-            ("current_catalog", _) => "current_database",
-            (name @ ("session_user" | "current_schema"), _) => name,
+        let session_function = match call.name.last() {
+            "current_date" => return resolve::function("current_date", args),
+            "current_timestamp" => return now_as("timestamptz"),
+            "localtimestamp" => return now_as("timestamp"),
+            "localtime" => return now_as("time"),
+            "current_time" => return now_as("timetz"),
+            "current_user" | "current_role" | "user" => "current_user",
+            "current_catalog" => "current_database",
+            name @ ("session_user" | "current_schema") => name,
             _ => return fail(SqlState::SYNTAX_ERROR, "GROUPING SETS belongs in GROUP BY"),
         };
         self.system_call(session_function, args)

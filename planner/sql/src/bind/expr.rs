@@ -5,8 +5,8 @@ use damson_types::{Error, Result, SqlState, Type, Value};
 use sqlparser::ast::{self, AccessExpr, BinaryOperator, Subscript, UnaryOperator};
 
 use super::{Binder, Located, Output, fail, refuse};
+use crate::parse::KEYWORD_CALL;
 use crate::parse::syntax::Name;
-use crate::parse::{self, KEYWORD_CALL};
 
 /// The most parameters that the protocol can send.
 const MAX_PARAMETERS: usize = 65_535;
@@ -41,11 +41,12 @@ impl Binder<'_> {
                 self.connective(syntax, op)
             }
             Is::BinaryOp { left, op: BinaryOperator::Overlaps, right } => self.overlaps(left, right),
+            Is::BinaryOp { left, op: op @ (BinaryOperator::AtQuestion | BinaryOperator::AtAt), right } => {
+                resolve::operator(&op.to_string(), vec![self.expr(left)?, self.path_or_expr(right)?])
+            }
             Is::BinaryOp { left, op, right } => self.infix(&symbol(op)?, left, right),
             Is::UnaryOp { op, expr } => self.prefix(op, expr),
-            Is::Cast { kind: _, expr, data_type, format: _ } => {
-                self.cast(expr, &parse::resolve_type(data_type)?)
-            }
+            Is::Cast { kind: _, expr, data_type, format: _ } => self.cast(expr, data_type),
             Is::Function(_)
                 if let Some(items) = call_of(syntax, None, "decode").filter(|items| items.len() > 2) =>
             {
@@ -66,6 +67,11 @@ impl Binder<'_> {
             Is::IsNotTrue(operand) => self.truth_test(operand, Some(true)).map(Expr::negated),
             Is::IsNotFalse(operand) => self.truth_test(operand, Some(false)).map(Expr::negated),
             Is::IsNotUnknown(operand) => self.truth_test(operand, None).map(Expr::negated),
+            Is::IsNormalized { expr, form, negated } => {
+                let form = form.iter().map(|form| Expr::text(form.to_string()));
+                let args: Vec<Expr> = [self.expr(expr)?].into_iter().chain(form).collect();
+                resolve::function("is_normalized", args).map(negated_if(*negated))
+            }
             Is::IsNotDistinctFrom(left, right) => self.same(left, right),
             Is::IsDistinctFrom(left, right) => self.same(left, right).map(Expr::negated),
             Is::In { expr, target, negated, global: _ } => self.is_in(expr, target).map(negated_if(*negated)),
@@ -133,7 +139,9 @@ impl Binder<'_> {
             super::Origin::Function(inlined) => inlined.argument(number).ok_or_else(missing),
             super::Origin::Statement if self.frame.recording.is_none() => {
                 self.parameters.resize(self.parameters.len().max(number + 1), Type::Unknown);
-                Ok(Expr::new(ExprKind::Parameter(number as u32), vec![], self.parameters[number].clone()))
+                let declared = Some(&self.parameters[number]).filter(|ty| **ty != Type::Unknown);
+                let ty = declared.or(self.inferred.get(number)).cloned().unwrap_or(Type::Unknown);
+                Ok(Expr::new(ExprKind::Parameter(number as u32), vec![], ty))
             }
             _ => Err(missing()),
         }
@@ -166,16 +174,7 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn cast(&mut self, operand: &ast::Expr, ty: &Type) -> Result<Expr> {
-        let expr = match (operand, ty) {
-            (ast::Expr::Array(array), Type::Array(element)) => self.array(&array.elem, Some(element))?,
-            _ => self.expr(operand)?,
-        };
-        let cast = resolve::coerce(expr, ty, CastKind::Explicit);
-        if let ast::Expr::Value(literal) = operand { cast.at_span(literal.span) } else { cast }
-    }
-
-    fn array(&mut self, elements: &[ast::Expr], element_type: Option<&Type>) -> Result<Expr> {
+    pub(super) fn array(&mut self, elements: &[ast::Expr], element_type: Option<&Type>) -> Result<Expr> {
         let bind = |element: &ast::Expr| match element {
             ast::Expr::Array(inner) => self.nested(|binder| binder.array(&inner.elem, element_type)),
             _ => self.expr(element),

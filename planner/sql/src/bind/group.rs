@@ -146,6 +146,14 @@ impl Binder<'_> {
         for expr in later {
             rewriter.rewrite_whole(expr);
         }
+        for mut argument in std::mem::take(&mut self.level().direct_arguments) {
+            if sets.len() > 1 && argument.columns().any(|id| rewriter.inputs.contains_key(&id)) {
+                return Err(Error::unsupported(
+                    "a column as the direct argument of an aggregate over grouping sets",
+                ));
+            }
+            rewriter.rewrite(&mut argument);
+        }
         self.rewrite_pending(&mut |expr| rewriter.rewrite(expr));
         let Rewriter { ids, determined, ungrouped, .. } = rewriter;
         (self.ids, self.level().scope) = (ids, scope.clone());

@@ -73,7 +73,7 @@ impl Binder<'_> {
             write.counted = counted;
             write.on_conflict =
                 on.as_ref().map(|on| binder.on_conflict(&target, on, &mut node)).transpose()?;
-            let scope = binder.stored_item(&target)?.into();
+            let scope = binder.stored_item(&target, returning.as_deref())?.into();
             binder.returning(node, write, scope, returning.as_deref())
         })
     }
@@ -91,13 +91,7 @@ impl Binder<'_> {
         {
             let mut defaults = vec![None; inserted.places.len()];
             let rows = self.value_rows(values, |binder, row| {
-                let mut values = vec![];
-                for item in row {
-                    match binder.expanded(item)? {
-                        Some(columns) => values.extend(columns.into_iter().map(|column| Some(column.expr))),
-                        None => values.extend(binder.assigned([item])?),
-                    }
-                }
+                let values = binder.assigned(row)?;
                 binder.inserted_values(inserted, values, &mut defaults)
             })?;
             let (node, columns) = self.rows(rows)?;

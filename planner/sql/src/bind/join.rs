@@ -12,6 +12,7 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator};
 use super::from::Surroundings;
 use super::scope::{Clause, Item, Named, Scope};
 use super::{Binder, each_expression, fail, refuse};
+use crate::parse::MARKER;
 use crate::parse::syntax::Name;
 
 type Side = (Node, Scope);
@@ -20,7 +21,9 @@ impl Binder<'_> {
     pub(super) fn joined(&mut self, entry: &ast::TableWithJoins, around: &mut Surroundings) -> Result<Side> {
         let locks = around.locks.len();
         let mut left = self.factor(&entry.relation, around)?;
-        for ast::Join { relation, global: _, join_operator } in &entry.joins {
+        for ast::Join { relation, global: _, join_operator } in
+            entry.joins.iter().filter(|join| !is_marker(&join.relation))
+        {
             let (kind, constraint) = join_kind(join_operator)?;
             let (items, columns, left_locks) =
                 (around.before.items.len(), around.before.columns.len(), around.locks.len());
@@ -143,6 +146,11 @@ impl Binder<'_> {
         let [(left, _), (right, _)] = sides;
         Ok(left.join(kind, right, condition))
     }
+}
+
+/// The parser puts a join to no table before some others.
+fn is_marker(factor: &ast::TableFactor) -> bool {
+    matches!(factor, ast::TableFactor::Table { name, .. } if Name::from(name).last().contains(MARKER))
 }
 
 fn join_kind(operator: &JoinOperator) -> Result<(JoinKind, &JoinConstraint)> {

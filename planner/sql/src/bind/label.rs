@@ -16,9 +16,7 @@ fn figure(expr: &Expr) -> Option<(String, bool)> {
         Expr::Identifier(name) => firm(&name.value),
         Expr::CompoundIdentifier(parts) => firm(&parts.last()?.value),
         Expr::Nested(expr) | Expr::Collate { expr, .. } => inner(expr),
-        Expr::Function(call) => {
-            call.name.0.last()?.as_ident().map(|name| (name.value.clone(), name.value != "interval"))
-        }
+        Expr::Function(call) => firm(&call.name.0.last()?.as_ident()?.value),
         Expr::CompoundFieldAccess { root, access_chain } => {
             let field = access_chain
                 .iter()
@@ -27,7 +25,10 @@ fn figure(expr: &Expr) -> Option<(String, bool)> {
             inner(field.unwrap_or(root))
         }
         Expr::Cast { expr, data_type, .. } => inner(expr).filter(|(_, firm)| *firm).or_else(|| {
-            let ty = parse::resolve_type(data_type).ok()?;
+            let Ok(ty) = parse::resolve_type(data_type) else {
+                let name = parse::written_type(data_type)?.0;
+                return Some((name.split(' ').next()?.rsplit('.').next()?.to_owned(), false));
+            };
             Some((
                 if let damson_types::Type::Array(element) = &ty { element } else { &ty }.catalog_name(),
                 false,
@@ -37,6 +38,8 @@ fn figure(expr: &Expr) -> Option<(String, bool)> {
             else_result.as_deref().and_then(inner).filter(|(_, firm)| *firm).or(Some(("case".into(), false)))
         }
         Expr::Subquery(query) => firm(&first_column(query)),
+        Expr::QualifiedWildcard(table, _) => firm(&table.0.last()?.as_ident()?.value),
+        Expr::IsNormalized { negated: false, .. } => firm("is_normalized"),
         Expr::Exists { .. } => firm("exists"),
         Expr::Array(_) => firm("array"),
         Expr::Tuple(_) => firm("row"),

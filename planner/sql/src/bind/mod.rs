@@ -4,6 +4,7 @@
 mod aggregate;
 mod call;
 mod case;
+mod cast;
 mod compare;
 mod conflict;
 mod copy;
@@ -37,8 +38,9 @@ use std::sync::Arc;
 use damson_catalog::{Catalog, Object, Privileges, Reference, SearchPath};
 use damson_expr::{Expr, ExprKind};
 use damson_plan::logical::{ColumnIds, Cte, Query};
-use damson_types::ids::{AttributeId, Oid};
+use damson_types::ids::{AttributeId, ColumnId, Oid};
 use damson_types::{Error, Result, SqlState, Type};
+use foldhash::HashMap;
 use sqlparser::tokenizer::Span;
 
 pub use self::cte::is_write;
@@ -78,11 +80,15 @@ pub struct Binder<'a> {
     parameters: Vec<Type>,
     /// The types that uses have given to untyped parameters.
     inferred: Vec<Type>,
+    /// Within `without_running`.
+    only_checking: bool,
     depth: usize,
     expansions: usize,
     work_tables: u32,
     /// The views and functions that are being expanded.
     expanding: Vec<Oid>,
+    /// Columns that are true in every row, by the column beside which `finish` is to define each.
+    witnesses: HashMap<ColumnId, ColumnId>,
 }
 
 /// What names mean in one piece of text: the statement, a view's query or a function's body.
@@ -138,10 +144,12 @@ impl<'a> Binder<'a> {
             uses: vec![],
             parameters,
             inferred: vec![],
+            only_checking: false,
             depth: 0,
             expansions: 0,
             work_tables: 0,
             expanding: vec![],
+            witnesses: HashMap::default(),
         }
     }
 
@@ -193,6 +201,11 @@ impl<'a> Binder<'a> {
     pub fn finish(&mut self, relation: Relation) -> Result<Query> {
         let (mut root, output) = self.materialize(relation)?;
         let mut ctes = std::mem::take(&mut self.ctes);
+        if !self.witnesses.is_empty() {
+            for node in ctes.iter_mut().map(|cte| &mut cte.body).chain([&mut root]) {
+                traverse::add_witnesses(node, &self.witnesses);
+            }
+        }
         if self.parameters.contains(&Type::Unknown) {
             self.inferred.resize(self.parameters.len(), Type::Unknown);
             for node in ctes.iter_mut().map(|cte| &mut cte.body).chain([&mut root]) {
@@ -206,7 +219,9 @@ impl<'a> Binder<'a> {
     /// Runs `work`, which only checks a query: reading its tables takes no privilege until it runs.
     pub fn without_running<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let (uses, ctes) = (self.uses.len(), self.ctes.len());
+        let outer = std::mem::replace(&mut self.only_checking, true);
         let result = work(self);
+        self.only_checking = outer;
         self.uses.truncate(uses);
         self.ctes.truncate(ctes);
         result

@@ -11,6 +11,7 @@ use super::expr::{known, typed};
 use super::scope::{Clause, Item, Named, Scope};
 use super::select::{Targets, require_equality};
 use super::{Binder, fail, refuse};
+use crate::parse::MARKER;
 use crate::parse::syntax::Name;
 
 /// A bound query. Its columns are expressions on its node, so that a bare literal can still take a type.
@@ -93,7 +94,14 @@ impl<'s> Tail<'s> {
             }
             other => refuse(other.is_some(), "this LIMIT")?,
         }
-        refuse(tail.fetch.is_some_and(|fetch| fetch.percent || tail.count.is_some()), "this FETCH")?;
+        // The parser moves a count that is no literal to a `LIMIT`.
+        let moved = |fetch: &ast::Fetch| {
+            fetch.quantity.as_ref().is_some_and(|count| count.to_string().contains(MARKER))
+        };
+        refuse(
+            tail.fetch.is_some_and(|fetch| fetch.percent || tail.count.is_some() && !moved(fetch)),
+            "this FETCH",
+        )?;
         Ok(tail)
     }
 

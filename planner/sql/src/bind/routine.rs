@@ -269,7 +269,10 @@ impl<'a> Binder<'a> {
             return Ok(());
         }
         parse::parse(&function.body).map_err(parse::without_position)?;
-        let args = function.inputs().map(|argument| self.ids.column(argument.ty.clone()).expr()).collect();
+        let inputs = function.inputs().zip(0..);
+        let args = inputs
+            .map(|(argument, number)| Expr::new(ExprKind::Parameter(number), vec![], argument.ty.clone()))
+            .collect();
         let mut invocation = Invocation { object: object.clone(), args, returns: function.returns.clone() };
         let inline = |binder: &mut Self| binder.inline(&mut invocation).map(drop);
         self.without_running(|binder| binder.in_level(Scope::default(), Clause::Plain("a function"), inline))
@@ -306,10 +309,11 @@ impl<'a> Binder<'a> {
     }
 }
 
-/// The place of a function's variadic input, and the type of its elements.
+/// The place of a function's variadic input among a call's arguments, and the type of its elements.
 fn variadic(function: &Function) -> Option<(usize, &Type)> {
+    let passed = function.arguments.iter().filter(|argument| argument.is_input() || function.procedure);
     let (place, argument) =
-        function.inputs().enumerate().find(|(_, argument)| argument.mode == ArgumentMode::Variadic)?;
+        passed.enumerate().find(|(_, argument)| argument.mode == ArgumentMode::Variadic)?;
     Some((place, argument.ty.element()?))
 }
 

@@ -6,12 +6,15 @@ use damson_catalog::Privileges;
 use damson_expr::aggregate::AggregateCall;
 use damson_expr::{Expr, ExprKind, resolve};
 use damson_types::ids::{AttributeId, ColumnId, Oid};
-use damson_types::{Error, Result, SqlState};
+use damson_types::{Error, Result, SqlState, Type};
 use sqlparser::ast::{Ident, TableAlias};
 
 use super::pending::Pending;
 use super::window::Specification;
 use super::{Binder, Located, Output, fail, refuse};
+
+/// PostgreSQL gives these to every row that a statement reads or stores.
+const SYSTEM_COLUMNS: [&str; 5] = ["xmin", "xmax", "cmin", "cmax", "ctid"];
 
 /// A column that a name can reach.
 #[derive(Clone, Debug)]
@@ -70,6 +73,8 @@ pub struct Level {
     pub aggregates: Vec<(ColumnId, AggregateCall)>,
     /// The calls of `GROUPING`.
     pub groupings: Vec<(ColumnId, Vec<Expr>)>,
+    /// Those of ordered-set aggregates, which have one value for a group.
+    pub direct_arguments: Vec<Expr>,
     pub windows: Vec<(String, Specification)>,
     pub pending: Pending,
     /// How often its columns have been named.
@@ -177,12 +182,13 @@ impl Binder<'_> {
         clause: Clause,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let (aggregates, groupings, windows, pending) = Default::default();
+        let (aggregates, groupings, direct_arguments, windows, pending) = Default::default();
         self.frame.levels.push(Level {
             scope,
             clause,
             aggregates,
             groupings,
+            direct_arguments,
             windows,
             pending,
             references: 0,
@@ -291,6 +297,9 @@ impl Binder<'_> {
         }
         match (item, table) {
             (None, [_, ..]) => Err(missing_table(table)),
+            _ if SYSTEM_COLUMNS.contains(&last.value.as_str()) => {
+                Err(Error::unsupported(format_args!("the system column \"{}\" here", last.value)))
+            }
             (None, []) => match self.find_item(parts)? {
                 Some(item) => Ok(Output::new(&last.value, self.whole_row(&item)?)),
                 None => fail(SqlState::UNDEFINED_COLUMN, format!("column \"{}\" does not exist", last.value)),
@@ -311,14 +320,15 @@ impl Binder<'_> {
         if !item.optional {
             return Ok(row);
         }
-        // A table's hidden columns are never NULL. Other entries count as absent when all their columns are.
-        let witnesses = item
-            .hidden
-            .get(..1)
-            .filter(|hidden| hidden[0].expr.as_column().is_some())
-            .unwrap_or(&item.columns);
-        let (absent, ty) =
-            (Expr::all(witnesses.iter().map(|column| column.expr.clone().null_test())), row.ty.clone());
+        // A table's hidden columns are never NULL. Other entries get such a column.
+        let witness = match item.hidden.first().filter(|hidden| hidden.expr.as_column().is_some()) {
+            Some(hidden) => Some(hidden.expr.clone()),
+            None => item.columns.first().and_then(|first| first.expr.as_column()).map(|beside| {
+                Expr::column(*self.witnesses.entry(beside).or_insert_with(|| self.ids.fresh()), Type::Bool)
+            }),
+        };
+        let own = item.columns.iter().map(|column| column.expr.clone());
+        let (absent, ty) = (Expr::all(witness.into_iter().chain(own).map(Expr::null_test)), row.ty.clone());
         Ok(Expr::new(ExprKind::Case, vec![absent, Expr::null(ty.clone()), row], ty))
     }
 }

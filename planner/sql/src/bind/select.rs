@@ -313,11 +313,12 @@ impl Binder<'_> {
         tail: &Tail,
     ) -> Result<Relation> {
         let Arrangement { mut order, distinct, mut distinct_on } = arrangement;
+        let unsorted_distinct = order.is_empty() && !distinct_on.is_empty();
         let windows = self.level().pending.columns_of(is_window);
         node = self.provide_columns(node, windows)?;
         let keys: Vec<&mut Expr> =
             order.iter_mut().map(|key| &mut key.expr).chain(&mut distinct_on).collect();
-        let (early, late) = self.split_outputs(&mut columns, &keys, distinct);
+        let (early, late) = self.split_outputs(&mut columns, &keys, distinct || unsorted_distinct);
         node = self.provide(node, early.iter().chain(&keys).map(|expr| &**expr))?;
         let computed = self.compute(early, keys, distinct);
         node = if distinct {

@@ -118,7 +118,7 @@ impl<'a> Binder<'a> {
         }
         let (node, columns) = match &object.definition {
             Definition::Table(table) => match &table.kind {
-                TableKind::Materialized { populated: false, .. } => {
+                TableKind::Materialized { populated: false, .. } if !self.only_checking => {
                     let message = format!("materialized view \"{}\" has not been populated", object.name);
                     return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
                         .hint("Use the REFRESH MATERIALIZED VIEW command."));

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use damson_catalog::{Column as Attribute, ColumnDefault, ConstraintKind, Object, Privileges, TableKind};
-use damson_expr::Expr;
+use damson_expr::{Expr, ExprKind};
 use damson_plan::logical::{Action, ActionKind, Column, Node, Operator, RowIdentity, Write};
 use damson_plan::write::Check;
-use damson_types::{Error, Result, SqlState, Type};
+use damson_types::{Error, Result, SqlState, Type, Value};
 use sqlparser::ast::{self, SetExpr, TableFactor};
 
 use super::expr::{is_default, row_items, typed, unnested};
-use super::scope::{Clause, Item, Scope};
+use super::scope::{Clause, Item, Named, Scope};
 use super::table::{Reading, Scanned};
 use super::through::Layer;
 use super::{Binder, Located, Relation, assign, fail, refuse};
@@ -155,8 +155,33 @@ impl Binder<'_> {
     }
 
     /// What the statement sees of the row that it stores.
-    pub(super) fn stored_item(&mut self, target: &Target) -> Result<Item> {
-        self.visible(target, super::table::item(&target.object, &target.row), None)
+    pub(super) fn stored_item(
+        &mut self,
+        target: &Target,
+        returning: Option<&[ast::SelectItem]>,
+    ) -> Result<Item> {
+        let mut item = super::table::item(&target.object, &target.row);
+        // It takes a test for each partition, so it is made only if it may be read.
+        if returning.into_iter().flatten().any(|item| item.to_string().contains("tableoid")) {
+            item.hidden.push(Named::new("tableoid", self.stored_table_oid(target)?));
+        }
+        self.visible(target, item, None)
+    }
+
+    /// The table or the partition in which the row is stored.
+    fn stored_table_oid(&self, target: &Target) -> Result<Expr> {
+        let oid = |object: &Object| Expr::constant(Value::Int(object.oid.0.into()), Type::Oid);
+        let (row, mut arms): (Vec<Expr>, _) = (target.row.iter().map(Column::expr).collect(), vec![]);
+        for partition in self.catalog.partition_tree(target.object.oid).into_iter().skip(1) {
+            if partition.table().is_some_and(|table| table.is_stored()) {
+                arms.extend([
+                    crate::ddl::belongs(&self.catalog, partition, &target.object, &row)?,
+                    oid(partition),
+                ]);
+            }
+        }
+        arms.push(oid(&target.object));
+        Ok(if arms.len() == 1 { arms.remove(0) } else { Expr::new(ExprKind::Case, arms, Type::Oid) })
     }
 
     /// The whole new row that `SET` makes of `old`.
@@ -202,12 +227,19 @@ impl Binder<'_> {
         self.generate(target.columns(), row.collect())
     }
 
-    /// `None` stands for `DEFAULT`.
+    /// `None` stands for `DEFAULT`, and `table.*` for its columns.
     pub(super) fn assigned<'s>(
         &mut self,
         values: impl IntoIterator<Item = &'s ast::Expr>,
     ) -> Result<Vec<Option<Expr>>> {
-        values.into_iter().map(|value| (!is_default(value)).then(|| self.expr(value)).transpose()).collect()
+        let mut bound = vec![];
+        for value in values {
+            match self.expanded(value)? {
+                Some(columns) => bound.extend(columns.into_iter().map(|column| Some(column.expr))),
+                None => bound.push((!is_default(value)).then(|| self.expr(value)).transpose()?),
+            }
+        }
+        Ok(bound)
     }
 
     /// What a column stores when it is given `value`, or its default. `overriding` lets an identity column take it.

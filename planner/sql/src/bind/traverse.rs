@@ -4,6 +4,8 @@ use damson_expr::aggregate::AggregateCall;
 use damson_expr::{Expr, SortKey, Volatility};
 use damson_plan::logical::{ActionKind, JoinKind, Node, OnConflict, Operator, Write};
 use damson_plan::window::{FrameBound, Window, WindowFunction};
+use damson_types::ids::ColumnId;
+use foldhash::HashMap;
 
 type Visit<'v> = &'v mut dyn FnMut(&mut Expr);
 
@@ -12,6 +14,26 @@ pub fn each_expression(node: &mut Node, visit: Visit) {
     let mut pending = vec![node];
     while let Some(node) = pending.pop() {
         operator(&mut node.operator, visit);
+        pending.extend(&mut node.inputs);
+    }
+}
+
+/// Over each node that defines a key of `witnesses`, defines that key's value as true.
+pub fn add_witnesses(node: &mut Node, witnesses: &HashMap<ColumnId, ColumnId>) {
+    let mut pending = vec![node];
+    while let Some(mut node) = pending.pop() {
+        let defined: Vec<ColumnId> = match &node.operator {
+            Operator::Project(columns) => columns.iter().map(|(id, _)| *id).collect(),
+            Operator::Scan(scan) => scan.fields.iter().map(|(id, _)| *id).collect(),
+            Operator::CteScan { columns, .. }
+            | Operator::WorkTable { columns, .. }
+            | Operator::Source { columns, .. } => columns.iter().map(|column| column.id).collect(),
+            _ => vec![],
+        };
+        if let Some(witness) = defined.iter().find_map(|id| witnesses.get(id)) {
+            *node = std::mem::take(node).project(vec![(*witness, Expr::boolean(true))]);
+            node = &mut node.inputs[0];
+        }
         pending.extend(&mut node.inputs);
     }
 }

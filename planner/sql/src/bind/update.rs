@@ -44,7 +44,7 @@ impl Binder<'_> {
                 vec![Action { when: None, kind }],
             )?;
             write.counted = counted;
-            let scope = beside(binder.stored_item(&target)?, &others)?;
+            let scope = beside(binder.stored_item(&target, returning.as_deref())?, &others)?;
             binder.returning(node, write, scope, returning.as_deref())
         })
     }

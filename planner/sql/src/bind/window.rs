@@ -1,9 +1,9 @@
 //! Window functions, and the windows and frames that they run over.
 
 use damson_expr::resolve::{self, FunctionKind};
-use damson_expr::{CastKind, Expr, SortKey};
+use damson_expr::{CastKind, Expr, ExprKind, SortKey, Volatility};
 use damson_plan::window::{Exclusion, Frame, FrameBound, FrameUnit, Window, WindowCall, WindowFunction};
-use damson_types::{Error, Result, SqlState, Type, Value, key};
+use damson_types::{Error, Result, SqlState, Type, Value};
 use sqlparser::ast::{self, WindowFrameBound, WindowFrameUnits};
 
 use super::call::{Written, no_such_function};
@@ -183,6 +183,11 @@ impl Binder<'_> {
         };
         let offset = self.in_clause(Clause::Bare("a window frame's offset"), |binder| binder.expr(offset))?;
         if offset.columns().next().is_some() {
+            if matches!(self.frame.origin, super::Origin::Function(_)) {
+                return Err(Error::unsupported(
+                    "a frame offset that varies among the calls of a SQL function",
+                ));
+            }
             return fail(
                 SqlState::INVALID_COLUMN_REFERENCE,
                 "a window frame's offset must not contain variables",
@@ -267,27 +272,47 @@ fn range_bound(key: &SortKey, offset: Expr, preceding: bool) -> Result<Expr> {
             "RANGE with an offset of type {offset} on a column of type {key}"
         )));
     }
-    let offset = resolve::coerce(offset, &offset_type, CastKind::Implicit)?;
-    check_offset(&offset)?;
+    let offset = checked_offset(resolve::coerce(offset, &offset_type, CastKind::Implicit)?)?;
     let value = resolve::coerce(key.expr.clone(), &key_type, CastKind::Implicit)?;
     resolve::operator(if preceding == key.descending { "+" } else { "-" }, vec![value, offset])
 }
 
-fn check_offset(offset: &Expr) -> Result<()> {
-    let fixed = offset.volatility() == damson_expr::Volatility::Immutable;
-    let value = |expr: &Expr| damson_expr::eval::constant(expr, &Default::default(), &[]);
-    let zero = resolve::coerce(
-        Expr::constant(Value::Text("0".into()), Type::Unknown),
-        &offset.ty,
-        CastKind::Implicit,
-    )?;
-    match fixed.then(|| value(offset)).transpose()? {
-        Some(Value::Null) => fail(SqlState::NULL_VALUE_NOT_ALLOWED, "frame offset must not be null"),
-        Some(size) if key::compare(&size, &value(&zero)?, &offset.ty).is_lt() => fail(
-            SqlState::INVALID_PRECEDING_OR_FOLLOWING_SIZE,
-            "invalid preceding or following size in window function",
-        ),
-        _ => Ok(()),
+/// Fails at once if it can tell, and otherwise gives an offset that fails when it runs.
+fn checked_offset(offset: Expr) -> Result<Expr> {
+    let constant = |text: &str| {
+        resolve::coerce(
+            Expr::constant(Value::Text(text.into()), Type::Unknown),
+            &offset.ty.bare(),
+            CastKind::Implicit,
+        )
+    };
+    let test = |operator, text| resolve::operator(operator, vec![offset.clone(), constant(text)?]);
+    let invalid = (
+        SqlState::INVALID_PRECEDING_OR_FOLLOWING_SIZE,
+        "invalid preceding or following size in window function",
+    );
+    let mut faults = vec![
+        (offset.clone().null_test(), (SqlState::NULL_VALUE_NOT_ALLOWED, "frame offset must not be null")),
+        (test("<", "0")?, invalid),
+    ];
+    if matches!(offset.ty, Type::Float8 | Type::Numeric(_)) {
+        faults.push((test("=", "NaN")?, invalid));
+        faults.push((
+            test("=", "Infinity")?,
+            (SqlState::FEATURE_NOT_SUPPORTED, "an infinite frame offset is not supported"),
+        ));
+    }
+    let raise = |(state, message): (_, &str)| {
+        Expr::new(ExprKind::Raise(state), vec![Expr::text(message)], offset.ty.clone())
+    };
+    let arms = faults.into_iter().flat_map(|(test, fault)| [test, raise(fault)]);
+    let checked = Expr::new(ExprKind::Case, arms.chain([offset.clone()]).collect(), offset.ty.clone());
+    let is_fixed = offset.volatility() == Volatility::Immutable
+        && !offset.walk().any(|part| matches!(part.kind, ExprKind::Parameter(_)));
+    if is_fixed {
+        damson_expr::eval::constant(&checked, &Default::default(), &[]).map(|_| offset)
+    } else {
+        Ok(checked)
     }
 }
 

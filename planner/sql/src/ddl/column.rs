@@ -13,7 +13,7 @@ use damson_types::{Error, Result, SqlState, Type, Value};
 use super::table::check_new_column;
 use super::{Editor, table_of};
 use crate::bind::{Clause, Scope, assign, fail, places};
-use crate::parse::syntax::{ColumnChange, ColumnDefinition, DefaultSyntax, Expression};
+use crate::parse::syntax::{ColumnChange, ColumnDefinition, DefaultSyntax, Expression, SequenceOption};
 
 /// `ALTER COLUMN ... TYPE`.
 pub struct Retype<'s> {
@@ -288,10 +288,11 @@ impl Editor<'_, '_> {
                     syntax.as_ref().map(|syntax| self.column_default(root, name, syntax)).transpose()?;
                 self.set_default(tree, name, default)
             }
-            (ColumnChange::DropExpression, Some(ColumnDefault::Generated { .. })) => {
+            (ColumnChange::DropExpression { .. }, Some(ColumnDefault::Generated { .. })) => {
                 self.set_default(tree, name, None)
             }
-            (ColumnChange::DropExpression, _) => wrong_state("is not a stored generated column"),
+            (ColumnChange::DropExpression { if_exists: true }, _) => Ok(()),
+            (ColumnChange::DropExpression { .. }, _) => wrong_state("is not a stored generated column"),
             (ColumnChange::DropIdentity { .. }, Some(ColumnDefault::Identity { sequence, .. })) => {
                 self.set_default(tree, name, None)?;
                 self.drop_all(&[*sequence], false)
@@ -367,6 +368,9 @@ impl Editor<'_, '_> {
                 column.ty = Type::clone(ty);
                 column.missing = if alike { column.missing.clone() } else { Value::Null };
             })?;
+            if let Some(ColumnDefault::Identity { sequence, .. }) = column.default {
+                self.change_sequence(&self.get(sequence), &[SequenceOption::Type(Type::clone(ty))])?;
+            }
             self.default_value(&new.columns()[place])?;
             rewritten.extend((!alike).then_some((place, change)));
         }

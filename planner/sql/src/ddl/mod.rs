@@ -97,7 +97,7 @@ impl Editor<'_, '_> {
                 self.owned(target, *if_exists)?.map_or(Ok(()), |object| self.alter(&object, change))
             }
             Drop { targets, if_exists, cascade } => self.drop(targets, *if_exists, *cascade),
-            Truncate { tables, restart } => tables.iter().try_for_each(|name| self.truncate(name, *restart)),
+            Truncate { tables, restart, cascade } => self.truncate(tables, *restart, *cascade),
             Comment { target, part, text } => self.comment(target, part.as_ref(), text.clone()),
             Grant(grant) => self.grant(grant),
             DefaultGrants { owners, schemas, grant } => self.default_grants(owners, schemas, grant),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use damson_catalog::{Object, OnCommit, Privileges};
+use damson_catalog::{ConstraintKind, Object, OnCommit, Privileges};
 use damson_expr::Expr;
 use damson_plan::logical::{Node, Operator};
 use damson_types::ids::Oid;
@@ -117,11 +117,42 @@ impl Editor<'_, '_> {
         self.fill_step(&new, rows.node, values, false)
     }
 
-    pub(super) fn truncate(&mut self, name: &Name, restart: bool) -> Result<()> {
-        let object = self.relation(name)?;
-        require_plain(&object)?;
-        self.catalog.require(self.context.role, &object, Privileges::TRUNCATE)?;
-        self.truncate_tree(&object)?;
+    /// With `cascade`, also the tables whose foreign keys lead to these.
+    pub(super) fn truncate(&mut self, names: &[Name], restart: bool, cascade: bool) -> Result<()> {
+        let mut tables = names.iter().map(|name| Ok(self.relation(name)?.oid)).collect::<Result<Vec<_>>>()?;
+        let mut done = 0;
+        while let Some(&oid) = tables.get(done) {
+            self.truncate_table(&self.get(oid), restart)?;
+            for referring in if cascade { self.referring_tables(oid) } else { vec![] } {
+                if !tables.contains(&referring.oid) {
+                    self.notice(format!("truncate cascades to table \"{}\"", referring.name));
+                    tables.push(referring.oid);
+                }
+            }
+            done += 1;
+        }
+        Ok(())
+    }
+
+    fn referring_tables(&self, oid: Oid) -> Vec<Arc<Object>> {
+        let family: Vec<Oid> = self
+            .catalog
+            .partition_tree(oid)
+            .into_iter()
+            .chain(self.catalog.ancestors(oid))
+            .map(|table| table.oid)
+            .collect();
+        let refers = |object: &&Arc<Object>| {
+            let mut constraints = object.table().into_iter().flat_map(|table| &table.constraints);
+            constraints.any(|constraint| matches!(constraint.kind, ConstraintKind::ForeignKey { table, .. } if family.contains(&table)))
+        };
+        family.iter().flat_map(|member| self.catalog.dependents(*member)).filter(refers).cloned().collect()
+    }
+
+    fn truncate_table(&mut self, object: &Object, restart: bool) -> Result<()> {
+        require_plain(object)?;
+        self.catalog.require(self.context.role, object, Privileges::TRUNCATE)?;
+        self.truncate_tree(object)?;
         for sequence in self.owned_sequences(object.oid).into_iter().filter(|_| restart) {
             self.require_owner(&sequence)?;
             self.change_sequence(&sequence, &[crate::parse::syntax::SequenceOption::Restart(None)])?;
@@ -140,7 +171,10 @@ impl Editor<'_, '_> {
         let having = |action| {
             tables().filter(move |object| object.table().is_some_and(|table| table.on_commit == action))
         };
-        having(OnCommit::DeleteRows).try_for_each(|object| self.truncate_tree(object))?;
+        // Each partition has a setting of its own.
+        having(OnCommit::DeleteRows)
+            .filter(|object| table_of(object).is_stored())
+            .try_for_each(|object| self.truncate_tree(object))?;
         self.drop_all(&having(OnCommit::Drop).map(|object| object.oid).collect::<Vec<_>>(), true)
     }
 }

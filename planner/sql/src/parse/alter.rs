@@ -37,6 +37,13 @@ pub fn alter(parser: &mut Parser) -> Parse<Syntax> {
 fn other(parser: &mut Parser, target: Target, if_exists: bool) -> Parse<Ddl> {
     let name = target.name.last().to_owned();
     Ok(match target.kind {
+        Kind::Sequence if parser.eat_any(&["set logged", "set unlogged"]) => {
+            Ddl::AlterSequence { name: target.name, if_exists, options: vec![] }
+        }
+        Kind::Index if parser.at("alter") => return unsupported("ALTER INDEX ... ALTER COLUMN"),
+        _ if parser.at("depends on") || parser.at("no depends on") => {
+            return unsupported("DEPENDS ON EXTENSION");
+        }
         Kind::Sequence => {
             Ddl::AlterSequence { name: target.name, if_exists, options: object::sequence_options(parser)? }
         }
@@ -82,7 +89,7 @@ fn table_action(parser: &mut Parser) -> Parse<TableAction> {
     if let Some(action) = partition::action(parser, 0)? {
         return Ok(TableAction::Partition(action));
     }
-    let rules: [(&str, Rule<TableAction>); 13] = [
+    let rules: [(&str, Rule<TableAction>); 14] = [
         ("add", add),
         ("drop", drop),
         ("rename", rename),
@@ -97,6 +104,7 @@ fn table_action(parser: &mut Parser) -> Parse<TableAction> {
         ("set", set),
         ("reset", |parser| Ok(TableAction::ResetOptions(parser.tuple(Words::label)?))),
         ("cluster on", |parser| Ok(parser.identifier().map(|_| TableAction::Hint)?)),
+        ("replica identity using index", |parser| Ok(parser.identifier().map(|_| TableAction::Hint)?)),
         ("replica identity", |parser| {
             Ok(parser
                 .choose(&[("default", ()), ("full", ()), ("nothing", ())])
@@ -117,7 +125,7 @@ fn table_action(parser: &mut Parser) -> Parse<TableAction> {
         return Ok(TableAction::Hint);
     }
     match parser.word() {
-        Some(word @ ("enable" | "disable" | "force" | "no" | "inherit" | "of")) => {
+        Some(word @ ("enable" | "disable" | "force" | "no" | "inherit" | "of" | "not")) => {
             unsupported(format!("ALTER TABLE ... {}", word.to_uppercase()))
         }
         _ => Err(parser.unexpected().into()),
@@ -212,7 +220,7 @@ fn alter_column(parser: &mut Parser) -> Parse<TableAction> {
     } else if parser.eat("drop identity") {
         ColumnChange::DropIdentity { if_exists: parser.eat("if exists") }
     } else if parser.eat("drop expression") {
-        ColumnChange::DropExpression
+        ColumnChange::DropExpression { if_exists: parser.eat("if exists") }
     } else if parser.eat("add") {
         match table::default(parser)? {
             identity @ Some(DefaultSyntax::Identity { .. }) => ColumnChange::Default(identity),

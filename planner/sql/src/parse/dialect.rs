@@ -72,16 +72,20 @@ impl Dialect for Damson {
     }
 
     fn is_column_alias(&self, _keyword: &Keyword, parser: &mut Parser) -> bool {
-        !bare_word(&parser.get_current_token().token).is_some_and(is_reserved)
+        const NEED_AS: &str = "array as create except fetch for from grant group having intersect into limit offset on \
+            order returning to union where window with";
+        let ends_item = parser.sees(&Token::Comma) || parser.at("from");
+        let word = bare_word(&parser.get_current_token().token);
+        follows_name(parser) || ends_item && !NEED_AS.split(' ').any(|known| Some(known) == word)
     }
 
     fn is_table_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
-        *keyword != Keyword::SET && self.is_column_alias(keyword, parser)
+        *keyword != Keyword::SET && follows_name(parser)
     }
 
-    fn is_table_factor(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+    fn is_table_factor(&self, _keyword: &Keyword, parser: &mut Parser) -> bool {
         let word = bare_word(&parser.get_current_token().token);
-        word.is_some_and(super::primary::is_value_keyword) || self.is_column_alias(keyword, parser)
+        word.is_some_and(super::primary::is_value_keyword) || follows_name(parser)
     }
 
     fn prec_value(&self, precedence: Precedence) -> u8 {
@@ -111,6 +115,11 @@ impl Dialect for Damson {
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         Some(super::primary::operand(parser))
     }
+}
+
+/// Whether the word that was just read is not reserved.
+fn follows_name(parser: &Parser) -> bool {
+    !bare_word(&parser.get_current_token().token).is_some_and(is_reserved)
 }
 
 /// The operators that have no precedence of their own.

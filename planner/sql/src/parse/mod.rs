@@ -7,6 +7,7 @@ mod command;
 mod copy;
 mod dialect;
 mod function;
+mod missing;
 mod object;
 mod partition;
 mod primary;
@@ -32,7 +33,7 @@ pub use self::primary::{GROUPING_SETS, KEYWORD_CALL};
 pub use self::respell::{MARKER, ROWS_FROM};
 use self::syntax::Syntax;
 pub use self::tokens::{MAX_NAME_BYTES, byte_range, truncate};
-pub use self::types::resolve as resolve_type;
+pub use self::types::{resolve as resolve_type, written as written_type};
 use self::words::Words;
 use crate::Command;
 
@@ -205,28 +206,9 @@ fn run<T>(text: &str, tokens: Vec<TokenWithSpan>, rule: impl FnOnce(&mut Parser)
         Fault::Other(error) => error,
         Fault::Syntax(ParserError::RecursionLimitExceeded) => too_deep(),
         Fault::Syntax(ParserError::ParserError(message) | ParserError::TokenizerError(message)) => {
-            missing_clause(&parser, count).unwrap_or_else(|| syntax_error(text, &parser, count, &message))
+            missing::clause(&parser, count).unwrap_or_else(|| syntax_error(text, &parser, count, &message))
         }
     })
-}
-
-/// Tells PostgreSQL's clauses that we lack from mistakes, in a statement that did not parse.
-fn missing_clause(parser: &Parser, count: usize) -> Option<Error> {
-    const CLAUSES: [(&[&str], &str); 7] = [
-        (&["where", "current", "of"], "WHERE CURRENT OF"),
-        (&[")", "search", "depth", "first"], "SEARCH"),
-        (&[")", "search", "breadth", "first"], "SEARCH"),
-        (&[")", "cycle", "_"], "CYCLE"),
-        (&["set", "_", "["], "assigning to an array's element"),
-        (&["on", "conflict", "(", "_", "("], "ON CONFLICT on an expression"),
-        (&["then", "insert", "default", "values"], "DEFAULT VALUES in MERGE"),
-    ];
-    let fits = |(pattern, index): (&&str, usize)| match (&parser.token_at(index).token, *pattern) {
-        (Token::Word(_), "_") | (Token::LParen, "(") | (Token::RParen, ")") | (Token::LBracket, "[") => true,
-        (token, word) => tokens::bare_word(token) == Some(word),
-    };
-    let present = |pattern: &[&str]| (0..count).any(|start| pattern.iter().zip(start..).all(fits));
-    CLAUSES.iter().find(|(pattern, _)| present(pattern)).map(|(_, clause)| Error::unsupported(clause))
 }
 
 pub fn too_deep() -> Error {

@@ -20,7 +20,7 @@ type Step<T> = Result<T, ParserError>;
 /// `GROUPING SETS (...)` becomes a call of this function.
 pub const GROUPING_SETS: &str = "\0grouping sets";
 
-/// The schema of the calls that only the grammar can write: `row`, `array`, `interval` and `current_user`.
+/// The schema of the calls that only the grammar can write: `row`, `array` and `current_user`.
 pub const KEYWORD_CALL: &str = "\0";
 
 /// Above every infix operator.
@@ -191,6 +191,7 @@ fn worded(parser: &mut Parser, span: Span) -> Step<Expr> {
         "position" if called => |parser, span| parser.enclosed(|parser| position(parser, span)),
         "substring" if called => |parser, span| parser.enclosed(|parser| substring(parser, span)),
         "overlay" if called => |parser, span| parser.enclosed(|parser| overlay(parser, span)),
+        "normalize" if called => |parser, span| parser.enclosed(|parser| normalize(parser, span)),
         "trim" if called => |parser, span| parser.enclosed(|parser| trim(parser, span)),
         "default" => return ident(parser).map(Expr::Identifier),
         "left" | "right" if called => return named(parser),
@@ -241,7 +242,7 @@ fn at_typed_literal(parser: &Parser) -> bool {
                 _ => return false,
             },
             word => match bare_word(word) {
-                Some("precision" | "varying") => 1,
+                Some("precision" | "varying" | "char" | "character") => 1,
                 Some("with" | "without") if bare_word(token(ahead + 1)) == Some("time") => 3,
                 _ => return false,
             },
@@ -256,23 +257,11 @@ fn typed_literal(parser: &mut Parser) -> Step<Expr> {
         && parser.eat_any(&["char", "character"]);
     let ty = if unbounded { types::named("bpchar", vec![]) } else { types::element_name(parser)? };
     let literal = primary(parser)?;
-    let fields = if is_interval { types::interval_with_fields(parser)? } else { None };
-    Ok(cast(literal, fields.map_or(ty, |name| types::named(&name, vec![]))))
+    let limited = if is_interval { types::interval_with_fields(parser)? } else { None };
+    Ok(cast(literal, limited.unwrap_or(ty)))
 }
 
-/// An interval's fields say how to read a literal, so that cast is a call of its own.
 fn cast(expr: Expr, data_type: DataType) -> Expr {
-    if let (Expr::Value(literal), DataType::Custom(name, _)) = (&expr, &data_type)
-        && matches!(literal.value, Value::SingleQuotedString(_))
-        && let Some(fields) = name.to_string().strip_prefix("interval ")
-    {
-        return call(
-            KEYWORD_CALL,
-            "interval",
-            literal.span,
-            [expr.clone()].into_iter().chain(fields.split(" to ").map(text)).collect(),
-        );
-    }
     Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, format: None }
 }
 
@@ -385,6 +374,15 @@ fn overlay(parser: &mut Parser, span: Span) -> Step<Expr> {
     }
     more_arguments(parser, &mut args)?;
     Ok(call("pg_catalog", "overlay", span, args))
+}
+
+fn normalize(parser: &mut Parser, span: Span) -> Step<Expr> {
+    let mut args = vec![parser.parse_expr()?];
+    if parser.consume_token(&Token::Comma) {
+        let form = ["nfc", "nfd", "nfkc", "nfkd"].into_iter().find(|form| parser.eat(form));
+        args.push(text(form.ok_or_else(|| parser.unexpected())?));
+    }
+    Ok(call("pg_catalog", "normalize", span, args))
 }
 
 fn trim(parser: &mut Parser, span: Span) -> Step<Expr> {

@@ -19,11 +19,15 @@ pub struct Output<'a> {
     pub tokens: Vec<TokenWithSpan>,
     /// Where the parentheses that are still open are.
     open: Vec<usize>,
+    /// Where each unfinished `FETCH FIRST` is.
+    fetches: Vec<usize>,
+    /// Where a `MERGE` starts, until its first `WHEN`.
+    merge: Option<usize>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(text: &'a str) -> Output<'a> {
-        Output { text, tokens: vec![], open: vec![] }
+        Output { text, tokens: vec![], open: vec![], fetches: vec![], merge: None }
     }
 
     pub fn push(&mut self, token: Token, span: Span) {
@@ -44,6 +48,7 @@ impl<'a> Output<'a> {
                     self.enclose_quantified(open, span);
                 }
             }
+            Token::DoubleColon => self.enclose_whole_row(span),
             Token::Comma if self.respell_lock_list() => return,
             Token::SingleQuotedString(more) if self.continue_string(more, span) => return,
             Token::Word(Word { value, quote_style: None, .. }) => match value.as_str() {
@@ -53,6 +58,28 @@ impl<'a> Output<'a> {
                     return;
                 }
                 "all" if self.ends_with(&["group", "by"]) => return,
+                "table" => self.respell_insert_table(span),
+                "values" if self.ends_with(&["then", "insert", "default"]) => {
+                    return self.respell_merge_defaults(span);
+                }
+                "first" | "next" if self.ends_with(&["fetch"]) => self.fetches.push(self.tokens.len() - 1),
+                "only"
+                    if (self.ends_with(&["row"]) || self.ends_with(&["rows"])) && self.respell_fetch(1) =>
+                {
+                    // The `LIMIT` says it all, and an `OFFSET` may follow.
+                    return self.tokens.truncate(self.tokens.len() - 4);
+                }
+                "ties" if self.ends_with(&["row", "with"]) || self.ends_with(&["rows", "with"]) => {
+                    _ = self.respell_fetch(2)
+                }
+                "into" if self.ends_with(&["merge"]) => self.merge = Some(self.tokens.len()),
+                "matched" if self.ends_with(&["when"]) || self.ends_with(&["when", "not"]) => {
+                    self.enclose_merge_source()
+                }
+                "join" if self.ends_with(&["cross"]) => self.announce_join(),
+                "join" | "inner" | "left" | "right" | "full" if self.ends_with(&["natural"]) => {
+                    self.announce_join()
+                }
                 "only" if self.ends_with(&["for", "read"]) => {
                     return self.tokens.truncate(self.tokens.len() - 2);
                 }
@@ -73,6 +100,17 @@ impl<'a> Output<'a> {
         words.iter().rev().all(|word| last.next().is_some_and(|token| bare_word(&token.token) == Some(word)))
     }
 
+    /// In a list, sqlparser ends an item at the star of `table.*::type`.
+    fn enclose_whole_row(&mut self, span: Span) {
+        if let [.., before, _, period, star] = self.tokens.as_slice()
+            && (&period.token, &star.token) == (&Token::Period, &Token::Mul)
+            && before.token != Token::Period
+        {
+            self.tokens.insert(self.tokens.len() - 3, TokenWithSpan::new(Token::LParen, span));
+            self.tokens.push(TokenWithSpan::new(Token::RParen, span));
+        }
+    }
+
     /// Strings with a line break between them are one.
     fn continue_string(&mut self, more: &str, span: Span) -> bool {
         let Some(TokenWithSpan { token: Token::SingleQuotedString(string), span: last }) =
@@ -80,7 +118,8 @@ impl<'a> Output<'a> {
         else {
             return false;
         };
-        let continues = self.text[byte_range(*last).end..byte_range(span).start].contains('\n');
+        let between = &self.text[byte_range(*last).end..byte_range(span).start];
+        let continues = between.contains('\n') && !between.trim_start().starts_with("/*");
         if continues {
             string.push_str(more);
             last.end = span.end;
@@ -104,29 +143,82 @@ impl<'a> Output<'a> {
     /// sqlparser takes a parenthesis after `INSERT INTO name` for a list of columns unless `SELECT` follows. So
     /// before any other query it gets a list that holds only the marker.
     fn respell_insert_source(&mut self, span: Span) {
-        let [before @ .., TokenWithSpan { token: Token::LParen, .. }] = self.tokens.as_slice() else {
-            return;
-        };
-        let target = before
-            .iter()
-            .rev()
-            .take(8)
-            .take_while(|token| matches!(token.token, Token::Word(_) | Token::Period));
-        let words: Vec<Option<&str>> = target.map(|token| bare_word(&token.token)).collect();
-        let Some(length) = words.windows(2).position(|pair| pair == [Some("into"), Some("insert")]) else {
-            return;
-        };
-        if !words[..length]
-            .iter()
-            .flatten()
-            .any(|word| matches!(*word, "values" | "select" | "with" | "value" | "table"))
+        if let [before @ .., TokenWithSpan { token: Token::LParen, .. }] = self.tokens.as_slice()
+            && ends_with_insert_target(before)
         {
             self.open.pop();
-            self.tokens.extend(
-                [marker(MARKER.into()), Token::RParen, Token::LParen]
-                    .map(|token| TokenWithSpan::new(token, span)),
-            );
+            self.tokens.extend(placed([marker(MARKER.into()), Token::RParen, Token::LParen], span));
             self.open.push(self.tokens.len() - 1);
+        }
+    }
+
+    /// Likewise, it takes the `TABLE` of `INSERT INTO name TABLE other` for an alias.
+    fn respell_insert_table(&mut self, span: Span) {
+        if ends_with_insert_target(&self.tokens) && !self.ends_with(&["into"]) {
+            self.tokens.extend(placed([Token::LParen, marker(MARKER.into()), Token::RParen], span));
+        }
+    }
+
+    /// In `MERGE`, `INSERT DEFAULT VALUES` is `INSERT VALUES (DEFAULT)`.
+    fn respell_merge_defaults(&mut self, span: Span) {
+        let default = self.tokens.pop().map(|default| default.token);
+        self.tokens.push(keyword("values", Keyword::VALUES, span));
+        self.tokens.extend(placed([Token::LParen].into_iter().chain(default).chain([Token::RParen]), span));
+    }
+
+    /// sqlparser's `FETCH FIRST` takes only a literal. Any other count goes in a `LIMIT`, and the marker takes
+    /// its place. `after` words have followed the count. Says whether it moved.
+    fn respell_fetch(&mut self, after: usize) -> bool {
+        let (Some(start), end) = (self.fetches.pop(), self.tokens.len() - after) else { return false };
+        match self.tokens.get(start + 2..end) {
+            None | Some([] | [TokenWithSpan { token: Token::Number(..) | Token::Placeholder(_), .. }]) => {
+                false
+            }
+            Some(_) => {
+                let span = self.tokens[start].span;
+                let mut clause: Vec<_> =
+                    self.tokens.splice(start..start + 2, [keyword("limit", Keyword::LIMIT, span)]).collect();
+                clause.extend(placed([Token::Placeholder(MARKER.into())], span));
+                self.tokens.splice(end - 1..end - 1, clause);
+                true
+            }
+        }
+    }
+
+    /// A join that is the source of a `MERGE` gets parentheses. It ends at the last `ON`.
+    fn enclose_merge_source(&mut self) {
+        let Some(start) = self.merge.take() else { return };
+        let mut depth = 0;
+        let outermost = (start..self.tokens.len()).filter_map(|at| {
+            let token = &self.tokens[at].token;
+            depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+            Some((bare_word(token).filter(|_| depth == 0 && self.tokens[at - 1].token != Token::Period)?, at))
+        });
+        let words: Vec<(&str, usize)> = outermost.collect();
+        let last = |sought| words.iter().rfind(|(word, _)| *word == sought).map(|(_, at)| *at);
+        if let Some(&(_, using)) = words.iter().find(|(word, _)| *word == "using")
+            && let (Some(join), Some(on)) = (last("join"), last("on"))
+            && (using..on).contains(&join)
+        {
+            for (at, token) in [(on, Token::RParen), (using + 1, Token::LParen)] {
+                self.tokens.insert(at, TokenWithSpan::new(token, self.tokens[at].span));
+            }
+        }
+    }
+
+    /// sqlparser does not see that the `CROSS` or `NATURAL` of `a JOIN b CROSS JOIN c ON ...` starts an inner
+    /// join. So a join to the marker, which the binder skips, comes before each.
+    fn announce_join(&mut self) {
+        let [.., before, word] = self.tokens.as_slice() else { return };
+        if before.token != Token::Period && bare_word(&before.token) != Some("as") {
+            let (span, at) = (word.span, self.tokens.len() - 1);
+            let join = [
+                keyword("join", Keyword::JOIN, span),
+                TokenWithSpan::new(marker(MARKER.into()), span),
+                keyword("on", Keyword::ON, span),
+                keyword("true", Keyword::TRUE, span),
+            ];
+            self.tokens.splice(at..at, join);
         }
     }
 
@@ -222,6 +314,20 @@ impl<'a> Output<'a> {
             }
         }
     }
+}
+
+/// Whether the last tokens are `INSERT INTO`, a name and perhaps an alias.
+fn ends_with_insert_target(tokens: &[TokenWithSpan]) -> bool {
+    let target =
+        tokens.iter().rev().take(8).take_while(|token| matches!(token.token, Token::Word(_) | Token::Period));
+    let words: Vec<Option<&str>> = target.map(|token| bare_word(&token.token)).collect();
+    let starts_source = |word: &&str| matches!(*word, "values" | "select" | "with" | "value" | "table");
+    let length = words.windows(2).position(|pair| pair == [Some("into"), Some("insert")]);
+    length.is_some_and(|length| !words[..length].iter().flatten().any(starts_source))
+}
+
+fn placed(tokens: impl IntoIterator<Item = Token>, span: Span) -> impl Iterator<Item = TokenWithSpan> {
+    tokens.into_iter().map(move |token| TokenWithSpan::new(token, span))
 }
 
 fn marker(value: String) -> Token {

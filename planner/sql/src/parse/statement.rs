@@ -122,9 +122,7 @@ fn truncate(parser: &mut Parser) -> Parse<Syntax> {
     parser.eat("table");
     let tables = parser.list(whole_table)?;
     let restart = parser.choose(&[("restart identity", true), ("continue identity", false)]).unwrap_or(false);
-    // Foreign keys are not enforced, so there is nothing to cascade to.
-    parser.cascade();
-    Ok(ddl(Ddl::Truncate { tables, restart }, "TRUNCATE TABLE"))
+    Ok(ddl(Ddl::Truncate { tables, restart, cascade: parser.cascade() }, "TRUNCATE TABLE"))
 }
 
 fn refresh(parser: &mut Parser) -> Parse<Syntax> {

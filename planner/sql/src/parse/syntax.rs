@@ -109,6 +109,7 @@ pub enum Ddl {
     Truncate {
         tables: Vec<Name>,
         restart: bool,
+        cascade: bool,
     },
     Comment {
         target: Target,
@@ -457,7 +458,7 @@ pub enum ColumnChange {
     Default(Option<DefaultSyntax>),
     NotNull(bool),
     DropIdentity { if_exists: bool },
-    DropExpression,
+    DropExpression { if_exists: bool },
     Identity { always: Option<bool>, options: Vec<SequenceOption> },
 }
 

@@ -348,6 +348,9 @@ fn rule(parser: &mut Parser, column: Option<&str>) -> Parse<Option<Rule>> {
     while let Some(update) = parser.choose(&[("on update", true), ("on delete", false)]) {
         *(if update { &mut on_update } else { &mut on_delete }) =
             parser.choose(&actions).ok_or_else(|| parser.unexpected())?;
+        if parser.sees(&Token::LParen) {
+            return unsupported("a list of columns in a foreign key's action");
+        }
     }
     Ok(Some(Rule::ForeignKey { columns, table, referenced, on_update, on_delete }))
 }
@@ -364,6 +367,8 @@ fn constraint_attributes(parser: &mut Parser, name: Option<String>, rule: Rule) 
             if !matches!(rule, Rule::ForeignKey { .. }) {
                 return unsupported("a deferrable constraint");
             }
+        } else if parser.at("no inherit") {
+            return unsupported("a NO INHERIT constraint");
         } else if parser.eat("not valid") {
             validate = false;
         } else if !parser.eat_any(&["not deferrable", "initially immediate"]) {

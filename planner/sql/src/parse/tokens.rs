@@ -87,6 +87,9 @@ fn scan_from(start: usize, output: &mut Output) -> Result<Option<usize>> {
                 Error::new(SqlState::SYNTAX_ERROR, "trailing junk after numeric literal").position(position)
             );
         }
+        if matches!(text.as_bytes()[range.start..], [b'u' | b'U', b'&', b'"', ..]) {
+            return Err(Error::unsupported("a name with Unicode escapes").position(position));
+        }
         if !matches!(token, Token::Word(_) | Token::Comma)
             && text[range.start..].starts_with(|first| Damson.is_custom_operator_part(first))
         {
@@ -107,8 +110,11 @@ fn scan_from(start: usize, output: &mut Output) -> Result<Option<usize>> {
         output.push(normalize(token).map_err(|error| error.position(position))?, span);
     }
     outcome.map(|()| None).map_err(|error| {
-        Error::new(SqlState::SYNTAX_ERROR, error.message.to_lowercase())
-            .position(offsets.advance(error.location).column as u32)
+        let position = offsets.advance(error.location).column;
+        let invalid = || Error::new(SqlState::SYNTAX_ERROR, error.message.to_lowercase());
+        super::missing::literal(&text[position as usize - 1..])
+            .unwrap_or_else(invalid)
+            .position(position as u32)
     })
 }
 
@@ -159,7 +165,8 @@ fn in_query_grammar(keyword: Keyword) -> bool {
         ALL, AND, ANY, AS, ASC, AT, BERNOULLI, BETWEEN, BY, CASE, CHARACTER, CONFLICT, CONSTRAINT, CROSS, CURRENT,
         DEFAULT, DELETE, DESC, DISTINCT, DO, DOUBLE, ELSE, END, ESCAPE, EXCEPT, FALSE, FETCH, FILTER, FIRST,
         FOLLOWING, FOR, FROM, FULL, GROUP, GROUPS, HAVING, ILIKE, IN, INNER, INSERT, INTERSECT, INTO, IS, JOIN,
-        LAST, LATERAL, LEFT, LIKE, LIMIT, LOCKED, MATCHED, MATERIALIZED, MERGE, NATURAL, NEXT, NOT, NOTHING,
+        LAST, LATERAL, LEFT, LIKE, LIMIT, LOCKED, MATCHED, MATERIALIZED, MERGE, NATURAL, NEXT, NFC, NFD, NFKC, NFKD,
+        NORMALIZED, NOT, NOTHING,
         NOTNULL, NOWAIT, NULL, NULLS, OF, OFFSET, ON, ONLY, OPERATOR, OR, ORDER, ORDINALITY, OUTER, OVER, OVERLAPS,
         OVERRIDING, PARTITION, PRECEDING, PRECISION, RANGE, RECURSIVE, REPEATABLE, RETURNING, RIGHT, ROW, ROWS,
         SELECT, SET, SHARE, SIMILAR, SKIP, SOME, SYSTEM, TABLE, TABLESAMPLE, TEMP, TEMPORARY, THEN, TIES, TIME,

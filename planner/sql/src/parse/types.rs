@@ -14,6 +14,9 @@ const PHRASES: &[(&str, &str)] = &[
     ("char varying", "varchar"),
     ("national character varying", "varchar"),
     ("national character", "character"),
+    ("national char varying", "varchar"),
+    ("national char", "character"),
+    ("nchar varying", "varchar"),
     ("nchar", "character"),
     ("char", "character"),
     ("bit varying", "varbit"),
@@ -42,7 +45,9 @@ pub fn resolve(name: &DataType) -> Result<Type> {
                 .map(|text| text.to_string().parse().map_err(invalid))
                 .collect::<Result<_>>()?;
             match name.0[0].as_ident().map_or("", |name| &name.value) {
-                name if name.starts_with("interval ") && name.ends_with("second") => Ok(Type::Interval),
+                name if name.starts_with("interval ") && name.ends_with("second") => {
+                    Type::named("interval", &modifiers)
+                }
                 name if name.starts_with("interval ") => Err(Error::unsupported(format!("type {name}"))),
                 name => Type::named(name, &modifiers),
             }
@@ -52,6 +57,13 @@ pub fn resolve(name: &DataType) -> Result<Type> {
         // sqlparser itself reads the types in `f() AS t (a type)`.
         other => super::parse_type(&other.to_string()),
     }
+}
+
+/// The name and the modifiers of a type that is not an array.
+pub fn written(ty: &DataType) -> Option<(&str, Vec<i64>)> {
+    let DataType::Custom(name, modifiers) = ty else { return None };
+    let modifiers = modifiers.iter().map(|text| text.to_string().parse().ok());
+    Some((&name.0.first()?.as_ident()?.value, modifiers.collect::<Option<_>>()?))
 }
 
 pub fn named(name: &str, modifiers: Vec<String>) -> DataType {
@@ -90,23 +102,18 @@ pub fn element_name(parser: &mut Parser) -> Result<DataType, ParserError> {
     match name.as_str() {
         "time" | "timestamp" if parser.eat("with time zone") => name.push_str("tz"),
         "time" | "timestamp" => _ = parser.eat("without time zone"),
-        "interval" => {
-            name = interval_with_fields(parser)?.unwrap_or(name);
-            if name.ends_with("second") && parser.sees(&Token::LParen) {
-                (name, modifiers) = ("interval".into(), vec![parser.enclosed(Words::value)?]);
-            }
-        }
+        "interval" if let Some(limited) = interval_with_fields(parser)? => return Ok(limited),
         _ => {}
     }
     Ok(named(&name, modifiers))
 }
 
-/// The name of the interval type whose fields come next.
-pub fn interval_with_fields(parser: &mut Parser) -> Result<Option<String>, ParserError> {
-    let name = |(first, last): (&str, Option<&str>)| {
-        format!("interval {first}{}", last.map(|last| format!(" to {last}")).unwrap_or_default())
-    };
-    Ok(interval_fields(parser)?.map(name))
+/// The interval type whose fields come next.
+pub fn interval_with_fields(parser: &mut Parser) -> Result<Option<DataType>, ParserError> {
+    let Some((first, last)) = interval_fields(parser)? else { return Ok(None) };
+    let name = format!("interval {first}{}", last.map(|last| format!(" to {last}")).unwrap_or_default());
+    let has_digits = name.ends_with("second") && parser.sees(&Token::LParen);
+    Ok(Some(named(&name, if has_digits { vec![parser.enclosed(Words::value)?] } else { vec![] })))
 }
 
 /// `DAY` or `DAY TO SECOND`.

@@ -195,7 +195,7 @@ impl Session {
     pub(super) fn promised_columns(&self, prepared: &Prepared) -> Option<Columns> {
         match prepared.command() {
             Some(Command::Show(name)) => Some(variables::show_columns(name.as_deref())),
-            Some(Command::Explain { .. }) => Some(explain::columns()),
+            Some(Command::Explain { options, .. }) => Some(explain::columns(options)),
             Some(Command::Execute { name, .. }) => self.find_prepared(name).ok()?.promised.get()?.clone(),
             Some(Command::Fetch { cursor, skip: false, .. }) => {
                 self.find_portal(cursor).ok()?.prepared.promised.get()?.clone()

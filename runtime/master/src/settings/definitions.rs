@@ -51,7 +51,7 @@ pub const REPORTED: [&str; 15] = [
 ];
 
 /// Families of tuning knobs that scripts set. They cannot change an answer, so they are accepted and kept.
-const HINT_PREFIXES: [&str; 11] = [
+const HINT_PREFIXES: [&str; 22] = [
     "enable_",
     "optimizer_",
     "gp_enable_",
@@ -63,6 +63,17 @@ const HINT_PREFIXES: [&str; 11] = [
     "geqo",
     "parallel_",
     "max_parallel_",
+    "min_parallel_",
+    "force_parallel_mode",
+    "cpu_",
+    "hash_mem_multiplier",
+    "effective_io_concurrency",
+    "recursive_worktable_factor",
+    "vacuum_",
+    "track_",
+    "tcp_keepalives_",
+    "default_toast_compression",
+    "default_text_search_config",
 ];
 
 const HINT: &str = "Accepted for compatibility. It has no effect.";

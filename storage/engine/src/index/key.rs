@@ -79,9 +79,8 @@ impl Entries {
         ids: impl Iterator<Item = i64>,
         rows: Range<i64>,
     ) -> Entries {
-        let comparable = |(column, attribute): (&ArrayRef, &Attribute)| {
-            Values::of(&key::comparable(column, &attribute.ty))
-        };
+        let comparable =
+            |(column, attribute): (&ArrayRef, &Attribute)| Values::of(&key::stored(column, &attribute.ty));
         let columns: Vec<Values> = columns.iter().zip(&index.key).map(comparable).collect();
         let mut entries = Strings::default();
         for (row, id) in ids.enumerate() {
@@ -135,11 +134,9 @@ fn put_value(value: &Value, ty: &Type, output: &mut Vec<u8>) {
         (Value::Int(word), Layout::Int16 | Layout::Int32 | Layout::Int64) => put_word(*word, output),
         (Value::Numeric(number), Layout::Decimal(scale)) => put_word(nearby_digits(number, scale), output),
         (Value::Text(text), _) if key::is_comparable(ty) => put_string(text.as_bytes(), output),
-        _ => put_row(
-            &Values::of(&key::comparable(&rows::column(ty, std::slice::from_ref(value)), ty)),
-            0,
-            output,
-        ),
+        _ => {
+            put_row(&Values::of(&key::stored(&rows::column(ty, std::slice::from_ref(value)), ty)), 0, output)
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
 use crate::{Error, Result, SqlState};
 
 /// A quotient has at least this many significant digits.
-const QUOTIENT_DIGITS: i32 = 16;
+pub(super) const QUOTIENT_DIGITS: i32 = 16;
 const MAX_QUOTIENT_SCALE: i32 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! The three forms of a numeric column.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -9,7 +10,7 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::DataType;
 
 use super::arithmetic::divide_narrow;
-use super::{Numeric, POWERS_OF_TEN};
+use super::{Numeric, POWERS_OF_TEN, quotient};
 use crate::view_builder::{INLINE_BYTES, ViewBuilder};
 use crate::{ArrayRef, column, simd};
 
@@ -106,30 +107,45 @@ pub fn divide_columns(
     else {
         return None;
     };
-    let [left_mask, right_mask] = [left, right].map(|side| if side.len() == 1 { 0 } else { usize::MAX });
-    let (mut views, mut scales) = (Vec::with_capacity(rows), 0u64);
-    for row in 0..rows {
-        if nulls.is_some_and(|nulls| nulls.is_null(row)) {
-            views.push(0);
-            continue;
+    // A NULL row takes the operands of one that is not, and so its scale.
+    let model = nulls.map_or(Some(0), |nulls| nulls.valid_indices().next())?;
+    let [left, right] = [left, right].map(|side| match (side, nulls) {
+        ([only], _) => Cow::Owned(vec![*only; rows]),
+        (_, Some(nulls)) => {
+            simd::generate(rows, |row| side[if nulls.is_valid(row) { row } else { model }]).into()
         }
-        let (digits, scale) = divide_narrow(
-            (left[row & left_mask], left_scale.into()),
-            (right[row & right_mask], right_scale.into()),
-        )?;
-        if digits << 48 >> 48 != digits || scale > 38 {
-            return None;
-        }
-        scales |= 1 << scale;
-        views.push((digits << 48) as u128 | (scale as u128) << 32 | INLINE_BYTES as u128);
-    }
-    if scales.is_power_of_two() {
+        _ => Cow::Borrowed(side),
+    });
+    let exact = |(left, right): (&i64, &i64)| {
+        let (digits, scale) = divide_narrow((*left, left_scale.into()), (*right, right_scale.into()))?;
+        (digits << 48 >> 48 == digits)
+            .then_some((digits << 48) as u128 | (scale as u128) << 32 | INLINE_BYTES as u128)
+    };
+    let views = quotient::views((&left, left_scale), (&right, right_scale))
+        .or_else(|| left.iter().zip(right.iter()).map(exact).collect())?;
+    let scale = |view: &u128| (view >> 32) as u16;
+    if let Some(first @ ..=38) = views.first().map(scale)
+        && views.iter().all(|view| scale(view) == first)
+    {
         return Some(scaled_column(
             simd::map(&views, |view| view as i128 >> 48),
-            scales.ilog2() as i8,
+            first as i8,
             nulls.cloned(),
         ));
     }
     // SAFETY: every view holds its bytes itself.
     Some(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), [].into(), nulls.cloned()) }))
+}
+
+/// Each scale and the sum of the digits that have it, if the column has no NULL and was made by `divide_columns`.
+pub fn sums_by_scale(column: &dyn Array) -> Option<Vec<(i8, i128)>> {
+    let views = column.as_binary_view_opt().filter(|views| views.null_count() == 0)?.views();
+    let (mut sums, mut scales, mut doubt) = ([0; 32], 0u32, 0);
+    for &view in views {
+        let scale = (view >> 32) as usize % sums.len();
+        doubt |= view as u64 & 0xffe0_ffff_ffff ^ INLINE_BYTES as u64;
+        scales |= 1 << scale;
+        sums[scale] += view as i128 >> 48;
+    }
+    (doubt == 0).then(|| (0..).zip(sums).filter(|(scale, _)| scales >> scale & 1 == 1).collect())
 }

@@ -3,13 +3,14 @@
 mod arithmetic;
 mod columns;
 mod forms;
+mod quotient;
 
 use std::cmp::Ordering;
 
 pub use num_bigint::{BigInt, Sign};
 
 pub use self::arithmetic::{Rounding, divide_big, divide_rounded, division_by_zero, quotient_scale};
-pub use self::columns::{Reader, column, divide_columns, get, scaled_column, widen};
+pub use self::columns::{Reader, column, divide_columns, get, scaled_column, sums_by_scale, widen};
 pub use self::forms::write_scaled;
 use crate::{Digits, Error, Result, SqlState};
 

@@ -138,7 +138,15 @@ impl Sum {
             let is_letter = |next: char| next.is_ascii_alphabetic();
             if !part.is_empty() && !part.contains(is_letter) {
                 let mut units = units[..3].iter();
-                part.split(separator)
+                // Without separators, the last two amounts have two digits each.
+                let (digits, rest) = split_digits(part);
+                let first = if separator == '-' { 4 } else { 2 };
+                let amounts = match digits.len() == first + 4 && !rest.starts_with(separator) {
+                    true => vec![&part[..first], &part[first..first + 2], &part[first + 2..]],
+                    false => part.split(separator).collect(),
+                };
+                amounts
+                    .into_iter()
                     .try_for_each(|amount| self.add(amount, units.next().ok_or(Fault::Syntax)?.1))?;
                 continue;
             }
@@ -201,11 +209,17 @@ fn parse_with(text: &str, last_unit: Unit, minutes_first: bool) -> Result<Interv
 /// Reads `INTERVAL 'text' first [TO last]`, where the fields are lower-case words such as `day`.
 pub fn parse_interval_fields(text: &str, first: &str, last: Option<&str>) -> Result<Interval> {
     let last = last.unwrap_or(first);
-    let last = unit(last)
-        .ok_or_else(|| Error::new(SqlState::SYNTAX_ERROR, format!("syntax error at or near \"{last}\"")))?;
-    let minutes_first = unit(first) == Some(Unit::Micros(MINUTE)) && last == Unit::Micros(SECOND);
-    let Interval { months, days, micros } = parse_with(text, last, minutes_first)?;
-    Ok(match last {
+    cut_interval(parse_with(text, field(last)?, (first, last) == ("minute", "second"))?, last)
+}
+
+fn field(name: &str) -> Result<Unit> {
+    unit(name)
+        .ok_or_else(|| Error::new(SqlState::SYNTAX_ERROR, format!("syntax error at or near \"{name}\"")))
+}
+
+/// Drops what is smaller than the `last` field. Seconds keep their fraction.
+pub fn cut_interval(Interval { months, days, micros }: Interval, last: &str) -> Result<Interval> {
+    Ok(match field(last)? {
         Unit::Years(_) => Interval::new(months / 12 * 12, 0, 0),
         Unit::Month => Interval::new(months, 0, 0),
         Unit::Days(_) => Interval::new(months, days, 0),

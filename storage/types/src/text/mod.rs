@@ -8,7 +8,7 @@ mod moment;
 pub mod number;
 mod quote;
 
-pub use self::interval::parse_interval_fields;
+pub use self::interval::{cut_interval, parse_interval_fields};
 pub use self::quote::{quote_identifier, quote_literal};
 use crate::calendar::{SECOND, UNIX_SECONDS};
 use crate::{Error, Layout, Numeric, Result, SqlState, Type, Value, Zone, json};
@@ -91,6 +91,9 @@ pub fn fit_string<'a>(text: &'a str, ty: &Type, cut: bool) -> Result<&'a str> {
         Type::Varchar(Some(length)) => (text, *length as usize),
         Type::Char(Some(length)) => (trim_padding(text), *length as usize),
         Type::Name => return Ok(&text[..text.floor_char_boundary(MAX_NAME_BYTES)]),
+        Type::InternalChar if matches!(text.as_bytes(), [b'\\', b'0'..=b'3', b'0'..=b'7', b'0'..=b'7']) => {
+            return Err(Error::unsupported("an octal escape in a \"char\""));
+        }
         Type::InternalChar => return Ok(&text[..text.ceil_char_boundary(1)]),
         _ => return Ok(text),
     };

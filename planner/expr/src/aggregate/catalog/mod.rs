@@ -153,6 +153,7 @@ fn choose(name: &str, args: Vec<Expr>, wanted: Use) -> Result<AggregateCall> {
 
 /// `count(*)` has no arguments. The caller sets `distinct`, `filter` and `order`.
 pub fn aggregate(name: &str, args: Vec<Expr>) -> Result<AggregateCall> {
+    let args = if name.starts_with("json") { resolve::with_names(args)? } else { args };
     let mut call = choose(name, args, Use::Plain)?;
     // The result is one of the values, so it keeps their layout.
     if matches!(name, "min" | "max") && call.ty.is_like(&call.args[0].ty) {

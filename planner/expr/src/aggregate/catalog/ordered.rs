@@ -159,11 +159,7 @@ impl Selector {
         let place = match self.pick {
             Pick::Continuous => fraction * (count - 1.0),
             Pick::Discrete => (fraction * count).ceil().max(1.0) - 1.0,
-            Pick::Mode => {
-                entries.sort_unstable_by_key(|entry| entry.0);
-                let longest = entries.chunk_by(|a, b| a.0 == b.0).rev().max_by_key(|run| run.len());
-                return Ok(longest.map_or(Value::Null, |run| value(&run[0])));
-            }
+            Pick::Mode => return Ok(commonest(entries).map_or(Value::Null, value)),
         };
         let (_, low, above) = entries.select_nth_unstable_by_key(place as usize, |entry| entry.0);
         match Some(above).filter(|_| place.fract() > 0.0).and_then(|above| above.iter().min()) {
@@ -171,6 +167,21 @@ impl Selector {
             None => Ok(value(low)),
         }
     }
+}
+
+/// An entry with the first of the keys that occur most often.
+fn commonest(entries: &mut [Entry]) -> Option<&Entry> {
+    let (least, most) = entries
+        .iter()
+        .fold((i64::MAX, i64::MIN), |(least, most), entry| (least.min(entry.0), most.max(entry.0)));
+    if most.abs_diff(least) >= entries.len() as u64 {
+        entries.sort_unstable_by_key(|entry| entry.0);
+        return entries.chunk_by(|a, b| a.0 == b.0).rev().max_by_key(|run| run.len())?.first();
+    }
+    let mut counts = vec![0u32; most.abs_diff(least) as usize + 1];
+    entries.iter().for_each(|entry| counts[(entry.0 - least) as usize] += 1);
+    let (offset, _) = counts.iter().enumerate().rev().max_by_key(|(_, count)| **count)?;
+    entries.iter().find(|entry| entry.0 == least + offset as i64)
 }
 
 fn interpolate(low: Value, high: Value, share: f64) -> Result<Value> {

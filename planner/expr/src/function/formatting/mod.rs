@@ -14,7 +14,7 @@ use super::{Function, Row, functions};
 use crate::errors::{bad_argument, check_size, fail};
 
 pub const LIST: &[Function] = functions! {
-    "format(text) text; format(text, ...any) text" [sees_nulls, stable] => Text(|r, out| if r.is_null(0) { r.null() } else { format(r, out) }),
+    "format(text) text; format(text, ...any) text" [sees_nulls, prints] => Text(|r, out| if r.is_null(0) { r.null() } else { format(r, out) }),
     "to_char($, text) text for timestamp timestamptz interval" [stable] => Text(write_time::to_char),
     "to_char($, text) text for int4 int8 numeric float4 float8" [stable] => Text(|r, out| {
         let template = r.prepared([1, 1], || NumberTemplate::parse(r.text(1)))?;

@@ -7,6 +7,7 @@ use damson_types::{Result, SqlState, Type};
 
 use super::{is_named, strings};
 use crate::errors::{bad_argument, fail};
+use crate::function::arrays::flat;
 use crate::function::strings::put;
 use crate::function::{Function, Row, functions};
 
@@ -20,7 +21,7 @@ pub const EDITS: &[Function] = functions! {
         write_array(&both.map(listed).concat(), out)
     }),
     "-(jsonb, text) jsonb" => Text(|r, out| without(r.text(0), &[r.text(1)], out)),
-    "-(jsonb, text[]) jsonb" => Text(|r, out| without(r.text(0), &strings(r, 1).flatten().collect::<Vec<_>>(), out)),
+    "-(jsonb, text[]) jsonb" => Text(|r, out| without(r.text(0), &steps(r)?.into_iter().flatten().collect::<Vec<_>>(), out)),
     "-(jsonb, int4) jsonb" => Text(|r, out| match kind(r.text(0)) {
         Kind::Array => edit(r.text(0), &[Some(&r.int(1).to_string())], Change::Delete, out),
         Kind::Object => bad_argument("cannot delete from object using integer index"),
@@ -50,6 +51,11 @@ enum Change<'a> {
     Delete,
     Set { value: &'a str, create: bool },
     Insert { value: &'a str, after: bool },
+}
+
+/// The second argument, a path or a list of keys.
+fn steps<'a>(r: &Row<'a>) -> Result<Vec<Option<&'a str>>> {
+    flat(r, 1, SqlState::ARRAY_SUBSCRIPT_ERROR).map(|_| strings(r, 1))
 }
 
 fn named(document: &str) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
@@ -89,7 +95,7 @@ fn edit_path(r: &Row, change: Change, out: &mut String) -> Result<()> {
             if let Change::Delete = change { "delete" } else { "set" }
         ));
     }
-    edit(r.text(0), &strings(r, 1).collect::<Vec<_>>(), change, out)?;
+    edit(r.text(0), &steps(r)?, change, out)?;
     json::check_depth(out)
 }
 

@@ -11,7 +11,8 @@ use damson_types::{ColumnBuilder, Numeric, Result, SqlState, Type, Value};
 
 pub use self::edit::EDITS;
 pub use self::path::{PATHS, path_rows};
-pub use self::records::{record_row, record_rows};
+pub use self::records::{fields_of, populated_rows, record_row, record_rows};
+use super::arrays::{dimensions, each_leaf};
 use super::strings::put;
 use super::{Function, Row, functions};
 use crate::errors::{bad_argument, fail};
@@ -19,10 +20,10 @@ use crate::{Expr, resolve};
 
 pub const LIST: &[Function] = functions! {
     "->($, text) $ for json jsonb" => Part(|r| r.or_null(member(r.text(0), r.text(1), r.ty(0)))),
-    "->($, int4) $ for json jsonb" => Part(|r| r.or_null(element(r.text(0), r.int(1)))),
+    "->($, int4) $ for json jsonb" => Part(|r| r.or_null(numbered(r))),
     "#>($, text[]) $ for json jsonb" => Part(|r| r.or_null(follow(r))),
     "->>($, text) text for json jsonb" => Text(|r, out| put_content(r, member(r.text(0), r.text(1), r.ty(0)), out)),
-    "->>($, int4) text for json jsonb" => Text(|r, out| put_content(r, element(r.text(0), r.int(1)), out)),
+    "->>($, int4) text for json jsonb" => Text(|r, out| put_content(r, numbered(r), out)),
     "#>>($, text[]) text for json jsonb" => Text(|r, out| put_content(r, follow(r), out)),
     "json_extract_path(json, ...text) json; jsonb_extract_path(jsonb, ...text) jsonb" => Rewrite(|args| by_path("#>", args)),
     "json_extract_path_text(json, ...text) text; jsonb_extract_path_text(jsonb, ...text) text" => Rewrite(|args| by_path("#>>", args)),
@@ -33,33 +34,38 @@ pub const LIST: &[Function] = functions! {
         _ => bad_argument("cannot get array length of a scalar"),
     }),
     "? jsonb_exists(jsonb, text) bool" => Bool(|r| Ok(has_key(r.text(0), r.text(1)))),
-    "?| jsonb_exists_any(jsonb, text[]) bool" => Bool(|r| Ok(strings(r, 1).flatten().any(|key| has_key(r.text(0), key)))),
-    "?& jsonb_exists_all(jsonb, text[]) bool" => Bool(|r| Ok(strings(r, 1).flatten().all(|key| has_key(r.text(0), key)))),
+    "?| jsonb_exists_any(jsonb, text[]) bool" => Bool(|r| Ok(strings(r, 1).into_iter().flatten().any(|key| has_key(r.text(0), key)))),
+    "?& jsonb_exists_all(jsonb, text[]) bool" => Bool(|r| Ok(strings(r, 1).into_iter().flatten().all(|key| has_key(r.text(0), key)))),
     "@> jsonb_contains(jsonb, jsonb) bool" => Bool(|r| Ok(contains(r.text(0), r.text(1), true))),
     "<@ jsonb_contained(jsonb, jsonb) bool" => Bool(|r| Ok(contains(r.text(1), r.text(0), true))),
 
-    "to_json(anyelement) json; to_jsonb(anyelement) jsonb; array_to_json(anyarray) json; row_to_json(record) json" [stable] => Text(|r, out| {
+    "to_json(anyelement) json; to_jsonb(anyelement) jsonb; array_to_json(anyarray) json; row_to_json(record) json" [prints] => Text(|r, out| {
         write_argument(r, 0, out);
         finish(r, out)
     }),
-    "array_to_json(anyarray, bool) json; row_to_json(record, bool) json" [stable] => Text(|r, out| {
+    "array_to_json(anyarray, bool) json; row_to_json(record, bool) json" [prints] => Text(|r, out| {
         write_value(&r.value(0), r.ty(0), &r.context, if r.bool(1) { ",\n " } else { "," }, out);
         finish(r, out)
     }),
-    "json_build_array() json; json_build_array(...any) json; jsonb_build_array() jsonb; jsonb_build_array(...any) jsonb" [sees_nulls, stable] => Text(|r, out| {
+    "json_build_array() json; json_build_array(...any) json; jsonb_build_array() jsonb; jsonb_build_array(...any) jsonb" [sees_nulls, prints] => Text(|r, out| {
         write_list("[]", ", ", 0..r.count(), out, &mut |arg, out| {
             write_argument(r, arg, out);
             Ok(())
         })?;
         finish(r, out)
     }),
-    "json_build_object() json; json_build_object(...any) json; jsonb_build_object() jsonb; jsonb_build_object(...any) jsonb" [sees_nulls, stable] => Text(|r, out| {
+    "json_build_object() json; json_build_object(...any) json; jsonb_build_object() jsonb; jsonb_build_object(...any) jsonb" [sees_nulls, prints] => Text(|r, out| {
         if r.count() % 2 == 1 {
             return bad_argument("argument list must have even number of elements");
         }
         write_list("{}", ", ", 0..r.count() / 2, out, &mut |pair, out| write_member(r, 2 * pair, out))?;
         finish(r, out)
     }),
+    "json_populate_record(record, json) record; jsonb_populate_record(record, jsonb) record" => Rewrite(|args| {
+        let ty = Type::Record(fields_of(&args[0].ty)?.to_vec());
+        Ok(super::internal("populated", args, ty))
+    }),
+    "populated(record, any) record" [sees_nulls, stable, internal] => Bytes(records::populated),
     "json_object(text[]) json; json_object(text[], text[]) json; jsonb_object(text[]) jsonb; jsonb_object(text[], text[]) jsonb" => Text(object_of_arrays),
 };
 
@@ -72,9 +78,11 @@ fn by_path(operator: &str, mut args: Vec<Expr>) -> Result<Expr> {
     resolve::operator(operator, vec![args.remove(0), path])
 }
 
-/// The elements of a text array.
-fn strings<'a>(r: &Row<'a>, arg: usize) -> impl Iterator<Item = Option<&'a str>> + use<'a> {
-    items(r.bytes(arg)).map(|item| item.as_text())
+/// The elements of a text array, in all its dimensions.
+fn strings<'a>(r: &Row<'a>, arg: usize) -> Vec<Option<&'a str>> {
+    let mut texts = Vec::new();
+    each_leaf(r.bytes(arg), true, &mut |item| texts.push(item.as_text()));
+    texts
 }
 
 #[inline(always)]
@@ -110,11 +118,30 @@ fn element(document: &str, position: i64) -> Option<&str> {
     elements(document).nth(position.try_into().ok()?)
 }
 
+/// The element that the second argument numbers. In `jsonb` a scalar counts as an array of itself.
+fn numbered<'a>(r: &Row<'a>) -> Option<&'a str> {
+    match (kind(r.text(0)), r.int(1)) {
+        (Kind::Array | Kind::Object, position) => element(r.text(0), position),
+        (_, position) => (*r.ty(0) == Type::Jsonb && matches!(position, 0 | -1)).then(|| r.text(0)),
+    }
+}
+
 fn follow<'a>(r: &Row<'a>) -> Option<&'a str> {
-    strings(r, 1).try_fold(r.text(0).trim_ascii(), |document, step| match kind(document) {
-        Kind::Array => element(document, step?.trim_start().parse::<i32>().ok()?.into()),
-        _ => member(document, step?, r.ty(0)),
-    })
+    descend(r.text(0).trim_ascii(), &strings(r, 1), r.ty(0))
+}
+
+/// In `json`, the path goes through the last member of a name below which it exists.
+fn descend<'a>(document: &'a str, path: &[Option<&str>], ty: &Type) -> Option<&'a str> {
+    let Some((step, rest)) = path.split_first() else { return Some(document) };
+    let step = (*step)?;
+    match kind(document) {
+        Kind::Array => descend(element(document, step.trim_start().parse::<i32>().ok()?.into())?, rest, ty),
+        _ if rest.is_empty() || *ty == Type::Jsonb => descend(member(document, step, ty)?, rest, ty),
+        _ => {
+            let named = members(document).filter(|(quoted, _)| is_named(quoted, step));
+            named.filter_map(|(_, member)| descend(member, rest, ty)).last()
+        }
+    }
 }
 
 /// A value as SQL text: a string loses its quotes, and null is NULL.
@@ -281,9 +308,12 @@ fn write_value(value: &Value, ty: &Type, context: &Context, separator: &str, out
 }
 
 fn object_of_arrays(r: &Row, out: &mut String) -> Result<()> {
-    let mut texts = Vec::new();
-    (0..r.count())
-        .for_each(|arg| super::arrays::each_leaf(r.bytes(arg), true, &mut |item| texts.push(item.as_text())));
+    let texts: Vec<_> = (0..r.count()).flat_map(|arg| strings(r, arg)).collect();
+    for arg in 0..r.count() {
+        if !matches!((&dimensions(r.bytes(arg), &Type::Text)[..], r.count()), ([] | [_], _) | ([_, 2], 1)) {
+            return fail(SqlState::ARRAY_SUBSCRIPT_ERROR, "wrong number of array subscripts");
+        }
+    }
     let pairs = texts.len() / 2;
     if texts.len() % 2 == 1 || r.count() == 2 && items(r.bytes(0)).count() != pairs {
         return fail(SqlState::ARRAY_SUBSCRIPT_ERROR, "an object needs as many values as keys");

@@ -1,8 +1,8 @@
-//! Rows from JSON objects, for `json_to_record` and `json_to_recordset`.
+//! Rows from JSON objects, for `json_to_record`, `json_populate_record` and their kin.
 
 use damson_types::json::{Kind, elements, kind};
 use damson_types::text::{self, Context, compound};
-use damson_types::{ColumnBuilder, RecordField, Result, SqlState, Type, Value, list};
+use damson_types::{ColumnBuilder, Error, RecordField, Result, SqlState, Type, Value, list};
 
 use super::{content, expect, member};
 use crate::errors::fail;
@@ -25,6 +25,42 @@ fn add_row(r: &Row, object: &str, out: &mut [ColumnBuilder]) -> Result<()> {
         column.push(&convert(found.unwrap_or("null"), column.ty(), &r.context)?);
     }
     Ok(())
+}
+
+pub fn fields_of(base: &Type) -> Result<&[RecordField]> {
+    match base {
+        Type::Record(fields) if !fields.is_empty() => Ok(fields),
+        _ => Err(Error::unsupported("populating a record whose fields are not known")),
+    }
+}
+
+/// The first argument, with the fields that the second has.
+pub fn populated(r: &Row, out: &mut Vec<u8>) -> Result<()> {
+    match (r.is_null(0), r.is_null(1)) {
+        (true, true) => r.null(),
+        (_, is_null) => {
+            overlaid(r, if is_null { "{}" } else { r.text(1) }).map(|values| list::encode(&values, out))
+        }
+    }
+}
+
+pub fn populated_rows(r: &Row, out: &mut [ColumnBuilder]) -> Result<()> {
+    let objects = if r.is_null(1) { "[]" } else { r.text(1) };
+    expect(objects, Kind::Array)?;
+    for object in elements(objects) {
+        overlaid(r, object)?.iter().zip(&mut *out).for_each(|(value, column)| column.push(value));
+    }
+    Ok(())
+}
+
+fn overlaid(r: &Row, object: &str) -> Result<Vec<Value>> {
+    expect(object, Kind::Object)?;
+    let mut base = list::items(if r.is_null(0) { &[] } else { r.bytes(0) });
+    let field = |field: &RecordField| match (member(object, &field.name, &Type::Json), base.next()) {
+        (Some(given), _) => convert(given, &field.ty, &r.context),
+        (None, kept) => Ok(kept.map_or(Value::Null, list::Item::value)),
+    };
+    fields_of(r.ty(0))?.iter().map(field).collect()
 }
 
 fn convert(value: &str, ty: &Type, context: &Context) -> Result<Value> {

@@ -1,79 +1,82 @@
 //! Finds the matches that PostgreSQL would.
 //!
 //! The `regex` crate finds where the first match starts, in linear time. It ends a match by the order of
-//! alternatives, where PostgreSQL takes the longest or the shortest, so an automaton looks for that end. Only
-//! patterns with back references or lookaround are matched by backtracking.
+//! alternatives, where PostgreSQL takes the longest or the shortest, so an automaton looks for that end, and
+//! [`divide`](super::divide) for the groups. Only patterns with back references or lookaround are matched by
+//! backtracking.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::ops::Range;
 
 use damson_types::{Error, Result};
 use regex::{CaptureLocations, Regex};
-use regex_automata::hybrid::dfa::{Cache, DFA};
-use regex_automata::{Anchored, Input, MatchKind};
 
+use super::divide::{Automaton, Division, Planner};
+use super::shape::{Group, Piece};
 use super::translate::{Flags, Translated, invalid};
 
 /// A search that backtracks more often than this fails.
 const MAX_BACKTRACKS: usize = 10_000_000;
 
+/// The first is the whole match.
+pub type Groups = [Option<Range<usize>>];
+
 pub struct Pattern {
     pub flags: Flags,
     engine: Engine,
-    /// The groups of the last match that asked for them. The first is the whole match.
-    groups: RefCell<Vec<Option<Range<usize>>>>,
+    /// Of the last match that asked for them.
+    groups: RefCell<Box<Groups>>,
 }
 
 enum Engine {
-    Linear(Box<Linear>),
-    Backtracking(fancy_regex::Regex),
+    /// The crate's own match and groups are PostgreSQL's.
+    Straight(Regex, RefCell<CaptureLocations>),
+    Ambiguous(Ambiguous),
+    Backtracking(Box<Backtracking>),
 }
 
-struct Linear {
+struct Ambiguous {
     regex: Regex,
-    locations: RefCell<CaptureLocations>,
-    /// Absent if a match can end in only one way.
-    ends: Option<(DFA, RefCell<Cache>)>,
+    ends: Automaton,
     shortest: bool,
-    /// The same pattern, but it must reach the end of its text.
-    to_the_end: OnceCell<Option<Regex>>,
+    division: Division,
 }
 
-fn rejected(cause: impl ToString) -> Error {
+struct Backtracking {
+    regex: fancy_regex::Regex,
+    /// The pattern with its branches in the opposite order, and the number that each of its groups has in `regex`.
+    /// An answer that depends on that order may not be PostgreSQL's.
+    reversed: Option<(fancy_regex::Regex, Vec<usize>)>,
+    /// Some parts prefer their shortest match and some their longest, so only whether it matches is known.
+    is_mixed: bool,
+    /// Which round of a repeat gives a group its text is not known.
+    repeats_group: bool,
+}
+
+pub fn rejected(cause: impl ToString) -> Error {
     invalid(cause.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))
 }
 
 impl Pattern {
     pub fn new(translated: Translated) -> Result<Pattern> {
-        let Translated { source, flags, backtracks, ambiguous, shortest } = translated;
-        let (groups, engine) = if backtracks {
-            let mut builder = fancy_regex::RegexBuilder::new(&source);
-            let regex = builder
-                .backtrack_limit(MAX_BACKTRACKS)
-                .leftmost_longest(ambiguous && !shortest)
-                .build()
-                .map_err(rejected)?;
-            (regex.captures_len(), Engine::Backtracking(regex))
+        let Translated { options, shape, flags, captures, .. } = &translated;
+        let engine = if translated.looks_around || translated.refers_back {
+            Engine::Backtracking(Box::new(Backtracking::new(&translated)?))
         } else {
-            let regex = Regex::new(&source).map_err(rejected)?;
-            let config = DFA::config().match_kind(MatchKind::All).skip_cache_capacity_check(true);
-            let ends = ambiguous
-                .then(|| DFA::builder().configure(config).build(&source).map_err(rejected))
-                .transpose()?;
-            let ends = ends.map(|automaton| (automaton.clone(), RefCell::new(automaton.create_cache())));
-            let locations = RefCell::new(regex.capture_locations());
-            (
-                regex.captures_len(),
-                Engine::Linear(Box::new(Linear {
+            let regex = Regex::new(&translated.source).map_err(rejected)?;
+            if shape.is_straight() {
+                let locations = RefCell::new(regex.capture_locations());
+                Engine::Straight(regex, locations)
+            } else {
+                Engine::Ambiguous(Ambiguous {
                     regex,
-                    locations,
-                    ends,
-                    shortest,
-                    to_the_end: OnceCell::new(),
-                })),
-            )
+                    ends: Automaton::new(translated.source.clone(), false),
+                    shortest: shape.shortest() == Some(true),
+                    division: Planner(options).group(shape),
+                })
+            }
         };
-        Ok(Pattern { flags, engine, groups: RefCell::new(vec![None; groups]) })
+        Ok(Pattern { flags: *flags, engine, groups: RefCell::new(vec![None; captures + 1].into()) })
     }
 
     /// Not counting the whole match.
@@ -88,30 +91,35 @@ impl Pattern {
     #[inline]
     pub fn is_match(&self, text: &str) -> Result<bool> {
         match &self.engine {
-            Engine::Linear(linear) => Ok(linear.regex.is_match(text)),
-            Engine::Backtracking(regex) => regex.is_match(text).map_err(too_complex),
+            Engine::Straight(regex, _) | Engine::Ambiguous(Ambiguous { regex, .. }) => {
+                Ok(regex.is_match(text))
+            }
+            Engine::Backtracking(engine) => engine.regex.is_match(text).map_err(too_complex),
         }
     }
 
     /// The first match from the byte `start` on. With `capture`, `group` then tells its groups.
     pub fn search(&self, text: &str, start: usize, capture: bool) -> Result<Option<Range<usize>>> {
         let mut groups = self.groups.borrow_mut();
+        let groups = if capture { &mut groups[..] } else { &mut groups[..1] };
+        groups.fill(None);
         match &self.engine {
-            _ if start > text.len() => Ok(None),
-            Engine::Linear(linear) => {
-                Ok(linear.search(text, start, if capture { &mut groups } else { &mut [] }))
+            _ if start > text.len() => {}
+            Engine::Straight(regex, _) if groups.len() == 1 => {
+                groups[0] = regex.find_at(text, start).map(|found| found.range())
             }
-            Engine::Backtracking(regex) => {
-                let Some(found) = regex.captures_from_pos(text, start).map_err(too_complex)? else {
-                    return Ok(None);
-                };
-                groups
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(number, group)| *group = found.get(number).map(|part| part.range()));
-                Ok(groups[0].clone())
+            Engine::Straight(regex, locations) => {
+                let locations = &mut *locations.borrow_mut();
+                if regex.captures_read_at(locations, text, start).is_some() {
+                    (0..).zip(&mut *groups).for_each(|(number, group)| {
+                        *group = locations.get(number).map(|(start, end)| start..end)
+                    });
+                }
             }
+            Engine::Ambiguous(engine) => engine.search(text, start, groups)?,
+            Engine::Backtracking(engine) => engine.search(text, start, groups)?,
         }
+        Ok(groups[0].clone())
     }
 
     /// Unlike the libraries' iterators, it gives an empty match right after another match, as PostgreSQL does.
@@ -139,42 +147,72 @@ fn too_complex(_: fancy_regex::Error) -> Error {
     invalid("regular expression is too complex")
 }
 
-impl Linear {
-    fn search(&self, text: &str, start: usize, groups: &mut [Option<Range<usize>>]) -> Option<Range<usize>> {
-        let first = match groups.len() {
-            ..=1 => self.regex.find_at(text, start)?.range(),
-            _ => capture(&self.regex, &mut self.locations.borrow_mut(), text, start, groups)?,
+impl Ambiguous {
+    fn search(&self, text: &str, start: usize, groups: &mut Groups) -> Result<()> {
+        let Some(mut found) = self.regex.find_at(text, start).map(|found| found.range()) else {
+            return Ok(());
         };
-        let found = first.start..self.preferred_end(text, &first).unwrap_or(first.end);
-        if found != first
-            && groups.len() > 1
-            && let Some(regex) =
-                self.to_the_end.get_or_init(|| Regex::new(&format!(r"(?:{})\z", self.regex)).ok())
-        {
-            capture(regex, &mut regex.capture_locations(), &text[..found.end], found.start, groups);
+        if self.shortest || found.end < text.len() {
+            found.end =
+                self.ends.end(text, found.start..text.len(), self.shortest, |_| true)?.unwrap_or(found.end);
         }
-        groups.iter_mut().take(1).for_each(|whole| *whole = Some(found.clone()));
-        Some(found)
-    }
-
-    fn preferred_end(&self, text: &str, first: &Range<usize>) -> Option<usize> {
-        let (automaton, cache) = self.ends.as_ref().filter(|_| self.shortest || first.end < text.len())?;
-        let input = Input::new(text).range(first.start..).anchored(Anchored::Yes).earliest(self.shortest);
-        Some(automaton.try_search_fwd(&mut cache.borrow_mut(), &input).ok()??.offset())
+        groups[0] = Some(found.clone());
+        if groups.len() > 1 { self.division.apply(text, found, groups) } else { Ok(()) }
     }
 }
 
-fn capture(
-    regex: &Regex,
-    locations: &mut CaptureLocations,
-    text: &str,
-    start: usize,
-    groups: &mut [Option<Range<usize>>],
-) -> Option<Range<usize>> {
-    let found = regex.captures_read_at(locations, text, start)?.range();
-    groups
-        .iter_mut()
-        .enumerate()
-        .for_each(|(number, group)| *group = locations.get(number).map(|(start, end)| start..end));
-    Some(found)
+impl Backtracking {
+    fn new(translated: &Translated) -> Result<Backtracking> {
+        let shape = &translated.shape;
+        let lazy = shape.has_preference(true);
+        let build = |source: &str| {
+            fancy_regex::RegexBuilder::new(&translated.for_backtracking(source))
+                .backtrack_limit(MAX_BACKTRACKS)
+                .leftmost_longest(!lazy && (translated.refers_back || !shape.is_straight()))
+                .build()
+                .map_err(rejected)
+        };
+        let varies = |group: &Group| group.has_preference(true) || group.has_preference(false);
+        let is_unsure = |piece: &Piece| {
+            piece.most != Some(1) && piece.captures() && piece.group.as_ref().is_some_and(varies)
+        };
+        let (mut numbers, mut reversed) = (vec![0], None);
+        if shape.any(&|group| group.branches.len() > 1) {
+            let source = translated.options.clone() + &shape.reversed(&mut numbers);
+            // Back references go by number.
+            if !translated.refers_back || numbers.is_sorted() {
+                reversed = Some((build(&source)?, numbers));
+            }
+        }
+        Ok(Backtracking {
+            regex: build(&translated.source)?,
+            reversed,
+            is_mixed: lazy && shape.has_preference(false),
+            repeats_group: shape.any(&|group| group.pieces().any(is_unsure)),
+        })
+    }
+
+    fn search(&self, text: &str, start: usize, groups: &mut Groups) -> Result<()> {
+        let Some(found) = self.regex.captures_from_pos(text, start).map_err(too_complex)? else {
+            return Ok(());
+        };
+        (0..)
+            .zip(&mut *groups)
+            .for_each(|(number, group)| *group = found.get(number).map(|part| part.range()));
+        let mut is_unsure = self.is_mixed || self.repeats_group && groups.len() > 1;
+        if let Some((regex, numbers)) = &self.reversed
+            && let Some(other) = regex.captures_from_pos(text, start).map_err(too_complex)?
+        {
+            let differs = |(own, number): (usize, &usize)| {
+                groups.get(*number).is_some_and(|group| *group != other.get(own).map(|part| part.range()))
+            };
+            is_unsure |= numbers.iter().enumerate().any(differs);
+        }
+        if is_unsure {
+            return Err(Error::unsupported(
+                "choosing among the matches of a regular expression with lookaround or back references",
+            ));
+        }
+        Ok(())
+    }
 }

@@ -1,6 +1,8 @@
 //! `LIKE`, `SIMILAR TO` and regular expressions.
 
+mod divide;
 mod matcher;
+mod shape;
 mod translate;
 
 use std::cell::RefCell;

@@ -2,8 +2,10 @@
 
 use std::str::Chars;
 
+use damson_types::text::split_digits;
 use damson_types::{Error, Result, SqlState};
 
+use super::shape::{Group, Piece};
 use crate::errors::{bad_argument, fail};
 
 #[derive(Clone, Copy, Default)]
@@ -43,28 +45,26 @@ pub fn invalid(cause: &str) -> Error {
     Error::new(SqlState::INVALID_REGULAR_EXPRESSION, format!("invalid regular expression: {cause}"))
 }
 
+/// Groups may nest this deep.
+const MAX_NESTING: usize = 200;
+
 pub struct Translated {
-    /// In the syntax of `fancy_regex` if it `backtracks`, and otherwise of `regex`.
+    /// In the syntax of `regex`, but for lookaround and back references.
     pub source: String,
+    /// The start of `source`, which sets its flags.
+    pub options: String,
+    pub shape: Group,
     /// With those that the expression sets itself.
     pub flags: Flags,
-    pub backtracks: bool,
-    /// Whether trying greedy repeats and earlier alternatives first might end a match in the wrong place.
-    pub ambiguous: bool,
-    pub shortest: bool,
+    pub captures: usize,
+    pub looks_around: bool,
+    pub refers_back: bool,
 }
 
-/// Whether a group prefers its shortest match: its first atom with a preference decides, unless it has branches.
-#[derive(Default)]
-struct Preference {
-    of_earlier_atoms: Option<bool>,
-    of_last_atom: Option<bool>,
-    branches: bool,
-}
-
-impl Preference {
-    fn shortest(&self) -> Option<bool> {
-        if self.branches { Some(false) } else { self.of_earlier_atoms.or(self.of_last_atom) }
+impl Translated {
+    /// A source in the syntax of `fancy_regex`.
+    pub fn for_backtracking(&self, source: &str) -> String {
+        BOUNDARIES.iter().fold(source.into(), |out, (linear, backtracking)| out.replace(linear, backtracking))
     }
 }
 
@@ -90,49 +90,31 @@ pub fn regex(source: &str, mut flags: Flags) -> Result<Translated> {
             letters.chars().try_fold(flags, Flags::with).map_err(|_| invalid("invalid embedded option"))?;
         source = rest;
     }
-    let out = format!(
+    let options = format!(
         "(?{}{})",
         if flags.anchor_at_newline { "m" } else { "" },
         if flags.stop_at_newline { "-s" } else { "s" }
     );
-    let mut translator = Translator {
-        rest: source.chars(),
-        flags,
-        out,
-        open: vec![],
-        current: Preference::default(),
-        choices: 0,
-        backtracks: false,
-    };
-    while let Some(next) = translator.rest.next() {
-        translator.atom(next)?;
-    }
-    let Translator { out, backtracks, choices, current, .. } = translator;
-    let source = BOUNDARIES
-        .iter()
-        .filter(|_| backtracks)
-        .fold(out, |out, (linear, backtracking)| out.replace(linear, backtracking));
-    Ok(Translated {
-        source,
-        flags,
-        backtracks,
-        ambiguous: choices > 1,
-        shortest: current.shortest() == Some(true),
-    })
+    let (rest, out) = (source.chars(), options.clone());
+    let mut translator =
+        Translator { rest, flags, out, captures: 0, looking: 0, looks_around: false, refers_back: false };
+    let shape = translator.group(None, 0)?;
+    let Translator { out: source, captures, looks_around, refers_back, .. } = translator;
+    Ok(Translated { source, options, shape, flags, captures, looks_around, refers_back })
 }
 
 struct Translator<'a> {
     rest: Chars<'a>,
     flags: Flags,
     out: String,
-    /// Of the groups around the current one.
-    open: Vec<Preference>,
-    current: Preference,
-    /// Counts repeats once, and branches twice.
-    choices: usize,
-    backtracks: bool,
+    captures: usize,
+    /// How many lookarounds are open. No group captures within them.
+    looking: usize,
+    looks_around: bool,
+    refers_back: bool,
 }
 
+#[derive(Clone, Copy)]
 enum Escape {
     Character(char),
     Class(&'static str),
@@ -150,73 +132,137 @@ impl Translator<'_> {
         Some(inside.to_owned())
     }
 
-    fn atom(&mut self, next: char) -> Result<()> {
-        if !matches!(next, '*' | '+' | '?' | '{' | ' ') {
-            self.current.of_earlier_atoms =
-                self.current.of_earlier_atoms.or(self.current.of_last_atom.take());
+    /// Reads up to the parenthesis that closes a group, or at depth 0 to the end.
+    fn group(&mut self, capture: Option<usize>, depth: usize) -> Result<Group> {
+        if depth > MAX_NESTING {
+            return Err(invalid("regular expression is too complex"));
         }
-        match next {
-            _ if self.flags.literal => self.literal(next),
-            '#' if self.flags.expanded => self.rest.by_ref().take_while(|next| *next != '\n').for_each(drop),
-            _ if self.flags.expanded && next.is_ascii_whitespace() => {}
-            '\\' if self.rest.as_str().starts_with(|digit| matches!(digit, '1'..='9')) => {
-                let (case, digit) =
-                    (if self.flags.ignore_case { "i" } else { "" }, self.rest.next().unwrap_or('1'));
-                self.out.push_str(&format!("(?{case}:\\{digit})"));
-                self.backtracks = true;
-            }
-            '\\' => match self.escape()? {
-                Escape::Character(character) => self.literal(character),
-                Escape::Class(text) | Escape::Constraint(text) => self.out.push_str(text),
-            },
-            '[' if self.eat("[:<:]]") => self.out.push_str(r"(?-u:\b{start})"),
-            '[' if self.eat("[:>:]]") => self.out.push_str(r"(?-u:\b{end})"),
-            '[' => self.bracket()?,
-            '(' if self.eat("?#") => drop(self.until(")")),
-            '(' => self.open_group()?,
-            ')' => {
-                let outer = self.open.pop().ok_or_else(|| invalid("parentheses () not balanced"))?;
-                self.current.of_last_atom = std::mem::replace(&mut self.current, outer).shortest();
-                self.out.push(')');
-            }
-            '|' => {
-                (self.current.branches, self.choices) = (true, self.choices + 2);
-                self.out.push('|');
-            }
-            '{' if self.rest.as_str().starts_with(|digit: char| digit.is_ascii_digit()) => {
-                let bounds = self.until("}").ok_or_else(|| invalid("braces {} not balanced"))?;
-                if !bounds.split(',').all(|bound| bound.is_empty() || bound.parse::<u8>().is_ok()) {
-                    return Err(invalid("invalid repetition count(s)"));
+        let (mut branches, mut pieces) = (vec![], vec![]);
+        loop {
+            let start = self.out.len();
+            match self.next_token() {
+                Some(next) if self.flags.literal => self.literal(next),
+                Some('|') => {
+                    self.out.push('|');
+                    branches.push(std::mem::take(&mut pieces));
                 }
-                self.quantifier(&format!("{{{bounds}}}"))?;
+                None if depth == 0 => break,
+                Some(')') if depth > 0 => break,
+                None | Some(')') => return Err(invalid("parentheses () not balanced")),
+                Some(next) => {
+                    let (group, repeatable) = self.atom(next, depth)?;
+                    let mut piece = Piece::new(self.out[start..].into(), group);
+                    if repeatable {
+                        self.quantifier(&mut piece)?;
+                        self.out.replace_range(start.., &piece.source());
+                    }
+                    pieces.push(piece);
+                }
             }
-            '*' | '+' | '?' => self.quantifier(next.encode_utf8(&mut [0; 4]))?,
-            '.' | '^' | '$' => self.out.push(next),
-            _ => self.literal(next),
         }
+        branches.push(pieces);
+        Ok(Group { capture, branches })
+    }
+
+    /// The next character that is not in a comment, nor white space that the flags ignore.
+    fn next_token(&mut self) -> Option<char> {
+        loop {
+            match self.rest.next()? {
+                next if self.flags.literal => return Some(next),
+                '#' if self.flags.expanded => {
+                    self.rest.by_ref().take_while(|next| *next != '\n').for_each(drop)
+                }
+                next if self.flags.expanded && next.is_ascii_whitespace() => {}
+                '(' if self.eat("?#") => drop(self.until(")")),
+                next => return Some(next),
+            }
+        }
+    }
+
+    /// Gives the group that the atom is, if any, and whether a quantifier may follow it.
+    fn atom(&mut self, next: char, depth: usize) -> Result<(Option<Group>, bool)> {
+        let atom = match next {
+            '\\' if self.rest.as_str().starts_with(|digit| matches!(digit, '1'..='9')) => {
+                return self.back_reference();
+            }
+            '\\' => self.escape()?,
+            '[' if self.eat("[:<:]]") => Escape::Constraint(r"(?-u:\b{start})"),
+            '[' if self.eat("[:>:]]") => Escape::Constraint(r"(?-u:\b{end})"),
+            '[' => return self.bracket().map(|()| (None, true)),
+            '(' => return self.parenthesized(depth),
+            '*' | '+' | '?' => return Err(invalid("quantifier operand invalid")),
+            '{' if self.at_digit() => return Err(invalid("quantifier operand invalid")),
+            '.' => Escape::Class("."),
+            '^' => Escape::Constraint("^"),
+            '$' => Escape::Constraint("$"),
+            _ => Escape::Character(next),
+        };
+        match atom {
+            Escape::Character(character) => self.literal(character),
+            Escape::Class(text) | Escape::Constraint(text) => self.out.push_str(text),
+        }
+        Ok((None, !matches!(atom, Escape::Constraint(_))))
+    }
+
+    fn at_digit(&self) -> bool {
+        self.rest.as_str().starts_with(|digit: char| digit.is_ascii_digit())
+    }
+
+    /// Several digits that number no group are a character in octal.
+    fn back_reference(&mut self) -> Result<(Option<Group>, bool)> {
+        let (digits, rest) = split_digits(self.rest.as_str());
+        match digits.parse::<usize>() {
+            Ok(number) if number <= self.captures && self.looking == 0 => {
+                self.out
+                    .push_str(&format!("(?{}:\\{number})", if self.flags.ignore_case { "i" } else { "" }));
+                (self.rest, self.refers_back) = (rest.chars(), true);
+            }
+            _ if digits.len() > 1
+                && let Escape::Character(character) = self.code(8, 3)? =>
+            {
+                self.literal(character)
+            }
+            _ => return Err(invalid("invalid backreference number")),
+        }
+        Ok((None, true))
+    }
+
+    fn parenthesized(&mut self, depth: usize) -> Result<(Option<Group>, bool)> {
+        let kind = ["?:", "?=", "?!", "?<=", "?<!"].into_iter().find(|kind| self.eat(kind));
+        let (looks, captures) = (kind.is_some_and(|kind| kind != "?:"), kind.is_none() && self.looking == 0);
+        self.captures += usize::from(captures);
+        self.out.extend(["(", if captures { "" } else { kind.unwrap_or("?:") }]);
+        (self.looking, self.looks_around) = (self.looking + usize::from(looks), self.looks_around || looks);
+        let group = self.group(captures.then_some(self.captures), depth + 1)?;
+        self.looking -= usize::from(looks);
+        self.out.push(')');
+        Ok(((!looks).then_some(group), !looks))
+    }
+
+    /// Reads a quantifier, if one comes next.
+    fn quantifier(&mut self, piece: &mut Piece) -> Result<()> {
+        let (before, mut prefers) = (self.rest.clone(), true);
+        (piece.least, piece.most) = match self.next_token() {
+            Some('*') => (0, None),
+            Some('+') => (1, None),
+            Some('?') => (0, Some(1)),
+            Some('{') if self.at_digit() => {
+                let bounds = self.until("}").ok_or_else(|| invalid("braces {} not balanced"))?;
+                let (least, most) = bounds.split_once(',').unwrap_or((&bounds, &bounds));
+                prefers = bounds.contains(',');
+                match (least.parse::<u8>(), most.parse::<u8>()) {
+                    (Ok(least), _) if most.is_empty() => (least.into(), None),
+                    (Ok(least), Ok(most)) if least <= most => (least.into(), Some(most.into())),
+                    _ => return Err(invalid("invalid repetition count(s)")),
+                }
+            }
+            _ => {
+                self.rest = before;
+                return Ok(());
+            }
+        };
+        piece.lazy = Some(self.eat("?")).filter(|_| prefers);
         Ok(())
-    }
-
-    fn open_group(&mut self) -> Result<()> {
-        let kind =
-            ["?:", "?=", "?!", "?<=", "?<!", "?"].into_iter().find(|kind| self.eat(kind)).unwrap_or("");
-        self.backtracks |= kind.contains(['=', '!']);
-        self.open.push(std::mem::take(&mut self.current));
-        self.out.extend(["(", kind]);
-        if kind == "?" { Err(invalid("quantifier operand invalid")) } else { Ok(()) }
-    }
-
-    fn quantifier(&mut self, text: &str) -> Result<()> {
-        let lazy = self.eat("?");
-        if !text.starts_with('{') || text.contains(',') {
-            (self.current.of_last_atom, self.choices) = (Some(lazy), self.choices + 1);
-        }
-        self.out.extend([text, if lazy { "?" } else { "" }]);
-        if self.rest.as_str().starts_with(['*', '+', '?']) {
-            Err(invalid("quantifier operand invalid"))
-        } else {
-            Ok(())
-        }
     }
 
     fn literal(&mut self, character: char) {
@@ -355,8 +401,6 @@ pub fn similar_to(pattern: &str, escape: &str, out: &mut String) -> Result<()> {
     let mut markers = ["){1,1}?(", "){1,1}(?:"].into_iter();
     out.push_str("^(?:");
     while let Some(character) = rest.next() {
-        let before_marker =
-            markers.len() == 2 && escape.is_some_and(|escape| rest.as_str().contains(&format!("{escape}\"")));
         match character {
             _ if Some(character) == escape => match (rest.next(), depth) {
                 (Some('"'), 0) => out.push_str(markers.next().ok_or_else(|| {
@@ -373,7 +417,7 @@ pub fn similar_to(pattern: &str, escape: &str, out: &mut String) -> Result<()> {
                 out.push(character);
             }
             _ if depth > 0 => out.push(character),
-            '%' => out.push_str(if before_marker { ".*?" } else { ".*" }),
+            '%' => out.push_str(".*"),
             '_' => out.push('.'),
             '(' => out.push_str("(?:"),
             '.' | '^' | '$' => out.extend(['\\', character]),

@@ -3,6 +3,7 @@
 
 use std::ops::RangeInclusive;
 
+use arrow_array::cast::AsArray;
 use arrow_array::types::IntervalMonthDayNanoType;
 use damson_types::calendar::{self, DAY};
 use damson_types::{ArrayRef, Interval, Result, Type, Value, column, simd};
@@ -47,6 +48,19 @@ pub fn difference(call: &Call) -> Result<ArrayRef> {
         return Ok(column::primitive::<IntervalMonthDayNanoType>(spans, call.nulls()));
     }
     call.each_row(Kernel::Interval(|r| arithmetic::difference(r.int(0), r.int(1))))
+}
+
+/// A time plus or minus an interval.
+pub fn move_clock(call: &Call, sign: i64) -> Result<ArrayRef> {
+    let input = call.column(0);
+    let times = column::integers(&input).unwrap_or_default();
+    let spans = call.args[1].values.as_primitive::<IntervalMonthDayNanoType>().values();
+    let steps = simd::map(spans, |span| (sign * (Interval::from(span).micros % DAY)).rem_euclid(DAY));
+    let add = |time: i64, step: i64| if time >= DAY - step { time - (DAY - step) } else { time + step };
+    call.integer_result(match steps[..] {
+        [step] => simd::map(&times, |time| add(time, step)),
+        _ => times.iter().zip(steps).map(|(time, step)| add(*time, step)).collect(),
+    })
 }
 
 pub fn add_interval(call: &Call, sign: i64, careful: fn(&Row) -> Result<i64>) -> Result<ArrayRef> {

@@ -276,7 +276,7 @@ fn extract_column(call: &Call) -> Result<Option<(Vec<i64>, i8)>> {
             .inspect(|digits| fits &= i128::from(*digits as i64) == *digits);
         return Ok(Some((digits.map(|digits| digits as i64).collect(), scale)).filter(|_| fits));
     }
-    if matches!(ty, Type::Time(_)) || !is_ordinary(call, 1) {
+    if matches!(ty, Type::Time(_)) && field > Field::Hour || !is_ordinary(call, 1) {
         return Ok(None);
     }
     if *ty == Type::Date {
@@ -289,6 +289,9 @@ fn extract_column(call: &Call) -> Result<Option<(Vec<i64>, i8)>> {
     }
     Ok(Some(match field {
         Field::Epoch => (simd::map(&micros, |micros| micros + UNIX_SECONDS * SECOND), 6),
+        _ if matches!(ty, Type::Time(_)) => {
+            (simd::map(&micros, |micros| field.of_time(micros)), field.scale())
+        }
         _ if field <= Field::Hour => {
             (simd::map(&micros, |micros| field.of_time(calendar::split(micros).1)), field.scale())
         }

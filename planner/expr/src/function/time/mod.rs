@@ -35,8 +35,8 @@ pub const LIST: &[Function] = functions! {
     "-(date, interval) timestamp; -($, interval) $ for timestamp timestamptz" [zoned] => Column(|call| {
         columns::add_interval(call, -1, |r| add(timestamp(r, 0)?, negate(r.interval(1))?, zone_of(r, 0)))
     }),
-    "+(time, interval) time" => Int(|r| Ok((r.int(0) + r.interval(1).micros % DAY).rem_euclid(DAY))),
-    "-(time, interval) time" => Int(|r| Ok((r.int(0) - r.interval(1).micros % DAY).rem_euclid(DAY))),
+    "+(time, interval) time" => Column(|call| columns::move_clock(call, 1)),
+    "-(time, interval) time" => Column(|call| columns::move_clock(call, -1)),
     "+($, date) date for int4 time; +(interval, $) $ for date time timestamp timestamptz" => Rewrite(|args| swapped("+", args)),
     "-(time, time) interval" => Interval(|r| Ok(Interval::new(0, 0, r.int(0) - r.int(1)))),
     "-($, $) interval for timestamp timestamptz" => Column(columns::difference),
@@ -55,6 +55,12 @@ pub const LIST: &[Function] = functions! {
     "age($, $) interval for timestamp timestamptz" [zoned] => Interval(|r| arithmetic::age(local(r, 0), local(r, 1))),
     "age($) interval for timestamp timestamptz" [stable] => Interval(|r| {
         arithmetic::age(local_now(r).div_euclid(DAY) * DAY, local(r, 0))
+    }),
+    "interval_cut(interval, text, int4) interval" [internal] => Interval(|r| {
+        let span = text::cut_interval(r.interval(0), r.text(1))?;
+        let unit = 10i128.pow(6 - r.int(2) as u32);
+        let micros = (i128::from(span.micros) + i128::from(span.micros.signum()) * (unit / 2)) / unit * unit;
+        arithmetic::interval(span.months.into(), span.days.into(), micros)
     }),
     "justify_hours(interval) interval" => Interval(|r| arithmetic::justify_hours(r.interval(0))),
     "justify_days(interval) interval" => Interval(|r| arithmetic::justify_days(r.interval(0))),

@@ -14,20 +14,20 @@ use crate::function::strings::put;
 use crate::function::{Function, Row, functions};
 
 pub const PATHS: &[Function] = functions! {
-    "jsonb_path_exists(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) bool; @?(jsonb, text) bool" => Bool(|r| {
+    "jsonb_path_exists jsonb_path_exists_tz(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) bool; @?(jsonb, text) bool" => Bool(|r| {
         r.or_null(query(r)?.map(|items| !items.is_empty()))
     }),
-    "jsonb_path_match(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) bool; @@(jsonb, text) bool" => Bool(|r| {
+    "jsonb_path_match jsonb_path_match_tz(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) bool; @@(jsonb, text) bool" => Bool(|r| {
         match query(r)?.as_deref() {
             Some([only]) if json::kind(only) == Kind::Boolean => Ok(only == "true"),
             Some(items) if !is_silent(r) && items != ["null"] => fail(NOT_ONE_ITEM, "single boolean result is expected"),
             _ => r.null(),
         }
     }),
-    "jsonb_path_query_array(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb" => Text(|r, out| {
+    "jsonb_path_query_array jsonb_path_query_array_tz(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb" => Text(|r, out| {
         put(&format!("[{}]", query(r)?.unwrap_or_default().join(", ")), out)
     }),
-    "jsonb_path_query_first(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb" => Text(|r, out| {
+    "jsonb_path_query_first jsonb_path_query_first_tz(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb" => Text(|r, out| {
         put(r.or_null(query(r)?.unwrap_or_default().first().map(String::as_str))?, out)
     }),
 };

@@ -4,9 +4,13 @@
 //! and unique, numbers as numerics, one space after each `:` and `,`. Both are checked on the way in, so readers
 //! skip through them without building a tree.
 
-use std::borrow::Cow;
+mod normalize;
 
-use crate::{Error, Numeric, Result, SqlState};
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+pub use self::normalize::normalize;
+use crate::{Error, Result, SqlState};
 
 /// The most arrays and objects that may enclose one another.
 pub const MAX_DEPTH: usize = 500;
@@ -179,45 +183,14 @@ pub fn write_string(mut content: &str, out: &mut String) {
     out.push('"');
 }
 
+#[inline]
+fn name_order(left: &str, right: &str) -> Ordering {
+    left.len().cmp(&right.len()).then_with(|| left.bytes().cmp(right.bytes()))
+}
+
 /// Puts members in `jsonb`'s order, shorter names first, and keeps the last of each name.
 pub fn sort_members<V>(members: &mut Vec<(Cow<str>, V)>) {
     members.reverse();
-    members.sort_by(|(a, _), (b, _)| a.len().cmp(&b.len()).then_with(|| a.cmp(b)));
+    members.sort_by(|(a, _), (b, _)| name_order(a, b));
     members.dedup_by(|(a, _), (b, _)| a == b);
-}
-
-/// Appends the `jsonb` form of a valid document.
-pub fn normalize(document: &str, out: &mut String) -> Result<()> {
-    let document = document.trim_ascii();
-    match kind(document) {
-        Kind::String if document.contains('\\') => write_string(&checked_string(document)?, out),
-        Kind::Number
-            if document.contains(['e', 'E']) || document.starts_with("-0") || document.len() > 1000 =>
-        {
-            out.push_str(&Numeric::parse(document)?.to_string());
-        }
-        Kind::Array => {
-            out.push('[');
-            for (position, element) in elements(document).enumerate() {
-                out.push_str(if position == 0 { "" } else { ", " });
-                normalize(element, out)?;
-            }
-            out.push(']');
-        }
-        Kind::Object => {
-            let named = members(document).map(|(name, member)| Ok((checked_string(name)?, member)));
-            let mut members = named.collect::<Result<Vec<_>>>()?;
-            sort_members(&mut members);
-            out.push('{');
-            for (position, (name, member)) in members.iter().enumerate() {
-                out.push_str(if position == 0 { "" } else { ", " });
-                write_string(name, out);
-                out.push_str(": ");
-                normalize(member, out)?;
-            }
-            out.push('}');
-        }
-        _ => out.push_str(document),
-    }
-    Ok(())
 }

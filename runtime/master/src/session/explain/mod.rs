@@ -1,18 +1,20 @@
 //! `EXPLAIN` and `EXPLAIN ANALYZE`.
 
+mod json;
+
 use std::rc::Rc;
 use std::time::Instant;
 
 use damson_plan::explain::Explain;
-use damson_sql::{Command, ExplainOptions, Statement, Step};
-use damson_types::{Error, Result, Value};
+use damson_sql::{Command, ExplainOptions, ResultColumn, Statement, Step};
+use damson_types::{Error, Result, Type, Value};
 
 use super::{Prepared, Session};
-use crate::query::rows::text_columns;
 use crate::query::{Columns, Completion, Execution, Planned, Rows};
 
-pub fn columns() -> Columns {
-    text_columns(&["QUERY PLAN"])
+pub fn columns(options: &ExplainOptions) -> Columns {
+    let ty = if options.json { Type::Json } else { Type::Text };
+    [ResultColumn { name: "QUERY PLAN".into(), ty, origin: None }].into()
 }
 
 impl Session {
@@ -23,7 +25,6 @@ impl Session {
         parameters: Rc<[Value]>,
     ) -> Result<Rows> {
         match prepared.command() {
-            _ if options.json => return Err(Error::unsupported("EXPLAIN (FORMAT JSON)")),
             Some(Command::Execute { name, arguments }) => {
                 let (target, arguments) =
                     self.resolve_execute(name, arguments.as_ref(), prepared, parameters).await?;
@@ -69,12 +70,15 @@ impl Session {
             runs: runs.as_deref(),
         }
         .lines();
-        if options.summary {
-            lines.extend(
-                times.iter().map(|(phase, time)| format!("{phase} Time: {:.3} ms", time.as_secs_f64() * 1e3)),
-            );
+        let times = times.iter().filter(|_| options.summary);
+        let times =
+            times.map(|(phase, time)| (format!("{phase} Time"), format!("{:.3}", time.as_secs_f64() * 1e3)));
+        if options.json {
+            lines = vec![json::document(&lines, times)];
+        } else {
+            lines.extend(times.map(|(name, millis)| format!("{name}: {millis} ms")));
         }
         let lines: Vec<_> = lines.into_iter().map(|line| vec![Value::Text(line)]).collect();
-        Ok(Rows::of_values(columns(), &lines, Completion::plain("EXPLAIN")))
+        Ok(Rows::of_values(columns(options), &lines, Completion::plain("EXPLAIN")))
     }
 }
