@@ -10,7 +10,7 @@ use damson_sql::{Command, ExplainOptions, ResultColumn, Statement, Step};
 use damson_types::{Error, Result, Type, Value};
 
 use super::{Prepared, Session};
-use crate::query::{Columns, Completion, Execution, Planned, Rows};
+use crate::query::{Columns, Completion, Planned, Rows};
 
 pub fn columns(options: &ExplainOptions) -> Columns {
     let ty = if options.json { Type::Json } else { Type::Text };
@@ -47,14 +47,18 @@ impl Session {
             }
             _ => return Err(Error::unsupported("EXPLAIN of this statement")),
         };
-        let planned = Planned::new(self, query.clone(), catalog, Some(&parameters), false).await?;
-        let mut times = vec![("Planning", started.elapsed())];
-        let mut runs = None;
-        if options.analyze {
+        let (planned, execution) = if options.analyze {
             self.admit(prepared, &compiled, &parameters)?;
             self.change_catalog(changes)?;
-            let mut execution =
-                Execution::new(self, planned.clone(), parameters, self.statement_snapshot(newest))?;
+            let execution =
+                self.execution(query, catalog, &parameters, self.statement_snapshot(newest)).await?;
+            (execution.planned.clone(), Some(execution))
+        } else {
+            (Planned::new(self, query.clone(), catalog, Some(&parameters), false).await?, None)
+        };
+        let mut times = vec![("Planning", started.elapsed())];
+        let mut runs = None;
+        if let Some(mut execution) = execution {
             execution.analyze = true;
             let started = Instant::now();
             runs = Some(execution.run(None).await?.runs);
