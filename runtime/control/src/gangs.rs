@@ -72,6 +72,10 @@ impl Gangs {
         self.members.len()
     }
 
+    pub fn has_motions(&self) -> bool {
+        self.readers.iter().any(Option::is_some)
+    }
+
     /// The slices whose motions `reader` receives.
     pub fn inputs_of(&self, reader: SliceId) -> impl Iterator<Item = SliceId> {
         (0..)

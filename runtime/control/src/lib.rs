@@ -10,6 +10,7 @@ pub mod message;
 pub mod motion;
 pub mod peers;
 mod process;
+pub mod socket;
 pub mod spill;
 pub mod stream;
 pub mod topology;

@@ -14,8 +14,7 @@ use damson_types::ids::SegmentId;
 use damson_types::{Error, Result, SqlState};
 use futures::StreamExt;
 use futures::future::{Either, select};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
@@ -23,6 +22,7 @@ use crate::Credentials;
 use crate::config::Address;
 use crate::keys::server_name;
 use crate::message::{FromHost, FromSegment, Message, ToHost, ToSegment};
+use crate::socket::{self, Socket};
 
 /// A larger message is refused by its sender.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
@@ -38,19 +38,29 @@ const RELEASE: &str = env!("CARGO_PKG_VERSION");
 const GREETING_BYTES: usize = 32;
 const WHOLE_HOST: u16 = u16::MAX;
 
+/// TLS by itself reads 4 kB at a time, and writes 64 kB.
+const READ_BYTES: usize = 128 << 10;
+const WRITE_BYTES: usize = 512 << 10;
+
+type Tls = TlsStream<BufReader<Socket>>;
+
 pub type HostStream = Stream<ToHost, FromHost>;
 pub type SegmentStream = Stream<ToSegment, FromSegment>;
 
 /// Messages flow both ways only while `recv` is awaited, so one task should await it in a loop.
 pub struct Stream<Out, In> {
     outbox: Outbox<Out>,
-    reader: FramedRead<ReadHalf<TlsStream<TcpStream>>, LengthDelimitedCodec>,
+    reader: FramedRead<ReadHalf<Tls>, LengthDelimitedCodec>,
     writer: Writer,
     incoming: PhantomData<fn() -> In>,
 }
 
 impl<Out: Message, In: Message> Stream<Out, In> {
-    fn new(tls: TlsStream<TcpStream>) -> Self {
+    fn new(mut tls: Tls) -> Self {
+        match &mut tls {
+            TlsStream::Client(tls) => tls.get_mut().1.set_buffer_limit(Some(WRITE_BYTES)),
+            TlsStream::Server(tls) => tls.get_mut().1.set_buffer_limit(Some(WRITE_BYTES)),
+        }
         let (read, half) = tokio::io::split(tls);
         let reader = LengthDelimitedCodec::builder().max_frame_length(MAX_MESSAGE_BYTES).new_read(read);
         let queue = Arc::<Queue>::default();
@@ -147,7 +157,7 @@ impl Queue {
 }
 
 struct Writer {
-    half: WriteHalf<TlsStream<TcpStream>>,
+    half: WriteHalf<Tls>,
     queue: Arc<Queue>,
     bytes: Vec<u8>,
     written: usize,
@@ -213,12 +223,17 @@ impl Connector {
         self.connect(host, address, segment.0).await.map(Stream::new)
     }
 
-    async fn connect(&self, host: &str, address: &Address, target: u16) -> Result<TlsStream<TcpStream>> {
+    async fn connect(&self, host: &str, address: &Address, target: u16) -> Result<Tls> {
         let open = async {
-            let mut socket = TcpStream::connect(address.pair()).await.map_err(broken)?;
+            let mut socket = socket::connect(address).await.map_err(broken)?;
             greet(&mut socket, target).await?;
             let refused = |error| broken(error).hint("It may be another host, or belong to another cluster.");
-            Ok(self.0.connect(server_name(host), socket).await.map_err(refused)?.into())
+            Ok(self
+                .0
+                .connect(server_name(host), BufReader::with_capacity(READ_BYTES, socket))
+                .await
+                .map_err(refused)?
+                .into())
         };
         let silent = |_| Err(broken(std::io::ErrorKind::TimedOut.into()));
         tokio::time::timeout(HANDSHAKE_TIMEOUT, open).await.unwrap_or_else(silent)
@@ -235,23 +250,24 @@ impl Acceptor {
     }
 
     /// The segment that a caller, not yet authenticated, wants. `None` is the host itself.
-    pub async fn target(socket: &mut TcpStream) -> Result<Option<SegmentId>> {
+    pub async fn target(socket: &mut Socket) -> Result<Option<SegmentId>> {
         let target = greet(socket, WHOLE_HOST).await?;
         Ok((target != WHOLE_HOST).then_some(SegmentId(target)))
     }
 
     /// Follows `target`, on any thread.
-    pub async fn accept<Out: Message, In: Message>(&self, socket: TcpStream) -> Result<Stream<Out, In>> {
-        Ok(Stream::new(self.0.accept(socket).await.map_err(broken)?.into()))
+    pub async fn accept<Out: Message, In: Message>(&self, socket: Socket) -> Result<Stream<Out, In>> {
+        Ok(Stream::new(
+            self.0.accept(BufReader::with_capacity(READ_BYTES, socket)).await.map_err(broken)?.into(),
+        ))
     }
 }
 
 /// Exchanges the magic, a target and the release, padded with zeros. Returns the other end's target.
-async fn greet(socket: &mut TcpStream, target: u16) -> Result<u16> {
+async fn greet(socket: &mut Socket, target: u16) -> Result<u16> {
     let mut ours = [MAGIC, &target.to_be_bytes()[..], RELEASE.as_bytes()].concat();
     ours.resize(GREETING_BYTES, 0);
     let mut theirs = [0; GREETING_BYTES];
-    socket.set_nodelay(true).map_err(broken)?;
     socket.write_all(&ours).await.map_err(broken)?;
     socket.read_exact(&mut theirs).await.map_err(broken)?;
     let refuse = |message: String| Err(Error::new(SqlState::PROTOCOL_VIOLATION, message));
@@ -277,15 +293,14 @@ fn broken(error: std::io::Error) -> Error {
 mod tests {
     use damson_types::copy::{CopyChunk, LineEnd};
     use damson_types::ids::QueryId;
-    use tokio::net::TcpListener;
 
     use super::*;
     use crate::Authority;
 
     /// Sends a large and a small message to a host, which acknowledges each.
     async fn exchange(caller: Credentials, host: Credentials) -> Result<Vec<u64>> {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let address = Address::loopback(listener.local_addr()?.port());
+        let listener = socket::Listener::bind(([127, 0, 0, 1], 0).into()).await?;
+        let address = Address::loopback(listener.address()?.port());
         let serve = async {
             let mut socket = listener.accept().await?.0;
             assert_eq!(Acceptor::target(&mut socket).await?, Some(SegmentId(7)));

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use damson_control::Process;
 use damson_control::message::{ReplicaState, ReplicaStatus};
+use damson_control::socket::Detached;
 use damson_control::stream::Acceptor;
 use damson_control::topology::{HostId, Topology};
 use damson_interconnect::{Binding, Endpoint};
@@ -89,7 +90,7 @@ pub enum Order {
 /// A connection that has named a segment, and has yet to prove that it is the master's.
 pub struct Caller {
     pub segment: SegmentId,
-    pub socket: std::net::TcpStream,
+    pub socket: Detached,
     pub permit: OwnedSemaphorePermit,
 }
 

@@ -20,7 +20,6 @@ use foldhash::HashMap;
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 use crate::core::{Caller, caught};
@@ -54,7 +53,7 @@ struct Query {
 /// Authenticates a caller, and makes its stream the primary's.
 pub async fn answer(replica: Rc<Replica>, Caller { socket, permit, .. }: Caller) {
     let handshake = async {
-        let mut stream = replica.core.shared.acceptor.accept(TcpStream::from_std(socket)?).await?;
+        let mut stream = replica.core.shared.acceptor.accept(socket.attach()?).await?;
         let first = stream.recv().await?;
         match admit(&replica, first) {
             Ok(primary) => Session::start(primary, stream),
@@ -114,6 +113,10 @@ impl Session {
             self.queries.take().into_values().for_each(|query| query.abandon());
             self.primary.engine.abort_unprepared();
         }
+    }
+
+    pub fn newest_commit(&self) -> CommitNumber {
+        self.newest_commit.get()
     }
 
     pub fn query_count(&self) -> usize {

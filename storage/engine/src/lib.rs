@@ -22,4 +22,4 @@ mod write;
 pub use disk::{DirectoryLock, Disk, Io};
 pub use engine::{Engine, Size, Tuning};
 pub use transactions::View;
-pub use write::{Claim, Destination, Inserter, OnWait, Writer};
+pub use write::{Claim, Destination, Inserter, OnWait, Writer, concurrent_update};

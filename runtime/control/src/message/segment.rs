@@ -115,7 +115,19 @@ pub struct Dispatch {
     pub statement: StatementNumber,
     /// If the work succeeds, and the transaction has written or locked here, prepare it before `Done`.
     pub prepare: bool,
+    pub conflicts: Conflicts,
     pub group: ResourceGroup,
+}
+
+/// What follows when a statement meets a row or a key that was committed after its snapshot.
+#[derive(Clone, Copy, Debug, PartialEq, Archive, Serialize, Deserialize)]
+pub enum Conflicts {
+    /// REPEATABLE READ: the transaction fails.
+    Fatal,
+    /// The statement fails here, and the master runs it again.
+    RerunByMaster,
+    /// The statement runs on this segment alone. If there is nothing to undo, the segment runs it again.
+    RerunHere,
 }
 
 /// A query's claim on a core and its memory.

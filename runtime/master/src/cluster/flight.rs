@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use damson_control::Gangs;
 use damson_control::message::{
-    COPY_WINDOW, Call, Dispatch, FromSegment, Motion, MotionStep, Outcome, ResourceGroup, ToSegment, Work,
+    COPY_WINDOW, Call, Conflicts, Dispatch, FromSegment, Motion, MotionStep, Outcome, ResourceGroup,
+    ToSegment, Work,
 };
 use damson_control::motion::{Motions, Place};
 use damson_types::copy::CopyChunk;
@@ -33,6 +34,7 @@ pub struct Order {
     pub statement: StatementNumber,
     pub snapshot: CommitNumber,
     pub prepare: bool,
+    pub conflicts: Conflicts,
     pub group: ResourceGroup,
 }
 
@@ -95,13 +97,22 @@ impl<'a> Flight<'a> {
     }
 
     pub fn dispatch(&self, work: &dyn Fn(&Link) -> Work) -> Result<()> {
-        let Order { transaction, statement, snapshot, prepare, group, .. } = self.order;
+        let Order { transaction, statement, snapshot, prepare, conflicts, group, .. } = self.order;
         let (topology, horizon) = (self.master.monitor.topology().version, self.master.horizon());
         for link in self.links {
             link.announce_horizon(horizon);
             let (query, work) = (self.id, work(link));
-            let dispatch =
-                Dispatch { query, work, topology, snapshot, transaction, statement, prepare, group };
+            let dispatch = Dispatch {
+                query,
+                work,
+                topology,
+                snapshot,
+                transaction,
+                statement,
+                prepare,
+                conflicts,
+                group,
+            };
             link.try_send(&ToSegment::Dispatch(Box::new(dispatch)))?;
             self.progress.state.borrow_mut().running.push(link.segment);
         }

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use damson_control::Gangs;
-use damson_control::message::{Call, Moving, Outcome, Work};
+use damson_control::message::{Call, Conflicts, Moving, Outcome, Work};
 use damson_executor::{Spools, run_slice};
 use damson_expr::Settings;
 use damson_expr::eval::{SessionCall, constant};
@@ -132,9 +132,7 @@ impl Execution {
             };
             session.master.commits.check(self.order.transaction)?;
             match (failure, &before) {
-                (Failure::Conflict(_), Some(before))
-                    if session.may_rerun() && self.input.is_none() && reruns < MAX_RERUNS =>
-                {
+                (Failure::Conflict(_), Some(before)) if self.may_rerun() && reruns < MAX_RERUNS => {
                     reruns += 1;
                     session.undo_attempt(before);
                     self.snapshot = session.master.snapshot();
@@ -153,6 +151,10 @@ impl Execution {
         }
     }
 
+    fn may_rerun(&self) -> bool {
+        self.order.conflicts != Conflicts::Fatal && self.input.is_none()
+    }
+
     async fn attempt(&self, destination: &Destination<'_>) -> Result<Finished, Failure> {
         let (master, planned) = (&self.session.master, &self.planned);
         let gangs =
@@ -161,7 +163,10 @@ impl Execution {
         let links = master.links(&gangs.segments()).await?;
         let writers = self.enlist(&gangs)?;
         // With a second writer, a conflict there could call for a rerun after this one has prepared.
-        let order = Order { prepare: self.commits_next && writers.len() == 1, ..self.order };
+        let mut order = Order { prepare: self.commits_next && writers.len() == 1, ..self.order };
+        if self.may_rerun() && links.len() == 1 && !gangs.has_motions() {
+            order.conflicts = Conflicts::RerunHere;
+        }
         let flight = Flight::new(master, &links, order, Some(gangs));
         self.session.activity.borrow_mut().query_id = Some(flight.id());
         flight.hold(turn);

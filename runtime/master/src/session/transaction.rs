@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use damson_catalog::{Catalog, Change, Object};
-use damson_control::message::{ResourceGroup, ToSegment};
+use damson_control::message::{Conflicts, ResourceGroup, ToSegment};
 use damson_types::ids::{StatementNumber, TransactionId};
 use damson_types::{Error, Result, SqlState};
 
@@ -196,6 +196,10 @@ impl Session {
             statement: self.inherited_view.borrow().as_ref().map_or(number, |(_, inherited)| *inherited),
             snapshot: snapshot.number,
             prepare: false,
+            conflicts: match transaction.isolation {
+                Isolation::RepeatableRead => Conflicts::Fatal,
+                _ => Conflicts::RerunByMaster,
+            },
             group: transaction.group.as_ref().map_or_else(ResourceGroup::default, |(group, _)| *group),
         })
     }
@@ -203,10 +207,6 @@ impl Session {
     /// Whether no statement runs around this one, and none has begun since.
     pub fn is_only_statement(&self, number: StatementNumber) -> bool {
         self.depth.get() == 0 && self.transaction.borrow().next_statement == number.0 + 1
-    }
-
-    pub fn may_rerun(&self) -> bool {
-        self.transaction.borrow().isolation != Isolation::RepeatableRead
     }
 
     pub fn check_writable(&self, action: &str) -> Result<()> {

@@ -11,11 +11,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use damson_control::socket::{Detached, Listener, Socket};
 use damson_control::stream::{Acceptor, HANDSHAKE_TIMEOUT};
 use damson_control::{DirectoryLock, Process};
 use damson_reactor::Driver;
 use damson_types::{Error, Result, SqlState};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, spawn_local};
@@ -48,8 +48,8 @@ pub fn serve(process: Process) -> Result<()> {
 async fn run(process: Process) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let wanted = machine::listening_address(&process.host()?.address)?;
-    let listener = TcpListener::bind(wanted).await.map_err(|error| cannot_listen("TCP", wanted, error))?;
-    let address = listener.local_addr()?;
+    let listener = Listener::bind(wanted).await.map_err(|error| cannot_listen("TCP", wanted, error))?;
+    let address = listener.address()?;
     let shared = Arc::new(Shared::new(process)?);
     let host = Rc::new(Host {
         cores: Cores::new(shared.clone(), wanted)?.into(),
@@ -73,7 +73,7 @@ async fn run(process: Process) -> Result<()> {
     host.failure.send_replace(None).map_or(Ok(()), Err)
 }
 
-async fn accept(host: &Rc<Host>, listener: TcpListener) {
+async fn accept(host: &Rc<Host>, listener: Listener) {
     let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
     while let Ok(permit) = strangers.clone().acquire_owned().await {
         match listener.accept().await {
@@ -93,14 +93,10 @@ async fn accept(host: &Rc<Host>, listener: TcpListener) {
     }
 }
 
-async fn direct(
-    host: Rc<Host>,
-    mut socket: TcpStream,
-    permit: tokio::sync::OwnedSemaphorePermit,
-) -> Result<()> {
+async fn direct(host: Rc<Host>, mut socket: Socket, permit: tokio::sync::OwnedSemaphorePermit) -> Result<()> {
     match Acceptor::target(&mut socket).await? {
         Some(segment) => {
-            host.cores.borrow().hand_over(Caller { segment, socket: socket.into_std()?, permit })
+            host.cores.borrow().hand_over(Caller { segment, socket: Detached::new(socket)?, permit })
         }
         None => master::greet(host.clone(), host.shared.acceptor.accept(socket).await?).await?,
     }

@@ -43,6 +43,10 @@ impl Calls {
         frame::decode(bytes.into())?.columns.pop().ok_or_else(unanswered)
     }
 
+    pub fn has_called(&self) -> bool {
+        self.made.get() > 0
+    }
+
     pub fn answer(&self, number: u32, answer: Answer) {
         if let Some((_, caller)) =
             self.waiting.borrow_mut().extract_if(.., |(made, _)| *made == number).next()

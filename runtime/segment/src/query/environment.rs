@@ -10,7 +10,7 @@ use damson_reactor::{should_yield, yield_now};
 use damson_types::ids::{SegmentId, SliceId};
 use damson_types::{ArrayRef, Error, Result, Value};
 use futures::FutureExt;
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, ready};
 
 use super::PlanRun;
 use super::copy::CopyReader;
@@ -21,6 +21,7 @@ pub struct SliceEnvironment<'a> {
     pub run: &'a PlanRun,
     pub id: SliceId,
     pub slice: &'a Slice,
+    pub spools: &'a Spools,
 }
 
 impl SliceEnvironment<'_> {
@@ -47,7 +48,7 @@ impl Environment for SliceEnvironment<'_> {
     }
 
     fn spools(&self) -> &Spools {
-        &self.run.spools
+        self.spools
     }
 
     fn pause(&self) -> Option<LocalBoxFuture<'_, ()>> {
@@ -88,6 +89,10 @@ impl Environment for SliceEnvironment<'_> {
     }
 
     fn call<'a>(&'a self, call: SessionCall<'a>) -> Pending<'a, ArrayRef> {
+        // The master would evaluate it on the first snapshot, so the master must do this rerun.
+        if self.run.statement.is_rerun() {
+            return ready(Err(damson_engine::concurrent_update())).boxed_local();
+        }
         self.run.calls.make(&self.run.session().outbox, self.run.query(), call).boxed_local()
     }
 

@@ -9,7 +9,7 @@ mod tables;
 
 use std::rc::Rc;
 
-use damson_control::message::{Dispatch, Moving, Outcome, StorageSize, Work};
+use damson_control::message::{Conflicts, Dispatch, Moving, Outcome, StorageSize, Work};
 use damson_control::motion::{Motions, Place};
 use damson_engine::{Size, View};
 use damson_executor::{MemoryBudget, Spools, run_slice};
@@ -17,7 +17,7 @@ use damson_expr::Settings;
 use damson_plan::report::Report;
 use damson_plan::sliced::Plan;
 use damson_types::ids::{QueryId, SliceId};
-use damson_types::{Result, Value};
+use damson_types::{Result, SqlState, Value};
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, TryStreamExt};
@@ -28,6 +28,9 @@ use self::environment::SliceEnvironment;
 use self::progress::Progress;
 use self::tables::Statement;
 use crate::session::Session;
+
+/// Reruns here hold no locks, and could lose the same row for ever. After this many, the master takes over.
+const MAX_RERUNS: usize = 16;
 
 /// What the slices of one query share on one segment.
 pub struct PlanRun {
@@ -42,14 +45,14 @@ pub struct PlanRun {
     moving: Option<Moving>,
     progress: Progress,
     memory: Rc<MemoryBudget>,
-    spools: Spools,
+    conflicts: Conflicts,
 }
 
 type Started = (Option<Rc<PlanRun>>, LocalBoxFuture<'static, Result<Outcome>>);
 
 /// Nothing runs until the future is polled. The run takes the messages that are addressed to the query.
 pub fn start(session: &Rc<Session>, dispatch: Dispatch) -> Result<Started> {
-    let Dispatch { query, work, snapshot, transaction, statement, prepare, group, .. } = dispatch;
+    let Dispatch { query, work, snapshot, transaction, statement, prepare, conflicts, group, .. } = dispatch;
     let statement =
         Rc::new(Statement::new(session.clone(), query, View { snapshot, transaction, statement }));
     let Work::Plan { plan, gangs, parameters, settings, analyze, moving } = work else {
@@ -67,7 +70,7 @@ pub fn start(session: &Rc<Session>, dispatch: Dispatch) -> Result<Started> {
         copy: CopyInput::default(),
         calls: Calls::default(),
         memory: session.primary.memory.budget(group),
-        spools: Spools::default(),
+        conflicts,
         statement,
         parameters,
         settings,
@@ -90,16 +93,31 @@ impl PlanRun {
         &self.statement.session
     }
 
-    /// The first error ends all the slices.
     async fn execute(&self) -> Result<Outcome> {
+        let mut reruns = 0..if self.conflicts == Conflicts::RerunHere { MAX_RERUNS } else { 0 };
+        loop {
+            match self.attempt().await {
+                Err(error)
+                    if error.state == SqlState::SERIALIZATION_FAILURE
+                        && reruns.next().is_some()
+                        && !self.calls.has_called()
+                        && self.statement.start_again() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// The first error ends all the slices.
+    async fn attempt(&self) -> Result<Outcome> {
+        let spools = &Spools::default();
         let slices: Vec<_> =
             self.motions.gangs().slices_of(Some(self.session().primary.replica.id)).collect();
         let reports = match slices[..] {
-            [only] => vec![self.execute_slice(only).await?],
+            [only] => vec![self.execute_slice(only, spools).await?],
             _ => {
                 slices
                     .iter()
-                    .map(|&id| self.execute_slice(id))
+                    .map(|&id| self.execute_slice(id, spools))
                     .collect::<FuturesUnordered<_>>()
                     .try_collect()
                     .await?
@@ -109,9 +127,10 @@ impl PlanRun {
         Ok(Outcome { reports, rejected, rejected_rows, ..Outcome::default() })
     }
 
-    async fn execute_slice(&self, id: SliceId) -> Result<(SliceId, Report)> {
+    async fn execute_slice(&self, id: SliceId, spools: &Spools) -> Result<(SliceId, Report)> {
         let slice = &self.plan.slices[usize::from(id.0)];
-        let report = run_slice(id, slice, &SliceEnvironment { run: self, id, slice }, self.analyze).await?;
+        let report =
+            run_slice(id, slice, &SliceEnvironment { run: self, id, slice, spools }, self.analyze).await?;
         self.motions.close_inputs_of(id);
         Ok((id, report))
     }

@@ -25,7 +25,7 @@ pub struct Destination<'a> {
     pub indexes: &'a [Index],
     /// Rows that would break one of these are dropped, as in `ON CONFLICT DO NOTHING`.
     pub skip_conflicts: &'a [IndexId],
-    /// The arbiters of `ON CONFLICT DO UPDATE`: a key that was committed after the snapshot gives 40001.
+    /// In these, a key that was committed after the snapshot gives 40001, even if they skip conflicts.
     pub retry_conflicts: &'a [IndexId],
 }
 
@@ -109,6 +109,7 @@ impl<'a> Inserter<'a> {
         let mut rows = std::mem::replace(&mut self.gathered, empty);
         let (statement, destination) = (&*self.statement, self.destination);
         let (core, table) = (&*statement.core, statement.core.table(destination.storage));
+        statement.has_changed_rows.set(true);
         core.log.make_room().await?;
         let first = if core.tuning.is_worth_a_file(rows.count, rows.memory_bytes()) {
             Box::pin(store_in_file(statement, &table, &rows)).await?

@@ -3,10 +3,11 @@
 mod insert;
 mod unique;
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
-use damson_types::ids::{StorageId, TransactionId};
+use damson_types::ids::{CommitNumber, StorageId, TransactionId};
 use damson_types::scan::Index;
 use damson_types::{Error, Result, SqlState};
 
@@ -32,7 +33,8 @@ pub struct Writer(Rc<Statement>);
 
 struct Statement {
     core: Rc<Core>,
-    view: View,
+    view: Cell<View>,
+    has_changed_rows: Cell<bool>,
     version: Rc<Version>,
     on_wait: OnWait,
 }
@@ -43,7 +45,7 @@ enum Obstacle {
     Deleted,
 }
 
-fn concurrent_update() -> Error {
+pub fn concurrent_update() -> Error {
     Error::new(SqlState::SERIALIZATION_FAILURE, "could not serialize access due to concurrent update")
 }
 
@@ -55,7 +57,23 @@ impl Writer {
             open.writers += 1;
             open.version(view.transaction, view.statement)
         };
-        Writer(Rc::new(Statement { core, view, version, on_wait }))
+        Writer(Rc::new(Statement {
+            core,
+            view: view.into(),
+            has_changed_rows: false.into(),
+            version,
+            on_wait,
+        }))
+    }
+
+    /// Whether it has inserted, deleted or locked a row. Until it has, it can start again with nothing to undo.
+    pub fn has_changed_rows(&self) -> bool {
+        self.0.has_changed_rows.get()
+    }
+
+    /// For a statement that starts again.
+    pub fn set_snapshot(&self, snapshot: CommitNumber) {
+        self.0.view.update(|view| View { snapshot, ..view });
     }
 
     pub fn inserter<'a>(&self, destination: Destination<'a>) -> Inserter<'a> {
@@ -84,6 +102,7 @@ impl Writer {
         let (statement, table) = (&self.0, self.0.core.table(storage));
         statement.core.log.make_room().await?;
         statement.begin_write(&table, true)?;
+        statement.has_changed_rows.set(true);
         let mut groups = table.groups.borrow_mut();
         let places = row_ids.iter().map(|&id| groups.find(id)).collect::<Option<Vec<_>>>();
         for (group, row) in places.ok_or_else(|| Error::internal("a row to move is not there"))? {
@@ -108,7 +127,7 @@ impl Statement {
         let mut transactions = self.core.transactions.borrow_mut();
         let is_running = self.version.state() == State::Pending && !table.is_dropped.get();
         let Some(open) =
-            transactions.get_mut(&self.view.transaction).filter(|open| is_running && !open.is_prepared)
+            transactions.get_mut(&self.version.transaction).filter(|open| is_running && !open.is_prepared)
         else {
             return Err(Error::new(
                 SqlState::TRANSACTION_ROLLBACK,
@@ -122,7 +141,7 @@ impl Statement {
     }
 
     fn is_own(&self, version: &Version) -> bool {
-        version.transaction == self.view.transaction
+        version.transaction == self.version.transaction
     }
 
     async fn wait_for(&self, holder: &Version) {
@@ -143,6 +162,7 @@ impl Statement {
         let outcome = ids[start..]
             .iter()
             .try_for_each(|&id| self.claim_row(table, id, claim).map(|is_new| claimed.append(is_new)));
+        self.has_changed_rows.update(|earlier| earlier || claimed.len() > start);
         if claim == Claim::Delete && claimed.len() > start {
             let deleted =
                 (start..claimed.len()).filter(|&place| claimed.get_bit(place)).map(|place| ids[place]);
@@ -184,10 +204,10 @@ impl Statement {
 impl Drop for Statement {
     fn drop(&mut self) {
         let mut transactions = self.core.transactions.borrow_mut();
-        if let Some(open) = transactions.get_mut(&self.view.transaction) {
+        if let Some(open) = transactions.get_mut(&self.version.transaction) {
             open.writers = open.writers.saturating_sub(1);
             if open.writers == 0 && !open.has_written && !open.is_prepared {
-                transactions.remove(&self.view.transaction);
+                transactions.remove(&self.version.transaction);
             }
         }
     }

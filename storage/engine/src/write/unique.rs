@@ -183,11 +183,11 @@ impl<'a> Checker<'_, 'a> {
             let retries = self.destination.retry_conflicts.contains(&index);
             match rival {
                 Rival::Undecided(holder) => return Err(Stop::Wait(row, holder)),
+                Rival::Unseen if retries => return Err(Stop::Error(concurrent_update())),
                 _ if self.destination.skip_conflicts.contains(&index) => {
                     self.discard(row);
                     skipped.push(row);
                 }
-                Rival::Unseen if retries => return Err(Stop::Error(concurrent_update())),
                 Rival::SameStatement if retries => return Err(Stop::Error(affected_twice())),
                 Rival::Seen if !self.is_final => doubtful[keys].push(row),
                 _ => return Err(Stop::Violation(row, keys)),
@@ -227,7 +227,7 @@ impl<'a> Checker<'_, 'a> {
                     Rival::Undecided(inserter.clone())
                 }
             }
-            Some(inserter) if !inserter.is_visible(&statement.view) => Rival::Unseen,
+            Some(inserter) if !inserter.is_visible(&statement.view.get()) => Rival::Unseen,
             _ => Rival::Seen,
         }
     }
