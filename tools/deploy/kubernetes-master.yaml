@@ -3,6 +3,8 @@
 #
 # cluster.toml needs `listen = "0.0.0.0:5432"` and `metrics = "0.0.0.0:9432"` under [master]. After `damson init`:
 #   kubectl create secret generic damson-master --from-file=DIR/master/cluster.toml --from-file=DIR/master/keys.toml
+# The master follows a change to the secret's cluster.toml without a restart, which is how the cluster grows.
+# Administer it with `kubectl exec damson-master-0 -- damson status`, which works also while it is not ready.
 apiVersion: v1
 kind: Service
 metadata:
@@ -29,7 +31,13 @@ spec:
       initContainers:
         - name: settings
           image: damson
-          command: [sh, -c, "install -d -m 700 /data/master && install -m 600 /settings/*.toml /data/master"]
+          command:
+            - sh
+            - -ec
+            - |
+              install -d -m 700 /data/master
+              install -m 600 /settings/keys.toml /data/master
+              ln -sf /settings/cluster.toml /data/master
           volumeMounts:
             - { name: data, mountPath: /data }
             - { name: settings, mountPath: /settings, readOnly: true }
@@ -42,12 +50,17 @@ spec:
           ports:
             - { name: postgres, containerPort: 5432 }
             - { name: metrics, containerPort: 9432 }
+          startupProbe:
+            httpGet: { path: /health, port: metrics }
+            periodSeconds: 2
+            failureThreshold: 150
           livenessProbe:
             httpGet: { path: /health, port: metrics }
           readinessProbe:
             httpGet: { path: /ready, port: metrics }
           volumeMounts:
             - { name: data, mountPath: /data }
+            - { name: settings, mountPath: /settings, readOnly: true }
       volumes:
         - name: settings
           secret: { secretName: damson-master, defaultMode: 0440 }

@@ -2,6 +2,7 @@
 //!
 //! Each table moves in one transaction, and the catalog says which have. So a rerun goes on where the last stopped.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,11 +17,13 @@ use crate::client::{Client, server_error};
 use crate::local::{LocalCluster, POLL_INTERVAL};
 use crate::recover::{runs_here, wait_for_mirrors};
 use crate::start::{self, counted};
-use crate::status::Status;
+use crate::status::{Described, Status};
 use crate::target::Target;
 
 /// For the master to take up a changed `cluster.toml`.
 const CONFIG_PATIENCE: Duration = Duration::from_secs(30);
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A move waits this long for the table's long transactions. It holds up nobody meanwhile.
 const SETTINGS: &str = "SET lock_timeout = '1h'; SET statement_timeout = 0";
@@ -58,7 +61,7 @@ impl Options {
                 ensure!(self.hosts.is_none(), "describe new hosts in cluster.toml, and run `damson init`")
             }
         }
-        let segments = self.await_topology(&target.connect()?, segments)?;
+        let segments = await_topology(&target.connect()?, &self.described(target, segments)?)?;
         let moved = move_tables(target, segments)?;
         let mut words =
             format!("The cluster has {}; {} moved.", counted(segments, "segment"), counted(moved, "table"));
@@ -90,29 +93,41 @@ impl Options {
         Ok(config.segment_count())
     }
 
-    /// Waits until the new segments are in use, and the retiring host is empty.
-    fn await_topology(&self, client: &Client, segments: Option<usize>) -> Result<usize> {
-        let is_there = |status: &Status| {
-            let retired = status.hosts.iter().all(|host| Some(&host.name) != self.retire.as_ref());
-            let primaries = status.segments.iter().filter(|copy| copy.role == 'p').count();
-            retired && status.active_segments == segments.unwrap_or(primaries)
-        };
-        let (mut places, mut changed) = (Vec::new(), Instant::now());
-        loop {
-            let status = wait_for_mirrors(client)?;
-            if is_there(&status) {
-                return Ok(status.active_segments);
-            }
-            let now: Vec<_> = status.segments.into_iter().map(|copy| copy.host).collect();
-            if std::mem::replace(&mut places, now) != places {
-                changed = Instant::now();
-            }
-            ensure!(
-                changed.elapsed() < CONFIG_PATIENCE,
-                "the master's cluster.toml does not have this change: copy the new one into its directory"
-            );
-            thread::sleep(POLL_INTERVAL * 5);
+    /// What the master's `cluster.toml` asks for, which must be all that this command does.
+    fn described(&self, target: &Target, segments: Option<usize>) -> Result<Described> {
+        let status = Status::fetch(&target.connect()?)?;
+        let described = status.described.with_context(|| status.problems.join("\n"))?;
+        ensure!(
+            segments.is_none_or(|segments| segments == described.segments)
+                && self.retire.iter().all(|host| described.retiring.contains(host)),
+            "the master's cluster.toml does not have this change: copy the new one into its directory"
+        );
+        Ok(described)
+    }
+}
+
+/// Waits until the new segments are in use and the retiring hosts are empty. Returns the number of segments.
+fn await_topology(client: &Client, described: &Described) -> Result<usize> {
+    let is_there = |status: &Status| {
+        let primaries = status.segments.iter().filter(|copy| copy.role == 'p').count();
+        status.active_segments == primaries.max(described.segments)
+            && status.hosts.iter().all(|host| !described.retiring.contains(&host.name))
+    };
+    let (mut places, mut changed) = (Vec::new(), Instant::now());
+    loop {
+        let status = wait_for_mirrors(client)?;
+        if is_there(&status) {
+            return Ok(status.active_segments);
         }
+        let now: Vec<_> = status.segments.into_iter().map(|copy| copy.host).collect();
+        if std::mem::replace(&mut places, now) != places {
+            changed = Instant::now();
+        }
+        ensure!(
+            changed.elapsed() < CONFIG_PATIENCE,
+            "the cluster is not as its cluster.toml says: see `damson status`"
+        );
+        thread::sleep(POLL_INTERVAL * 5);
     }
 }
 
@@ -131,13 +146,13 @@ fn deal_segments(config: &mut ClusterConfig, segments: usize) -> Result<()> {
 }
 
 fn move_tables(target: &Target, segments: usize) -> Result<usize> {
-    let style = ProgressStyle::with_template("Moving {wide_bar} {pos}/{len} {msg}")?;
+    let style = ProgressStyle::with_template("Moving {wide_bar} {pos}/{len} {msg} {prefix}")?;
     let bar = ProgressBar::new(0).with_style(style);
-    for database in
-        target.connect()?.column("SELECT datname FROM pg_database WHERE datallowconn ORDER BY 1")?
-    {
+    let watcher = target.connect()?;
+    for database in watcher.column("SELECT datname FROM pg_database WHERE datallowconn ORDER BY 1")? {
         let client = Client::connect_to(&target.url()?, Some(&database))?;
         client.execute(SETTINGS)?;
+        let pid = client.column("SELECT pg_backend_pid()")?.concat();
         // A table that was being created when the segments came appears later.
         while let tables @ [_, ..] =
             &client.column(&TABLES_TO_MOVE.replace("SEGMENTS", &segments.to_string()))?[..]
@@ -145,7 +160,7 @@ fn move_tables(target: &Target, segments: usize) -> Result<usize> {
             bar.inc_length(tables.len() as u64);
             for table in tables {
                 bar.set_message(table.clone());
-                move_table(&client, table)
+                showing_rows(&watcher, &pid, &bar, || move_table(&client, table))
                     .with_context(|| format!("could not move {table} in {database}"))?;
                 bar.inc(1);
             }
@@ -153,6 +168,25 @@ fn move_tables(target: &Target, segments: usize) -> Result<usize> {
     }
     bar.finish_and_clear();
     Ok(bar.position() as usize)
+}
+
+/// Shows how far the session `pid` has come, for as long as `work` takes.
+fn showing_rows<T>(watcher: &Client, pid: &str, bar: &ProgressBar, work: impl FnOnce() -> T) -> T {
+    let query = format!(
+        "SELECT least(100, floor(100 * sum(rows_read) / nullif(sum(rows_to_read), 0))) || '% scanned'
+         FROM gp_toolkit.gp_query_progress WHERE pid = {pid} HAVING sum(rows_read) > 0"
+    );
+    let (running, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            while !bar.is_hidden() && ended.recv_timeout(PROGRESS_INTERVAL) == Err(RecvTimeoutError::Timeout)
+            {
+                bar.set_prefix(watcher.column(&query).unwrap_or_default().concat());
+            }
+        });
+        let _running = running;
+        work()
+    })
 }
 
 fn move_table(client: &Client, table: &str) -> Result<()> {

@@ -22,9 +22,18 @@ pub struct Status {
     pub segments: Vec<Segment>,
     /// New segments run queries only once they have all started.
     pub active_segments: usize,
+    /// `None` if the master cannot read its `cluster.toml`.
+    pub described: Option<Described>,
     pub healthy: bool,
     /// In words, each with what to run.
     pub problems: Vec<String>,
+}
+
+/// What the master's `cluster.toml` asks for.
+#[derive(Serialize, Deserialize)]
+pub struct Described {
+    pub segments: usize,
+    pub retiring: Vec<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -159,7 +159,9 @@ impl ClusterConfig {
         }
         match self.hosts.iter().filter(|host| !host.retire).count() {
             0 => return Err(invalid("the last host cannot retire")),
-            1 if self.has_mirrors() => return Err(invalid("mirrors need two or more hosts")),
+            1 if self.has_mirrors() => {
+                return Err(invalid("mirrors need two or more hosts that do not retire"));
+            }
             _ => {}
         }
         let (mut names, mut addresses) = (HashSet::new(), HashSet::new());
@@ -191,6 +193,9 @@ impl HostConfig {
         }
         if self.cores.as_ref().is_some_and(Vec::is_empty) {
             return fault("`cores` is empty");
+        }
+        if self.cores.as_ref().is_some_and(|cores| cores.iter().collect::<HashSet<_>>().len() < cores.len()) {
+            return fault("`cores` names a CPU twice");
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! A cluster grows, or gives up a host, under load, and every row is still there exactly once.
 
+use std::io::Write;
+use std::net::TcpListener;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
@@ -144,6 +146,35 @@ fn writes_go_on_while_a_table_moves() {
     let before = ALIKE.map(|table| contents(&session, table));
     cluster.restart();
     assert_eq!(ALIKE.map(|table| contents(&cluster.connect(), table)), before);
+}
+
+#[test]
+fn from_elsewhere_it_does_what_the_master_s_settings_say_or_fails() {
+    let cluster = TestCluster::start("--segments 2");
+    cluster.connect().query(TABLES);
+    let (url, settings) = (cluster.url(), cluster.directory().join("master/cluster.toml"));
+    let before = std::fs::read_to_string(&settings).unwrap();
+    cluster.refuses(&["expand", "--url", &url, "--segments", "3"], "does not have this change");
+    std::fs::write(&settings, before.replace("segments = 2", "segmnts = 3")).unwrap();
+    cluster.refuses(&["expand", "--url", &url], "unknown field `segmnts`");
+    assert_eq!(cluster.status()["healthy"], false);
+    std::fs::write(&settings, before.replace("segments = 2", "segments = 3")).unwrap();
+    assert_eq!(cluster.ok(&["expand", "--url", &url]), "The cluster has 3 segments; 4 tables moved.\n");
+}
+
+#[test]
+fn a_host_of_another_release_is_refused_by_name() {
+    let (cluster, host) = (TestCluster::start("--segments 1"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let settings = cluster.directory().join("master/cluster.toml");
+    let added = format!("[[host]]\nname = 'old'\naddress = '{}'\nsegments = 1\n", host.local_addr().unwrap());
+    std::fs::write(&settings, std::fs::read_to_string(&settings).unwrap() + &added).unwrap();
+    let mut greeted = Vec::new();
+    eventually("the master says why", || {
+        let mut master = host.accept().unwrap().0;
+        master.write_all(format!("DAMSON\0\0{:\0<24}", "0.0.9").as_bytes()).unwrap();
+        greeted.push(master);
+        cluster.status()["problems"].to_string().contains("the other end runs Damson 0.0.9")
+    });
 }
 
 #[test]

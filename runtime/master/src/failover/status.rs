@@ -1,5 +1,6 @@
 //! The cluster's state as `damson status` shows it, with each problem in words.
 
+use damson_control::config::{ClusterConfig, FILE_NAME};
 use damson_control::message::{ReplicaState, ReplicaStatus, Shipping};
 use damson_control::topology::{Host, HostId, Replica, Segment, Topology};
 use damson_types::ids::SegmentId;
@@ -72,11 +73,23 @@ impl Monitor {
                 topology.host(host).name
             ));
         }
+        // The file may be newer than the topology, which follows it within a second.
+        let described = ClusterConfig::load(&self.process.borrow().directory.join(FILE_NAME));
+        if let Err(error) = &described {
+            problems
+                .push(format!("the master keeps its previous settings, and could not start again: {error}"));
+        }
+        let described = described.ok().map(|config| {
+            let retiring: Vec<_> =
+                config.hosts.iter().filter(|host| host.retire).map(|host| &host.name).collect();
+            json!({ "segments": config.segment_count(), "retiring": retiring })
+        });
         let status = json!({
             "master": { "pid": std::process::id() },
             "hosts": in_use(&topology).map(host).collect::<Vec<_>>(),
             "segments": self.copies().into_iter().map(copy).collect::<Vec<_>>(),
             "active_segments": topology.segment_count(),
+            "described": described,
             "healthy": problems.is_empty(),
             "problems": problems,
         });
