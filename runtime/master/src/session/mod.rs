@@ -1,6 +1,7 @@
 //! One client's session: its state, and the life of the task that serves it.
 
 mod backup;
+mod batch;
 mod command;
 pub mod copy;
 mod cursor;

@@ -23,6 +23,8 @@ impl Session {
         self.ready().await?;
         // After an error in the extended protocol, all is skipped until the next `Sync`.
         let mut skipping = false;
+        // How many of the next messages belong to a batch that could not be merged.
+        let mut unmerged = 0usize;
         loop {
             let (tag, body) = self.idle(self.client.read(MAX_MESSAGE_BYTES)).await?;
             match tag {
@@ -30,12 +32,24 @@ impl Session {
                 _ if !Request::is_known(tag) => {
                     return Err(violation(format!("invalid frontend message type {tag}")));
                 }
-                b'S' => skipping = false,
+                b'S' => (skipping, unmerged) = (false, 0),
                 _ if skipping => continue,
                 _ => {}
             }
             let ends_round = matches!(tag, b'Q' | b'S' | b'F');
-            if let Err(error) = self.respond(tag, &body).await {
+            let may_merge = tag == b'B' && unmerged == 0;
+            unmerged = unmerged.saturating_sub(1);
+            let outcome = match may_merge.then(|| self.gather_inserts(&body)).flatten() {
+                None => self.respond(tag, &body).await,
+                Some(inserts) => match Box::pin(self.attend(self.run_merged(&inserts))).await {
+                    Ok(false) => {
+                        unmerged = inserts.later_messages;
+                        Box::pin(self.respond(tag, &body)).await
+                    }
+                    merged => merged.map(drop),
+                },
+            };
+            if let Err(error) = outcome {
                 self.fatal_error()?;
                 self.report_failure(&error);
                 skipping = !ends_round;
@@ -101,7 +115,7 @@ impl Session {
         Ok(())
     }
 
-    fn begin_activity(&self, query: &Rc<str>) {
+    pub(super) fn begin_activity(&self, query: &Rc<str>) {
         let (mut activity, now) = (self.activity.borrow_mut(), text::now());
         if !activity.is_active {
             (activity.state_change, activity.query_id) = (now, None);
@@ -190,6 +204,15 @@ impl Session {
         self.begin_activity(&prepared.shown);
         self.begin_if_idle();
         self.check_not_failed(&prepared)?;
+        let parameters = self.read_parameters(&prepared, &bind)?;
+        let portal = Portal::bound(prepared, parameters, bind.result_formats, self.portal_age());
+        self.keep_portal(bind.portal, portal)?;
+        self.signal(Signal::BindComplete);
+        Ok(())
+    }
+
+    /// Also checks the rest of the message against the statement.
+    pub(super) fn read_parameters(&self, prepared: &Prepared, bind: &Bind) -> Result<Rc<[Value]>> {
         let types = prepared.parameter_types();
         if bind.parameters.len() != types.len() || !bind.parameter_formats.fits(types.len()) {
             let (given, name, needed) = (bind.parameters.len(), bind.statement, types.len());
@@ -198,7 +221,7 @@ impl Session {
             )));
         }
         if let Some(columns) =
-            self.promised_columns(&prepared).filter(|columns| !bind.result_formats.fits(columns.len()))
+            self.promised_columns(prepared).filter(|columns| !bind.result_formats.fits(columns.len()))
         {
             let (given, needed) = (bind.result_formats.0.len(), columns.len());
             return Err(violation(format!(
@@ -211,12 +234,7 @@ impl Session {
             });
             value.map_err(|error| error.context(format!("parameter ${}", place + 1)))
         };
-        let parameters =
-            bind.parameters.iter().zip(types.iter()).enumerate().map(read).collect::<Result<_>>()?;
-        let portal = Portal::bound(prepared.clone(), parameters, bind.result_formats, self.portal_age());
-        self.keep_portal(bind.portal, portal)?;
-        self.signal(Signal::BindComplete);
-        Ok(())
+        bind.parameters.iter().zip(types.iter()).enumerate().map(read).collect()
     }
 
     fn read_parameter(&self, bytes: &[u8], ty: &Type, format: Format) -> Result<Value> {

@@ -5,7 +5,7 @@
 pub mod backend;
 pub mod frontend;
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -30,6 +30,21 @@ pub struct Client {
     output: RefCell<Vec<u8>>,
     /// How much of `output` has been written.
     sent: Cell<usize>,
+}
+
+/// Input that has not been read yet.
+pub struct Arrived<'a>(Ref<'a, BytesMut>);
+
+impl Arrived<'_> {
+    /// The tag and body of each message that is whole.
+    pub fn messages(&self) -> impl Iterator<Item = (u8, &[u8])> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let length = u32::from_be_bytes(*rest.get(1..)?.first_chunk()?) as usize;
+            let message = rest.split_off(..1 + length)?;
+            Some((message[0], message.get(5..)?))
+        })
+    }
 }
 
 impl Client {
@@ -68,6 +83,16 @@ impl Client {
     /// The tag of the next message, if it has begun to arrive.
     pub fn next_tag(&self) -> Option<u8> {
         self.input.borrow().first().copied()
+    }
+
+    pub fn arrived(&self) -> Arrived<'_> {
+        Arrived(self.input.borrow())
+    }
+
+    /// Drops messages that have arrived.
+    pub fn skip(&self, count: usize) {
+        let bytes = self.arrived().messages().take(count).map(|(_, body)| 5 + body.len()).sum();
+        self.input.borrow_mut().advance(bytes);
     }
 
     pub async fn flush(&self) -> Result<()> {
