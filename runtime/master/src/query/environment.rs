@@ -102,7 +102,10 @@ impl Environment for SliceEnvironment<'_> {
     fn open_source<'a>(&'a self, source: &'a Source, columns: &'a [Column]) -> Result<Box<dyn Reader + 'a>> {
         match source {
             Source::System { relation, positions } => {
-                system::open(&self.shared.execution.session, *relation, positions, columns)
+                let execution = self.shared.execution;
+                let root = &execution.planned.optimized.plan.slices[usize::from(self.id.0)].root;
+                let demands = system::demands(root, source, columns, self.settings(), self.parameters());
+                system::open(&execution.session, *relation, positions, &demands)
             }
             _ => Err(Error::internal("only segments parse files and streams")),
         }

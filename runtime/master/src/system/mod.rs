@@ -8,6 +8,7 @@ mod activity;
 mod cell;
 mod cluster;
 mod definitions;
+mod focus;
 mod links;
 mod names;
 mod registry;
@@ -23,13 +24,13 @@ mod walk;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use damson_catalog::{Catalog, Column, SearchPath};
+use damson_catalog::{Catalog, Column, Object, SearchPath};
 use damson_executor::{Pending, Reader};
 use damson_expr::eval::SessionCall;
-use damson_plan::sliced;
 use damson_types::column::BATCH_ROWS;
 use damson_types::ids::Oid;
 use damson_types::{ArrayRef, Batch, Error, Layout, Result, Type, Value, rows};
+pub use focus::demands;
 pub use names::{find_object, name_objects};
 pub use registry::objects;
 
@@ -75,12 +76,20 @@ pub struct Scope {
     pub catalog: Arc<Catalog>,
     pub path: SearchPath,
     pub role: Oid,
+    /// If set, the only members of schemas that matter.
+    focus: Option<Vec<Arc<Object>>>,
 }
 
 impl Scope {
     fn of(session: &Rc<Session>) -> Result<Scope> {
         let (catalog, path) = (session.catalog()?, SearchPath::clone(&session.search_path()));
-        Ok(Scope { session: session.clone(), catalog, path, role: session.settings().current_user() })
+        Ok(Scope {
+            session: session.clone(),
+            catalog,
+            path,
+            role: session.settings().current_user(),
+            focus: None,
+        })
     }
 }
 
@@ -119,17 +128,19 @@ impl Wanted<'_> {
     }
 }
 
-/// The rows of a system relation, at these positions of its columns.
+/// The rows of a system relation, at these positions of its columns. Rows that fail the `demands` may be left out.
 pub fn open<'a>(
     session: &'a Rc<Session>,
     relation: Oid,
     positions: &'a [u32],
-    _: &'a [sliced::Column],
+    demands: &[(usize, Value)],
 ) -> Result<Box<dyn Reader + 'a>> {
-    Ok(Box::new(Scan {
-        unread: Some((Scope::of(session)?, relation, positions)),
-        batches: Vec::new().into_iter(),
-    }))
+    let mut scope = Scope::of(session)?;
+    scope.focus = demands.iter().find_map(|(place, value)| {
+        let column = &scope.catalog.get(relation)?.columns()[positions[*place] as usize];
+        scope.members_with(registry::relation(relation)?.name, &column.name, value)
+    });
+    Ok(Box::new(Scan { unread: Some((scope, relation, positions)), batches: Vec::new().into_iter() }))
 }
 
 struct Scan<'a> {

@@ -70,7 +70,9 @@ impl Scope {
 
     /// Relations and functions.
     pub fn members(&self) -> impl Iterator<Item = &Object> {
-        self.schemas().flat_map(|schema| self.catalog.children(schema.oid)).map(AsRef::as_ref)
+        let schemas = self.focus.is_none().then(|| self.schemas()).into_iter().flatten();
+        let all = schemas.flat_map(|schema| self.catalog.children(schema.oid));
+        all.chain(self.focus.iter().flatten()).map(AsRef::as_ref)
     }
 
     pub fn relations(&self) -> impl Iterator<Item = &Object> {
