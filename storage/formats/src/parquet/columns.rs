@@ -12,6 +12,7 @@ use arrow_array::types::{
 };
 use arrow_array::{Array, ArrayRef, BinaryViewArray, PrimitiveArray, StringViewArray};
 use arrow_schema::{DataType, Field, TimeUnit};
+use damson_types::calendar::{DATES, DAY, TIMESTAMPS};
 use damson_types::text::{self, Context};
 use damson_types::{ColumnBuilder, ColumnFormatter, Digits, Error, Layout, Result, SqlState, Type, column};
 use parquet::basic::{ConvertedType, LogicalType};
@@ -62,7 +63,7 @@ impl Shape {
 
     pub fn convert(&self, array: &ArrayRef) -> Result<ArrayRef> {
         match self {
-            Shape::Plain(ty) => convert_plain(array, ty),
+            Shape::Plain(ty) => convert_plain(array, ty).and_then(|column| refuse_zeros(column, ty)),
             Shape::List(element) if let Shape::Plain(ty) = element.as_ref() => {
                 let list = array.as_list::<i32>();
                 let quoted =
@@ -197,23 +198,32 @@ fn convert_plain(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
     }
 }
 
+/// Parquet's strings may hold the character zero, which text cannot.
+fn refuse_zeros(column: ArrayRef, ty: &Type) -> Result<ArrayRef> {
+    let mut texts =
+        column.as_string_view_opt().filter(|_| ty.layout() == Layout::Text).into_iter().flatten().flatten();
+    texts.find(|text| text.contains('\0')).map(|text| text::utf8(text.as_bytes())).transpose()?;
+    Ok(column)
+}
+
 /// The largest values stand for infinity, in files as in columns.
 fn convert_temporal(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
     let as_integers = |integer| {
         Ok::<_, Error>(arrow_array::make_array(array.to_data().into_builder().data_type(integer).build()?))
     };
+    let time_of_day = |time, unit| micros(time, unit).filter(|time| (0..=DAY).contains(time));
     match array.data_type() {
-        DataType::Time32(unit) => {
-            mapped::<Int32Type, Int64Type>(&as_integers(DataType::Int32)?, |time| micros(time.into(), *unit))
-        }
+        DataType::Time32(unit) => mapped::<Int32Type, Int64Type>(&as_integers(DataType::Int32)?, |time| {
+            time_of_day(time.into(), *unit)
+        }),
         DataType::Time64(unit) => {
-            mapped::<Int64Type, Int64Type>(&as_integers(DataType::Int64)?, |time| micros(time, *unit))
+            mapped::<Int64Type, Int64Type>(&as_integers(DataType::Int64)?, |time| time_of_day(time, *unit))
         }
         DataType::Timestamp(unit, _) => {
             mapped::<Int64Type, Int64Type>(&as_integers(DataType::Int64)?, |time| match time {
                 i64::MAX => Some(i64::MAX),
                 _ if time <= -i64::MAX => Some(i64::MIN),
-                _ => micros(time, *unit)?.checked_sub(EPOCH_MICROS),
+                _ => micros(time, *unit)?.checked_sub(EPOCH_MICROS).filter(|time| TIMESTAMPS.contains(time)),
             })
         }
         DataType::Duration(unit) => {
@@ -224,7 +234,7 @@ fn convert_temporal(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
         _ => mapped::<Int32Type, Int32Type>(&as_integers(DataType::Int32)?, |day| match day {
             i32::MAX => Some(i32::MAX),
             _ if day <= -i32::MAX => Some(i32::MIN),
-            _ => day.checked_sub(EPOCH_DAYS),
+            _ => day.checked_sub(EPOCH_DAYS).filter(|day| DATES.contains(&i64::from(*day))),
         }),
     }
 }
@@ -296,4 +306,25 @@ fn plain_json(text: Option<String>, ty: &Type) -> String {
 
 fn json_string(text: &str) -> String {
     serde_json::Value::from(text).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::{Date32Array, StringArray, Time32MillisecondArray, TimestampMicrosecondArray};
+
+    use super::*;
+
+    #[test]
+    fn values_that_parquet_holds_and_sql_cannot_are_refused() {
+        let outcome =
+            |ty, array: ArrayRef| Shape::Plain(ty).convert(&array).map(drop).map_err(|error| error.state);
+        let out_of_range = Err(SqlState::NUMERIC_VALUE_OUT_OF_RANGE);
+        assert_eq!(outcome(Type::Date, Arc::new(Date32Array::from(vec![-2_000_000, i32::MAX]))), Ok(()));
+        assert_eq!(outcome(Type::Date, Arc::new(Date32Array::from(vec![-3_000_000]))), out_of_range);
+        assert_eq!(outcome(Type::Time(None), Arc::new(Time32MillisecondArray::from(vec![-1]))), out_of_range);
+        let ancient = TimestampMicrosecondArray::from(vec![i64::MIN / 2]);
+        assert_eq!(outcome(Type::Timestamp(None), Arc::new(ancient)), out_of_range);
+        let zero = StringArray::from(vec![None, Some("a"), Some("a\0b")]);
+        assert_eq!(outcome(Type::Text, Arc::new(zero)), Err(SqlState::CHARACTER_NOT_IN_REPERTOIRE));
+    }
 }
