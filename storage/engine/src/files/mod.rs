@@ -76,7 +76,11 @@ impl Section {
     }
 
     pub fn read(input: &mut Input) -> Result<Section> {
-        Ok(Section { offset: input.number()?, length: input.small()?, checksum: input.small()? })
+        Ok(Section {
+            offset: input.count(i64::MAX as usize)? as u64,
+            length: input.small()?,
+            checksum: input.small()?,
+        })
     }
 }
 

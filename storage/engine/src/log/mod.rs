@@ -4,7 +4,7 @@
 //! the records so far describe, and a checkpoint of it can stand for them.
 
 mod checkpoint;
-mod frame;
+pub mod frame;
 pub mod record;
 pub mod recovery;
 

@@ -8,7 +8,7 @@ use damson_types::ids::{CommitNumber, IndexId, StatementNumber, StorageId, Trans
 use damson_types::scan::MAX_GROUP_ROWS;
 
 use crate::codec::{Input, Put, malformed};
-use crate::columns::Rows;
+use crate::columns::{Form, Rows, Values};
 use crate::engine::Core;
 use crate::files::ColumnFile;
 use crate::index::{Run, TableIndex};
@@ -143,8 +143,9 @@ pub fn append(output: &mut Vec<u8>, storage: StorageId, rows: &Rows, inserter: &
 fn replay_append(core: &Core, table: &Table, input: &mut Input) -> Result<()> {
     let (inserter, rows) = (read_version(core, input)?.ok_or_else(malformed)?, Rows::read(input)?);
     let fits = |last: &Group| {
-        last.tail().is_some()
-            && last.rows() + rows.count <= MAX_GROUP_ROWS
+        last.tail().is_some_and(|tail| {
+            tail.rows().columns.iter().zip(&rows.columns).all(|(old, new)| are_alike(old, new))
+        }) && last.rows() + rows.count <= MAX_GROUP_ROWS
             && last.data.attributes() == rows.attributes
     };
     if !table.groups.borrow().last().is_some_and(fits) {
@@ -152,6 +153,14 @@ fn replay_append(core: &Core, table: &Table, input: &mut Input) -> Result<()> {
     }
     table.append(&rows, &inserter);
     Ok(())
+}
+
+/// Pieces of a column differ in form only if it is numeric, or one of them is all NULLs.
+fn are_alike(one: &Values, other: &Values) -> bool {
+    let both = [one, other];
+    one.form == other.form
+        || both.iter().all(|values| matches!(values.form, Form::Decimal(_) | Form::Bytes))
+        || both.iter().any(|values| values.nulls() == values.len())
 }
 
 /// In a checkpoint: who inserted some rows of the last group.

@@ -15,7 +15,7 @@ fn directory(version: u32) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("golden/format-{version}"))
 }
 
-fn types() -> Vec<Type> {
+pub fn types() -> Vec<Type> {
     [vec![Type::Int8], every_type(), vec![Type::Text, Type::Float8, Type::Int8, Type::Int8]].concat()
 }
 
@@ -42,7 +42,7 @@ fn indexes(attributes: &[Attribute]) -> Vec<Index> {
     keys.into_iter().zip(1..).map(|(key, id)| index(id, key, id == 1)).collect()
 }
 
-fn golden(version: u32) -> Rc<SimulatedDisk> {
+pub fn golden(version: u32) -> Rc<SimulatedDisk> {
     let disk = SimulatedDisk::new(Dice::new(0));
     for entry in std::fs::read_dir(directory(version)).unwrap().map(Result::unwrap) {
         disk.put(entry.file_name().to_str().unwrap(), std::fs::read(entry.path()).unwrap());

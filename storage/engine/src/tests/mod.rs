@@ -3,6 +3,7 @@
 mod columns;
 mod durability;
 mod format;
+mod fuzz;
 mod indexes;
 mod moves;
 mod versions;
