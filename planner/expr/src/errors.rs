@@ -28,3 +28,16 @@ pub fn check_size(bytes: usize) -> Result<()> {
         _ => fail(SqlState::PROGRAM_LIMIT_EXCEEDED, "requested length too large"),
     }
 }
+
+/// Likewise, and if the values of one batch, whose bytes so far are `total`, are too large together.
+#[inline]
+pub fn check_sizes(bytes: usize, total: &mut usize) -> Result<()> {
+    const MAX_BATCH_BYTES: usize = 2 << 30;
+    *total += bytes;
+    match *total {
+        ..=MAX_BATCH_BYTES => check_size(bytes),
+        _ => {
+            fail(SqlState::PROGRAM_LIMIT_EXCEEDED, "a function's results for one batch of rows are over 2 GB")
+        }
+    }
+}

@@ -102,6 +102,7 @@ impl<'a> Input<'a> {
         if lengths.is_empty() || lengths.contains(&0) {
             Ok(Value::List(vec![]))
         } else {
+            compound::check_elements(lengths.iter().fold(1, |count, length| length.saturating_mul(count)))?;
             self.elements(&lengths, element)
         }
     }

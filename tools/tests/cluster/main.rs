@@ -2,6 +2,7 @@
 
 mod adaptive;
 mod backup;
+mod batches;
 mod cases;
 mod commands;
 mod crashes;
@@ -13,6 +14,7 @@ mod fuzz;
 mod harness;
 mod hosts;
 mod interleavings;
+mod limits;
 mod loading;
 mod network;
 mod protocol;

@@ -290,6 +290,7 @@ fn fill(r: &Row, out: &mut Vec<u8>) -> Result<()> {
         let Value::Int(length) = length else {
             return fail(SqlState::NULL_VALUE_NOT_ALLOWED, "dimension values cannot be null");
         };
+        compound::check_elements(*length as usize)?;
         check_size(item.len().saturating_mul(*length as usize))?;
         *out = item.repeat(*length as usize);
         item.clear();

@@ -10,13 +10,14 @@ use arrow_array::types::IntervalMonthDayNanoType;
 use arrow_array::{Array, StringViewArray};
 use arrow_buffer::{BooleanBufferBuilder, IntervalMonthDayNano, NullBuffer};
 use damson_types::builder::{float_column, integer_column};
+use damson_types::text::compound;
 use damson_types::text::number::integer_range;
 use damson_types::view_builder::{INLINE_BYTES, ViewBuilder, inline_view, long_view};
 use damson_types::views::Views;
 use damson_types::{ArrayRef, ColumnBuilder, Interval, Numeric, Result, Type, Value, column, numeric, simd};
 
 use super::{Call, Row};
-use crate::errors::{check_size, out_of_range};
+use crate::errors::{check_sizes, out_of_range};
 use crate::resolve::Signature;
 use crate::{Expr, Volatility};
 
@@ -259,13 +260,13 @@ fn texts(
     skipped: Option<NullBuffer>,
     kernel: fn(&Row, &mut String) -> Result<()>,
 ) -> Result<ArrayRef> {
-    let (mut views, mut text) = (ViewBuilder::with_capacity(call.rows), String::new());
+    let (mut views, mut text, mut total) = (ViewBuilder::with_capacity(call.rows), String::new(), 0);
     let nulls = each(call, skipped, |row, skip| {
         text.clear();
         if !skip {
             kernel(row, &mut text)?;
         }
-        check_size(text.len()).map(|()| views.push(text.as_bytes()))
+        check_sizes(text.len(), &mut total).map(|()| views.push(text.as_bytes()))
     })?;
     // SAFETY: every value came from a `String`.
     Ok(unsafe { views.take_text(nulls) })
@@ -276,13 +277,19 @@ fn binaries(
     skipped: Option<NullBuffer>,
     kernel: fn(&Row, &mut Vec<u8>) -> Result<()>,
 ) -> Result<ArrayRef> {
-    let (mut views, mut bytes) = (ViewBuilder::with_capacity(call.rows), Vec::new());
+    let (mut views, mut bytes, mut total) = (ViewBuilder::with_capacity(call.rows), Vec::new(), 0);
     let nulls = each(call, skipped, |row, skip| {
         bytes.clear();
         if !skip {
             kernel(row, &mut bytes)?;
         }
-        check_size(bytes.len()).map(|()| views.push(&bytes))
+        // An element takes at least a byte.
+        if bytes.len() > compound::MAX_ELEMENTS
+            && let Type::Array(element) = call.result
+        {
+            compound::check_elements(super::arrays::dimensions(&bytes, element).iter().product())?;
+        }
+        check_sizes(bytes.len(), &mut total).map(|()| views.push(&bytes))
     })?;
     Ok(views.take_bytes(nulls))
 }

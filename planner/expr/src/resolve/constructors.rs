@@ -7,6 +7,10 @@ use crate::errors::fail;
 use crate::function::internal;
 use crate::{CastKind, Expr};
 
+/// Each level can double the size of a row's type, and does double the quotes in its text.
+const MAX_ROW_DEPTH: usize = 16;
+const MAX_ROW_FIELDS: usize = 100_000;
+
 /// A number as written in SQL: an integer, a bigint or a numeric.
 pub fn number(text: &str) -> Result<Expr> {
     Ok(match text.parse::<i64>() {
@@ -47,7 +51,23 @@ pub fn row(fields: Vec<(String, Expr)>) -> Result<Expr> {
         described.push(RecordField { name, ty: value.ty.clone() });
         values.push(value);
     }
-    Ok(internal("row", values, Type::Record(described)))
+    let ty = Type::Record(described);
+    match extent(&ty) {
+        (..=MAX_ROW_DEPTH, ..=MAX_ROW_FIELDS) => Ok(internal("row", values, ty)),
+        _ => {
+            let message = format!(
+                "a row may nest {MAX_ROW_DEPTH} levels deep, and have {MAX_ROW_FIELDS} fields in all"
+            );
+            fail(SqlState::STATEMENT_TOO_COMPLEX, message)
+        }
+    }
+}
+
+/// How deep the rows in a type nest, and how many fields they have in all.
+fn extent(ty: &Type) -> (usize, usize) {
+    let Type::Record(fields) = ty.element().unwrap_or(ty) else { return (0, 0) };
+    let inner = fields.iter().map(|field| extent(&field.ty));
+    inner.fold((1, 0), |(depth, count), (below, more)| (depth.max(below + 1), count + more + 1))
 }
 
 /// `(record).name`.

@@ -4,16 +4,20 @@
 //! dialects reserve lose their keyword, which keeps those dialects' clauses out of the syntax tree.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use damson_types::{Error, Result, SqlState};
 use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
-use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Word};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, TokenizerError, Word};
 
 use super::dialect::Damson;
 use super::respell::{MARKER, Output};
 
 pub const MAX_NAME_BYTES: usize = 63;
+
+/// Each takes about a hundred bytes, and its part of the syntax tree several times that.
+const MAX_TOKENS: usize = 10_000_000;
 
 /// Each restart reads the rest of the text again.
 const MAX_RESTARTS: usize = 100;
@@ -72,9 +76,9 @@ pub fn scan(text: &str) -> Result<Vec<TokenWithSpan>> {
 
 /// sqlparser reads `+/*` as one operator. At the first such, this stops and gives the start of the comment.
 fn scan_from(start: usize, output: &mut Output) -> Result<Option<usize>> {
-    let (text, mut tokens) = (output.text, vec![]);
+    let text = output.text;
     let mut offsets = Offsets { rest: text[start..].chars(), length: text.len(), at: Location::new(1, 1) };
-    let outcome = Tokenizer::new(&Damson, &text[start..]).tokenize_with_location_into_buf(&mut tokens);
+    let (mut tokens, outcome) = tokenize(&text[start..])?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     output.tokens.reserve(tokens.len());
     for TokenWithSpan { token, span } in tokens {
@@ -116,6 +120,24 @@ fn scan_from(start: usize, output: &mut Output) -> Result<Option<usize>> {
             .unwrap_or_else(invalid)
             .position(position as u32)
     })
+}
+
+/// The tokens before any mistake, and that mistake.
+fn tokenize(text: &str) -> Result<(Vec<TokenWithSpan>, Result<(), TokenizerError>)> {
+    struct TooMany;
+    let (mut tokens, mut room) = (Vec::with_capacity(text.len().min(MAX_TOKENS / 4)), 0..MAX_TOKENS);
+    // The tokenizer has no other way to be stopped. Unlike a panic, this prints nothing.
+    let count = |token| if room.next().is_some() { token } else { resume_unwind(Box::new(TooMany)) };
+    let read =
+        || Tokenizer::new(&Damson, text).tokenize_with_location_into_buf_with_mapper(&mut tokens, count);
+    match catch_unwind(AssertUnwindSafe(read)) {
+        Ok(outcome) => Ok((tokens, outcome)),
+        Err(cause) if cause.is::<TooMany>() => {
+            let message = format!("the query has more than {MAX_TOKENS} tokens, counting spaces");
+            Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Load many rows with COPY."))
+        }
+        Err(panic) => resume_unwind(panic),
+    }
 }
 
 /// `>=-` is two operators: only one with an unusual character may end in a sign.
@@ -177,9 +199,13 @@ fn in_query_grammar(keyword: Keyword) -> bool {
 }
 
 /// Cuts at semicolons, but for those in a function's `BEGIN ATOMIC ... END`. Empty statements are left out.
-pub fn split(tokens: Vec<TokenWithSpan>) -> Vec<Vec<TokenWithSpan>> {
-    let (mut statements, mut current, mut depth) =
-        (vec![], Vec::<TokenWithSpan>::with_capacity(tokens.len()), 0);
+pub fn split(mut tokens: Vec<TokenWithSpan>) -> Vec<Vec<TokenWithSpan>> {
+    tokens.pop_if(|last| last.token == Token::SemiColon);
+    // A long statement mostly comes alone, and then is not copied.
+    if !tokens.is_empty() && tokens.iter().all(|token| token.token != Token::SemiColon) {
+        return vec![tokens];
+    }
+    let (mut statements, mut current, mut depth) = (vec![], Vec::<TokenWithSpan>::new(), 0);
     for token in tokens {
         match bare_word(&token.token) {
             Some("atomic") if current.last().is_some_and(|last| bare_word(&last.token) == Some("begin")) => {

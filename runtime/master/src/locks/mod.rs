@@ -2,7 +2,7 @@
 
 mod deadlock;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::time::Instant;
 
@@ -39,6 +39,7 @@ pub struct Locks {
     queues: RefCell<HashMap<Lockable, Queue, RandomState>>,
     /// The locks of each session's transaction, in the order in which it took them.
     taken: RefCell<HashMap<Pid, Vec<Lock>, RandomState>>,
+    advisory_count: Cell<usize>,
 }
 
 #[derive(Default)]
@@ -58,6 +59,10 @@ const CONFLICTS: [u8; 8] =
     [0b1000_0000, 0b1100_0000, 0b1111_0000, 0b1111_1000, 0b1110_1100, 0b1111_1100, 0b1111_1110, 0b1111_1111];
 
 impl Lock {
+    fn is_advisory(&self) -> bool {
+        matches!(self.target, Lockable::Advisory { .. })
+    }
+
     fn conflicts_with(&self, other: &Lock) -> bool {
         self.owner != other.owner && CONFLICTS[self.mode as usize] >> other.mode as u8 & 1 == 1
     }
@@ -132,14 +137,21 @@ impl Locks {
 
     /// Returns whether it was held.
     pub fn release(&self, lock: Lock) -> bool {
-        self.change(lock.target, |queue| {
+        let was_held = self.change(lock.target, |queue| {
             queue
                 .held
                 .iter()
                 .position(|held| *held == lock)
                 .map(|place| queue.held.swap_remove(place))
                 .is_some()
-        })
+        });
+        self.advisory_count.update(|count| count - usize::from(was_held && lock.is_advisory()));
+        was_held
+    }
+
+    /// How many advisory locks all sessions hold.
+    pub fn advisory_count(&self) -> usize {
+        self.advisory_count.get()
     }
 
     pub fn has_session_locks(&self, owner: Pid) -> bool {
@@ -193,6 +205,7 @@ impl Locks {
 
     fn grant(&self, queue: &mut Queue, lock: Lock) {
         queue.held.push(lock);
+        self.advisory_count.update(|count| count + usize::from(lock.is_advisory()));
         if !lock.for_session {
             self.taken.borrow_mut().entry(lock.owner).or_default().push(lock);
         }

@@ -1,6 +1,7 @@
 //! Runs the statements of a function that leave its flow of control alone.
 
 use damson_sql::Direction;
+use damson_types::view_builder::MAX_VALUE_BYTES;
 use damson_types::{Error, Result, SqlState, Type, Value};
 
 use super::MAX_LIST_VALUES;
@@ -135,10 +136,11 @@ impl<'p> Frame<'p> {
         if *self.result_type == ANY_RECORD {
             return Err(Error::unsupported("a function that returns a record with no declared columns"));
         }
-        if self.results.len() as i64 == MAX_LIST_VALUES {
+        self.result_bytes += payload_bytes(&result.value);
+        if self.results.len() as i64 == MAX_LIST_VALUES || self.result_bytes > MAX_VALUE_BYTES {
             return Err(Error::new(
                 SqlState::PROGRAM_LIMIT_EXCEEDED,
-                format!("a function may return at most {MAX_LIST_VALUES} rows"),
+                format!("a function may return at most {MAX_LIST_VALUES} rows, and 1 GB"),
             ));
         }
         self.results.push(self.convert(result, self.result_type)?);
@@ -281,4 +283,14 @@ fn substitute(format: &str, arguments: &[String]) -> String {
         pieces.fold(first, |text, piece| text + arguments.next().map_or("", String::as_str) + piece)
     };
     format.split("%%").map(&mut fill).collect::<Vec<_>>().join("%")
+}
+
+/// About what the value takes in a column.
+fn payload_bytes(value: &Value) -> usize {
+    match value {
+        Value::Text(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        Value::List(values) => values.iter().map(payload_bytes).sum(),
+        _ => 8,
+    }
 }

@@ -31,6 +31,7 @@ pub struct Frame<'a> {
     /// Of the value, or of each of a set's.
     pub result_type: &'a Type,
     pub results: Vec<Value>,
+    pub result_bytes: usize,
     pub row_count: u64,
     /// The errors whose handlers are running.
     pub caught: Vec<Error>,
@@ -103,17 +104,22 @@ impl Frame<'_> {
     pub fn prepare(&self, sql: &Sql) -> (Rc<Prepared>, Rc<[Value]>) {
         let mut values = vec![Value::Null; sql.slots.iter().max().map_or(0, |last| last + 1)];
         sql.slots.iter().for_each(|&slot| values[slot] = self.variables[slot].value.clone());
+        (self.prepared(sql), values.into())
+    }
+
+    /// The statement, for the types that its variables have now.
+    pub fn prepared(&self, sql: &Sql) -> Rc<Prepared> {
         let fits = |prepared: &Rc<Prepared>| {
             sql.slots.iter().all(|&slot| prepared.parameter_types()[slot] == self.variables[slot].ty)
         };
         let prepared = sql.prepared.take().filter(fits).unwrap_or_else(|| {
-            let mut types = vec![Type::Text; values.len()];
+            let mut types = vec![Type::Text; sql.slots.iter().max().map_or(0, |last| last + 1)];
             sql.slots.iter().for_each(|&slot| types[slot] = self.variables[slot].ty.clone());
             let prepared = Prepared::in_function(sql.parsed.clone(), types, sql.variables.clone(), None);
             Rc::new(prepared.with_strict_variables(!self.program.is_sql))
         });
         sql.prepared.replace(Some(prepared.clone()));
-        (prepared, values.into())
+        prepared
     }
 
     pub async fn start(&self, sql: &Sql) -> Result<Rows> {
@@ -154,6 +160,9 @@ impl Frame<'_> {
     }
 
     pub async fn evaluate(&self, sql: &Sql) -> Result<Typed> {
+        if let Some(typed) = self.evaluate_in_place(sql).await? {
+            return Ok(typed);
+        }
         let (prepared, parameters) = self.prepare(sql);
         if let Some((value, ty)) = self.session.evaluate_directly(&prepared, &parameters).await? {
             return Ok(Typed { value, ty });

@@ -4,6 +4,7 @@
 //! with the function's variables as its parameters.
 
 mod actions;
+mod arrays;
 mod frame;
 mod parser;
 mod run;
@@ -30,7 +31,7 @@ use crate::snapshots::Snapshot;
 const MAX_DEPTH: u32 = 1000;
 
 /// The most rows that a function returns, or elements to which an assignment grows an array.
-const MAX_LIST_VALUES: i64 = 10_000_000;
+const MAX_LIST_VALUES: i64 = damson_types::text::compound::MAX_ELEMENTS as i64;
 
 /// A session's parsed functions, which keep the plans of their statements.
 #[derive(Default)]
@@ -159,6 +160,7 @@ async fn invoke(
         declared,
         result_type,
         results: vec![],
+        result_bytes: 0,
         row_count: 0,
         caught: vec![],
     };

@@ -79,7 +79,11 @@ impl<'p> Frame<'p> {
                 }
                 return Ok(Flow::Return);
             }
-            Statement::Assign(target, value) => self.assign(target, self.evaluate(value).await?).await?,
+            Statement::Assign(target, value) => {
+                if !self.append_in_place(target, value).await? {
+                    self.assign(target, self.evaluate(value).await?).await?
+                }
+            }
             Statement::Declare { slot, ty, initial } => {
                 self.declare(*slot, self.resolve(ty)?);
                 if let Some(initial) = initial {

@@ -21,6 +21,8 @@ use crate::{routine, system};
 /// Their oids count from here, apart from those of the catalog functions.
 const FIRST_OID: u32 = 12500;
 
+const MAX_ADVISORY_LOCKS: usize = 100_000;
+
 const ADVISORY_LOCKS: [(&str, Type); 10] = [
     ("pg_advisory_lock", Type::Void),
     ("pg_advisory_lock_shared", Type::Void),
@@ -192,9 +194,9 @@ impl Session {
                 self.master.locks.release_session_locks(self.pid);
                 void
             }
-            (_, [Int(key)]) => self.advisory_lock(name, *key, false).await.map_or(void, Bool),
+            (_, [Int(key)]) => self.advisory_lock(name, *key, false).await?.map_or(void, Bool),
             (_, [Int(high), Int(low)]) => {
-                self.advisory_lock(name, high << 32 | i64::from(*low as u32), true).await.map_or(void, Bool)
+                self.advisory_lock(name, high << 32 | i64::from(*low as u32), true).await?.map_or(void, Bool)
             }
             _ => return Err(Error::internal(format!("function {name} was given the wrong arguments"))),
         })
@@ -274,7 +276,7 @@ impl Session {
     }
 
     /// `None` for the functions that return nothing.
-    async fn advisory_lock(&self, function: &str, key: i64, pair: bool) -> Option<bool> {
+    async fn advisory_lock(&self, function: &str, key: i64, pair: bool) -> Result<Option<bool>> {
         let lock = Lock {
             owner: self.pid,
             target: Lockable::Advisory { database: self.login.database, key, pair },
@@ -282,13 +284,17 @@ impl Session {
             for_session: !function.contains("_xact_"),
         };
         if function.contains("_unlock") {
-            return Some(self.master.locks.release(lock));
+            return Ok(Some(self.master.locks.release(lock)));
+        }
+        if self.master.locks.advisory_count() >= MAX_ADVISORY_LOCKS {
+            let message = format!("sessions may hold at most {MAX_ADVISORY_LOCKS} advisory locks in all");
+            return Err(Error::new(SqlState::OUT_OF_MEMORY, message));
         }
         if function.contains("_try_") {
-            return Some(self.master.locks.try_acquire(lock).is_some());
+            return Ok(Some(self.master.locks.try_acquire(lock).is_some()));
         }
         self.master.locks.acquire(lock).await;
-        None
+        Ok(None)
     }
 }
 

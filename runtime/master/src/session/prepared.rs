@@ -114,6 +114,25 @@ impl Prepared {
     }
 }
 
+impl Compiled {
+    fn as_expression(&self) -> Option<&Expr> {
+        let Statement::Query(Query { root, output, ctes, .. }) = &self.bound.statement else {
+            return None;
+        };
+        let (Operator::Project(computed), [input], [output]) =
+            (&root.operator, &root.inputs[..], &output[..])
+        else {
+            return None;
+        };
+        let is_unit = matches!(&input.operator, Operator::Values { columns, rows } if columns.is_empty() && rows.len() == 1);
+        let is_plain = |expr: &Expr| !expr.walk().any(|part| matches!(part.kind, ExprKind::SessionCall(_)));
+        match &computed[..] {
+            [(id, expr)] if is_unit && ctes.is_empty() && *id == output.id && is_plain(expr) => Some(expr),
+            _ => None,
+        }
+    }
+}
+
 fn is_query(statement: &Parsed) -> bool {
     ["SELECT", "INSERT 0", "UPDATE", "DELETE", "MERGE", "CALL"].contains(&statement.tag())
 }
@@ -233,22 +252,15 @@ impl Session {
         parameters: &[Value],
     ) -> Result<Option<(Value, Type)>> {
         let (compiled, _) = self.compile(prepared).await?;
-        let Statement::Query(Query { root, output, ctes, .. }) = &compiled.bound.statement else {
-            return Ok(None);
+        let evaluate = |expr: &Expr| {
+            Ok((eval::constant(expr, &self.statement_settings(), parameters)?, expr.ty.clone()))
         };
-        let (Operator::Project(computed), [input], [output]) =
-            (&root.operator, &root.inputs[..], &output[..])
-        else {
-            return Ok(None);
-        };
-        let is_unit = matches!(&input.operator, Operator::Values { columns, rows } if columns.is_empty() && rows.len() == 1);
-        let is_plain = |expr: &Expr| !expr.walk().any(|part| matches!(part.kind, ExprKind::SessionCall(_)));
-        match &computed[..] {
-            [(id, expr)] if is_unit && ctes.is_empty() && *id == output.id && is_plain(expr) => {
-                Ok(Some((eval::constant(expr, &self.statement_settings(), parameters)?, output.ty.clone())))
-            }
-            _ => Ok(None),
-        }
+        compiled.as_expression().map(evaluate).transpose()
+    }
+
+    /// The expression that `evaluate_directly` would evaluate.
+    pub async fn plain_expression(&self, prepared: &Prepared) -> Result<Option<Expr>> {
+        Ok(self.compile(prepared).await?.0.as_expression().cloned())
     }
 
     /// What a `CALL` calls.

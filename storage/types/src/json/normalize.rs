@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::{checked_string, find_special, name_order, skip, skip_string, write_string};
-use crate::{Numeric, Result};
+use crate::view_builder::MAX_VALUE_BYTES;
+use crate::{Error, Numeric, Result, SqlState};
 
 /// Appends the `jsonb` form of a valid document.
 pub fn normalize(document: &str, out: &mut String) -> Result<()> {
@@ -58,6 +59,13 @@ impl<'a> Normalizer<'a> {
                 let has_exponent = || scalar.bytes().any(|byte| byte | 0x20 == b'e');
                 if first <= b'9' && (has_exponent() || scalar.starts_with("-0") || scalar.len() > 1000) {
                     self.out.push_str(&Numeric::parse(scalar)?.to_string());
+                    // An exponent can make a number ten thousand times as long.
+                    if self.out.len() > MAX_VALUE_BYTES {
+                        return Err(Error::new(
+                            SqlState::PROGRAM_LIMIT_EXCEEDED,
+                            "the jsonb value is over 1 GB",
+                        ));
+                    }
                 } else {
                     self.out.push_str(scalar);
                 }

@@ -8,6 +8,9 @@ use crate::{Error, RecordField, Result, SqlState, Type, Value};
 
 pub const MAX_DIMENSIONS: usize = 6;
 
+/// In all dimensions. Outside its stored form an element takes 32 bytes or more.
+pub const MAX_ELEMENTS: usize = 10_000_000;
+
 /// Whether lists within an array of this element are further dimensions, and not the elements themselves.
 pub fn nests(element: &Type) -> bool {
     !matches!(element, Type::Record(_) | Type::Int2Vector | Type::OidVector)
@@ -47,6 +50,16 @@ pub fn too_many_dimensions() -> Error {
     Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
 }
 
+pub fn check_elements(count: usize) -> Result<()> {
+    if count <= MAX_ELEMENTS {
+        return Ok(());
+    }
+    Err(Error::new(
+        SqlState::PROGRAM_LIMIT_EXCEEDED,
+        format!("array size exceeds the maximum allowed ({MAX_ELEMENTS})"),
+    ))
+}
+
 fn malformed(what: &str, text: &str) -> Error {
     Error::new(SqlState::INVALID_TEXT_REPRESENTATION, format!("malformed {what} literal: \"{text}\""))
 }
@@ -58,7 +71,7 @@ pub(super) fn parse_array(text: &str, element: &Type, context: &Context) -> Resu
         }
         plain => ("", plain),
     };
-    let mut reader = ArrayReader { text, rest: trim(body).chars().peekable(), element, context };
+    let mut reader = ArrayReader { text, rest: trim(body).chars().peekable(), element, context, count: 0 };
     let (values, lengths) = reader.list(1)?;
     if reader.rest.next().is_some() {
         return Err(malformed("array", text));
@@ -76,6 +89,8 @@ struct ArrayReader<'a> {
     rest: Peekable<Chars<'a>>,
     element: &'a Type,
     context: &'a Context,
+    /// The elements so far.
+    count: usize,
 }
 
 impl ArrayReader<'_> {
@@ -121,6 +136,8 @@ impl ArrayReader<'_> {
     }
 
     fn element(&mut self) -> Result<Value> {
+        self.count += 1;
+        check_elements(self.count)?;
         let quoted = self.rest.next_if_eq(&'"').is_some();
         let (mut content, mut kept, mut escaped) = (String::new(), 0, false);
         while quoted || !matches!(self.rest.peek(), Some(',' | '}')) {

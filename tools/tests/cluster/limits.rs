@@ -1,0 +1,183 @@
+//! Input past each limit of `docs/limits.md` is refused, under a cap on memory, while another session goes on.
+
+use std::io::Write;
+use std::time::Instant;
+
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+
+use crate::harness::{Session, TestCluster, eventually};
+use crate::raw::Raw;
+use crate::sandbox;
+
+/// Of address space, of which threads' stacks take most.
+const MEMORY_CAP: u64 = 6 << 30;
+
+fn list(count: usize, separator: &str, item: impl Fn(usize) -> String) -> String {
+    (1..=count).map(item).collect::<Vec<_>>().join(separator)
+}
+
+fn nested(count: usize, open: &str, core: &str, close: &str) -> String {
+    format!("{}{core}{}", open.repeat(count), close.repeat(count))
+}
+
+/// Each statement must fail with its SQLSTATE, or succeed if that is empty. Prints how long each took.
+fn check(cases: &[(&str, String)]) {
+    let cluster = TestCluster::start("--segments 2 --memory 64MB");
+    let (session, bystander) = (cluster.connect(), cluster.connect());
+    session.query("CREATE TABLE t AS SELECT id, 'x' AS note FROM generate_series(1, 5000) id");
+    ["master", "sdw1"].into_iter().for_each(|name| cluster.cap_memory(name, MEMORY_CAP));
+    bystander.query("BEGIN; INSERT INTO t VALUES (0, 'x')");
+    let mut wrong = Vec::new();
+    for (expected, sql) in cases {
+        let started = Instant::now();
+        let error = session.try_query(sql).err();
+        let state = error.as_ref().map_or("", |error| error.code().map_or("lost", |state| state.code()));
+        println!("{:>6} ms  {state:5}  {:.90}", started.elapsed().as_millis(), sql.trim());
+        wrong.extend((state != *expected).then(|| format!("{sql:.90}: {:.300}", format!("{error:?}"))));
+        assert_eq!(bystander.query("SELECT count(*) FROM t"), "5001");
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+    bystander.query("COMMIT");
+    cluster.assert_no_panics();
+}
+
+#[test]
+fn statements() {
+    let view = |n: usize| {
+        format!("CREATE VIEW v{n} AS {}", list(70, " UNION ALL ", |_| format!("TABLE v{}", n - 1)))
+    };
+    check(&[
+        ("", format!("SELECT {} FROM t", nested(900, "abs(", "id", ")"))),
+        ("", format!("SELECT count(*) FROM {}", nested(200, "(SELECT * FROM ", "t", " LIMIT 9) s"))),
+        ("", format!("SELECT {}", list(400, ",", |n| format!("(SELECT max(id) FROM t WHERE id < {n})")))),
+        ("54001", format!("SELECT {}", nested(20_000, "(", "1", ")"))),
+        ("54001", format!("SELECT {}", nested(20_000, "", "1", "+1"))),
+        ("54001", format!("SELECT {}", nested(2000, "(SELECT ", "1", ")"))),
+        ("54001", format!("SELECT FROM {}", list(2000, " CROSS JOIN ", |n| format!("t t{n}")))),
+        (
+            "54001",
+            format!("SELECT {}", list(1000, ",", |n| format!("(SELECT max(id) FROM t WHERE id < {n})"))),
+        ),
+        ("54001", format!("SELECT {}", nested(20, "ROW(", "'\"'", ")"))),
+        ("54001", format!("SELECT {}1", "~/**/".repeat(101))),
+        ("54001", format!("SELECT FROM t GROUP BY CUBE ({})", list(13, ",", |n| format!("id + {n}")))),
+        ("54001", format!("SELECT 1{}", " ".repeat(10_000_000))),
+        ("54001", format!("CREATE VIEW v0 AS SELECT 1; {}", list(3, ";", view))),
+        ("42P02", "SELECT $65536".into()),
+        ("54011", format!("SELECT {}", list(1665, ",", |n| n.to_string()))),
+    ]);
+}
+
+#[test]
+fn objects() {
+    let table = |name: &str, columns| {
+        format!("CREATE TABLE {name} ({})", list(columns, ",", |n| format!("c{n} int")))
+    };
+    check(&[
+        ("", format!("{}; INSERT INTO wide VALUES (1); SELECT * FROM wide", table("wide", 1600))),
+        ("54011", table("wider", 1601)),
+        ("54011", "ALTER TABLE wide ADD more int".into()),
+        ("54011", format!("CREATE INDEX ON wide ({})", list(33, ",", |n| format!("c{n}")))),
+        ("54023", format!("CREATE FUNCTION f({}) RETURNS int RETURN 1", list(101, ",", |_| "int".into()))),
+        (
+            "54000",
+            "CREATE TABLE p (a int) PARTITION BY RANGE (a) (START (0) END (1000000000) EVERY (1))".into(),
+        ),
+        ("53200", "SELECT count(pg_advisory_xact_lock(n)) FROM generate_series(1, 1000000000) n".into()),
+        ("", "SELECT pg_advisory_xact_lock(1)".into()),
+    ]);
+}
+
+#[test]
+fn values() {
+    check(&[
+        ("", "CREATE TABLE big AS SELECT repeat(repeat('x', 1000), 50000) AS note; SELECT * FROM big".into()),
+        ("54000", "SELECT repeat('xx', 1000000000)".into()),
+        ("54000", "SELECT format('%2000000000s', 'x')".into()),
+        ("54000", "SELECT array_fill(1, ARRAY[100000000])".into()),
+        ("54000", "SELECT array_fill(1, ARRAY[10000, 10000])".into()),
+        ("54000", "SELECT '{{{{{{{1}}}}}}}'::int[]".into()),
+        ("54000", "SELECT max(length(repeat(repeat(note, 10000), 1000 + id))) FROM t".into()),
+        ("53200", "SELECT length(string_agg(repeat(a.note, 1000), '')) FROM t a, t b".into()),
+        ("22003", "SELECT 1e131072".into()),
+        ("22003", "SELECT 9.9 ^ 1000000000".into()),
+        ("54001", format!("SELECT '{}'::jsonb", nested(100_000, "[", "", "]"))),
+        ("54001", format!("SELECT jsonb_path_exists('1', '${}')", ".a".repeat(201))),
+        ("2201B", "SELECT 'a' ~ '((a{255}){255}){255}'".into()),
+        ("2201B", format!("SELECT 'a' ~ '{}'", nested(100_000, "(", "", ")"))),
+    ]);
+}
+
+#[test]
+fn functions() {
+    let function = |name: &str, returns: &str, body: &str| {
+        format!(
+            "CREATE FUNCTION {name}(n int) RETURNS {returns} LANGUAGE plpgsql AS $$ {body} $$; SELECT count(*) FROM {name}(900)"
+        )
+    };
+    check(&[
+        ("", function("finite", "int", "BEGIN RETURN CASE WHEN n > 0 THEN finite(n - 1) END; END")),
+        ("54001", function("endless", "int", "BEGIN RETURN endless(n); END")),
+        ("54001", format!("DO $$ {} $$", nested(100_000, "BEGIN ", "", "END; "))),
+        ("54001", "DO $$ DECLARE r record := ROW(1); BEGIN LOOP r := ROW(r, r); END LOOP; END $$".into()),
+        ("2202E", "DO $$ DECLARE a int[]; BEGIN a[10000001] := 1; END $$".into()),
+        (
+            "54000",
+            function(
+                "flood",
+                "SETOF text",
+                "DECLARE s text := repeat(repeat('x', 1000), 10000); BEGIN LOOP RETURN NEXT s; END LOOP; END",
+            ),
+        ),
+    ]);
+}
+
+#[test]
+fn sessions_and_messages() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    let cluster = TestCluster::start("--segments 1");
+    let (url, session) = (cluster.url(), cluster.connect());
+    let mut crowd: Vec<Raw> = (1..1000).map(|_| Raw::log_in(&url.parse().unwrap())).collect();
+    assert_eq!(Session::connect(&url).err().unwrap().code().unwrap().code(), "53300");
+    crowd[0].socket.write_all(&[&b"Q"[..], &((256 << 20) + 5u32).to_be_bytes()].concat()).unwrap();
+    assert_eq!(crowd[0].until(0), "E(08P01)");
+    eventually("there is room for one more", || Session::connect(&url).is_ok());
+    assert_eq!(crowd[1].query(b"SELECT 1", b'Z'), "TDCZ(I)");
+    assert_eq!(session.query("SELECT count(*) >= 999 FROM pg_stat_activity"), "t");
+}
+
+#[test]
+fn a_master_with_a_full_disk_refuses_commits_and_loses_none() {
+    sandbox::run(|sandbox| {
+        let (Some(sandbox), cluster) = (sandbox, TestCluster::empty()) else { return };
+        sandbox.give_disks(&cluster, &["master"], 64);
+        cluster.ok(&["start", "--port", "0", "--segments", "2"]);
+        let session = cluster.connect();
+        session.query("CREATE TABLE t (id int)");
+        let commit = |session: &Session, id: usize| {
+            let padding = "x".repeat(200_000);
+            session.try_query(&format!(
+                "INSERT INTO t VALUES ({id}); CREATE SCHEMA s{id}; COMMENT ON SCHEMA s{id} IS '{padding}'"
+            ))
+        };
+        let refusal = |id| {
+            sandbox.fill_disk(&cluster, "master", 0);
+            Some((id, commit(&session, id).err()?))
+        };
+        let (kept, error) = (0..100).find_map(refusal).expect("the disk fills");
+        assert_eq!(error.code().map(|state| state.code()), Some("53100"), "{error:?}");
+        let counts = "SELECT count(*), (SELECT count(*) FROM pg_namespace WHERE nspname ~ '^s\\d') FROM t";
+        assert_eq!(session.query(counts), format!("{kept} {kept}"));
+
+        cluster.signal("master", Signal::KILL);
+        cluster.ok(&["start"]);
+        let session = cluster.connect();
+        assert_eq!(session.query(counts), format!("{kept} {kept}"));
+        sandbox.free_disk(&cluster, "master");
+        commit(&session, kept).unwrap();
+        cluster.restart();
+        assert_eq!(cluster.connect().query(counts), format!("{0} {0}", kept + 1));
+        cluster.assert_no_panics();
+    });
+}
