@@ -35,12 +35,16 @@ const MIN_TAIL_BYTES: usize = 4 << 20;
 const GATHERED_DIVISOR: usize = 6;
 const MIN_GATHERED_BYTES: usize = 16 << 20;
 
+/// Of the budget. A lock takes about a tenth of this.
+const BYTES_PER_LOCKED_ROW: usize = 256;
+
 impl Memory {
     pub fn tuning(bytes: usize) -> Tuning {
         let usual = Tuning::default();
         Tuning {
             tail_bytes: (bytes / TAIL_DIVISOR).clamp(MIN_TAIL_BYTES, usual.tail_bytes),
             gathered_bytes: (bytes / GATHERED_DIVISOR).clamp(MIN_GATHERED_BYTES, usual.gathered_bytes),
+            locked_rows: (bytes / BYTES_PER_LOCKED_ROW).max(usual.locked_rows),
             ..usual
         }
     }

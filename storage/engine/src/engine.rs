@@ -33,6 +33,8 @@ pub struct Tuning {
     pub log_bytes: u64,
     /// The entries that one index keeps in memory before it writes a run.
     pub recent_index_entries: usize,
+    /// The rows of one table that `FOR UPDATE` may hold at once.
+    pub locked_rows: usize,
 }
 
 impl Default for Tuning {
@@ -43,6 +45,7 @@ impl Default for Tuning {
             gathered_bytes: 96 << 20,
             log_bytes: 2 << 20,
             recent_index_entries: 16_384,
+            locked_rows: 1 << 20,
         }
     }
 }

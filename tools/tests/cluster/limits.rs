@@ -85,6 +85,9 @@ fn objects() {
         ),
         ("53200", "SELECT count(pg_advisory_xact_lock(n)) FROM generate_series(1, 1000000000) n".into()),
         ("", "SELECT pg_advisory_xact_lock(1)".into()),
+        ("", "CREATE TABLE many AS SELECT 0 AS k FROM generate_series(1, 1200000) DISTRIBUTED BY (k)".into()),
+        ("53200", "SELECT count(*) FROM (SELECT * FROM many FOR UPDATE) s".into()),
+        ("", "SELECT * FROM many LIMIT 1 FOR UPDATE".into()),
     ]);
 }
 

@@ -20,8 +20,14 @@ pub use crate::statements::Work;
 use crate::statements::execute;
 
 /// A few rows reach files, runs, compactions and checkpoints.
-const TUNING: Tuning =
-    Tuning { file_rows: 8, tail_bytes: 300, gathered_bytes: 300, log_bytes: 600, recent_index_entries: 8 };
+const TUNING: Tuning = Tuning {
+    file_rows: 8,
+    tail_bytes: 300,
+    gathered_bytes: 300,
+    log_bytes: 600,
+    recent_index_entries: 8,
+    locked_rows: 1000,
+};
 
 /// What a statement did, and whether its transaction holds anything here.
 pub type Done = Result<(Effects, bool)>;

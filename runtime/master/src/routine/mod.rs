@@ -179,7 +179,7 @@ async fn invoke(
     frame.variables[program.found].value = Value::Bool(false);
     frame.run(&program.body).await?;
     if *result_type == Type::Void {
-        frame.results = vec![Value::Text(String::new())];
+        frame.results = vec![if program.is_sql { Value::Null } else { Value::Text(String::new()) }];
     } else if frame.results.is_empty() && !function.returns_set && !program.is_sql {
         if !function.arguments.iter().any(|argument| argument.is_output()) {
             return Err(Error::new(

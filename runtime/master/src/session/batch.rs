@@ -60,7 +60,7 @@ impl Session {
         self.begin_if_idle();
         self.check_not_failed(&inserts.prepared)?;
         let (compiled, newest) = self.compile(&inserts.prepared).await?;
-        let Some(query) = mergeable(&compiled).filter(|_| self.may_rerun()) else { return Ok(false) };
+        let Some(query) = mergeable(&compiled) else { return Ok(false) };
         if self.admit(&inserts.prepared, &compiled, &inserts.rows[0].parameters).is_err() {
             return Ok(false);
         }

@@ -26,6 +26,7 @@ const SMALL: Tuning = Tuning {
     gathered_bytes: 1 << 20,
     log_bytes: 4096,
     recent_index_entries: 32,
+    locked_rows: 1 << 20,
 };
 
 type Row = Vec<Value>;

@@ -45,6 +45,18 @@ enum Obstacle {
     Deleted,
 }
 
+fn check_room_for_locks(table: &Table, most: usize) -> Result<()> {
+    let mut locks = table.locks.borrow_mut();
+    if locks.len() >= most {
+        locks.retain(|_, version| version.holds_locks());
+    }
+    if locks.len() < most {
+        return Ok(());
+    }
+    let message = format!("at most {most} rows of a table may be locked on one segment");
+    Err(Error::new(SqlState::OUT_OF_MEMORY, message).hint("Lock the whole table with LOCK TABLE."))
+}
+
 pub fn concurrent_update() -> Error {
     Error::new(SqlState::SERIALIZATION_FAILURE, "could not serialize access due to concurrent update")
 }
@@ -83,6 +95,9 @@ impl Writer {
     /// Waits for other writers. A bit is clear for a row that the transaction had already deleted.
     pub async fn claim(&self, storage: StorageId, row_ids: &[i64], claim: Claim) -> Result<BooleanBuffer> {
         let (statement, table) = (&self.0, self.0.core.table(storage));
+        if claim == Claim::Lock {
+            check_room_for_locks(&table, statement.core.tuning.locked_rows)?;
+        }
         let mut claimed = BooleanBufferBuilder::new(row_ids.len());
         while claimed.len() < row_ids.len() {
             statement.core.log.make_room().await?;
