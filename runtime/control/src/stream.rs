@@ -22,7 +22,7 @@ use crate::Credentials;
 use crate::config::Address;
 use crate::keys::server_name;
 use crate::message::{FromHost, FromSegment, Message, ToHost, ToSegment};
-use crate::socket::{self, Socket};
+use crate::socket::Socket;
 
 /// A larger message is refused by its sender.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
@@ -225,7 +225,7 @@ impl Connector {
 
     async fn connect(&self, host: &str, address: &Address, target: u16) -> Result<Tls> {
         let open = async {
-            let mut socket = socket::connect(address).await.map_err(broken)?;
+            let mut socket = Socket::connect(address).await.map_err(broken)?;
             greet(&mut socket, target).await?;
             let refused = |error| broken(error).hint("It may be another host, or belong to another cluster.");
             Ok(self
@@ -299,7 +299,7 @@ mod tests {
 
     /// Sends a large and a small message to a host, which acknowledges each.
     async fn exchange(caller: Credentials, host: Credentials) -> Result<Vec<u64>> {
-        let listener = socket::Listener::bind(([127, 0, 0, 1], 0).into()).await?;
+        let listener = crate::socket::Listener::bind(([127, 0, 0, 1], 0).into()).await?;
         let address = Address::loopback(listener.address()?.port());
         let serve = async {
             let mut socket = listener.accept().await?.0;

@@ -13,16 +13,15 @@ use tokio::io::unix::AsyncFd;
 pub struct Readiness(AsyncFd<OwnedFd>);
 
 impl Readiness {
-    /// Watches a duplicate of `fd`, for reading and writing.
-    pub fn new(fd: impl AsFd) -> io::Result<Readiness> {
-        Readiness::watch(fd, Interest::READABLE | Interest::WRITABLE)
-    }
-
-    /// Like `new`, but only for reading, which saves wake-ups.
     pub fn for_reading(fd: impl AsFd) -> io::Result<Readiness> {
         Readiness::watch(fd, Interest::READABLE)
     }
 
+    pub fn for_writing(fd: impl AsFd) -> io::Result<Readiness> {
+        Readiness::watch(fd, Interest::WRITABLE)
+    }
+
+    /// Watches a duplicate of `fd`.
     fn watch(fd: impl AsFd, interest: Interest) -> io::Result<Readiness> {
         let fd = fd.as_fd().try_clone_to_owned()?;
         // SAFETY: an `OwnedFd` stays open, and the same, until it is dropped.

@@ -84,7 +84,7 @@ impl Datagrams for Portable {
         while let Some(transmit) = fill(&mut self.outgoing) {
             if !self.send_one(&transmit) {
                 // Without a descriptor to spare, the protocol's timers do the waking.
-                self.blocked = Some((transmit, Readiness::new(&self.bound.socket).ok()));
+                self.blocked = Some((transmit, Readiness::for_writing(&self.bound.socket).ok()));
                 return;
             }
         }

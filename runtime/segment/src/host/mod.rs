@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use damson_control::socket::{Detached, Listener, Socket};
+use damson_control::socket::{Listener, Socket};
 use damson_control::stream::{Acceptor, HANDSHAKE_TIMEOUT};
 use damson_control::{DirectoryLock, Process};
 use damson_reactor::Driver;
@@ -96,7 +96,7 @@ async fn accept(host: &Rc<Host>, listener: Listener) {
 async fn direct(host: Rc<Host>, mut socket: Socket, permit: tokio::sync::OwnedSemaphorePermit) -> Result<()> {
     match Acceptor::target(&mut socket).await? {
         Some(segment) => {
-            host.cores.borrow().hand_over(Caller { segment, socket: Detached::new(socket)?, permit })
+            host.cores.borrow().hand_over(Caller { segment, socket: socket.detach(), permit })
         }
         None => master::greet(host.clone(), host.shared.acceptor.accept(socket).await?).await?,
     }
