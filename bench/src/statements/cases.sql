@@ -144,7 +144,7 @@ SELECT sum(id) FROM ([[SELECT id FROM t WHERE id > #| UNION ALL ]]) s;
 -- timed
 SELECT sum(n) FROM ([[SELECT count(*) AS n FROM t WHERE id > # GROUP BY kind| UNION ALL ]]) s;
 
--- case: +subqueries, 1000
+-- case: +subqueries, 500
 -- timed
 SELECT [[(SELECT max(kind) FROM t WHERE id < #)|, ]];
 

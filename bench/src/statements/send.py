@@ -15,7 +15,9 @@ with psycopg.connect(autocommit=True) as connection:
     for statement in statements:
         if "?" in statement:
             with connection.transaction():
-                cursor.executemany(statement.replace("?", "%s"), ((row, "a note") for row in range(int(sys.argv[1]))))
+                cursor.executemany(
+                    statement.replace("?", "%s"), ((row, "a note") for row in range(int(sys.argv[1])))
+                )
         else:
             cursor.execute(statement)
         rows = cursor.fetchall() if cursor.description else []

@@ -417,12 +417,14 @@ impl Planner<'_> {
         for column in &columns {
             self.estimator.set(column.id, Profile::new(None, columns[0].id, count).with_domain(count));
         }
-        let plan = self.leaf(
-            Step::Values { columns: columns.clone(), rows },
-            &columns,
-            Distribution::Anywhere,
-            count,
-        );
+        // Rows cost less to send in a motion than in the plan, which every segment would decode.
+        const MOST_ROWS_IN_PLAN: usize = 256;
+        let place = if rows.len() > MOST_ROWS_IN_PLAN {
+            Distribution::Single(Site::Master)
+        } else {
+            Distribution::Anywhere
+        };
+        let plan = self.leaf(Step::Values { columns: columns.clone(), rows }, &columns, place, count);
         if volatile { plan.once() } else { plan }
     }
 

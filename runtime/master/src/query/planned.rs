@@ -97,10 +97,29 @@ fn plan(
     execution: Option<(Settings, Vec<Value>)>,
 ) -> Result<(Optimized, Vec<u8>)> {
     let execution = execution.as_ref().map(|(settings, parameters)| Execution { settings, parameters });
-    let optimized = optimize(query, &Context { execution, ..context })?;
+    let mut optimized = optimize(query, &Context { execution, ..context })?;
     let is_local = optimized.plan.slices.iter().all(|slice| slice.gang == Gang::Master);
-    let bytes = if is_local { vec![] } else { optimized.plan.encode()?.to_vec() };
+    let bytes = if is_local { vec![] } else { encode_for_segments(&mut optimized.plan)? };
     Ok((optimized, bytes))
+}
+
+/// Leaves out the rows of the `VALUES` lists that the master reads. The plan ends as it began.
+fn encode_for_segments(plan: &mut Plan) -> Result<Vec<u8>> {
+    let set_aside: Vec<_> = values_on_master(plan).map(std::mem::take).collect();
+    let bytes = plan.encode().map(|bytes| bytes.to_vec());
+    values_on_master(plan).zip(set_aside).for_each(|(place, rows)| *place = rows);
+    bytes
+}
+
+fn values_on_master(plan: &mut Plan) -> impl Iterator<Item = &mut Vec<Vec<Expr>>> {
+    let slices = plan.slices.iter_mut().filter(|slice| slice.gang == Gang::Master);
+    let mut pending: Vec<_> = slices.map(|slice| &mut slice.root).collect();
+    let operators = std::iter::from_fn(move || {
+        let node = pending.pop()?;
+        pending.extend(&mut node.inputs);
+        Some(&mut node.operator)
+    });
+    operators.filter_map(|operator| if let Operator::Values(rows) = operator { Some(rows) } else { None })
 }
 
 /// The tables that a query reads, and whether it is quick to plan.
