@@ -34,6 +34,11 @@ pub trait Environment {
     /// Asked between batches. A future to wait for if others should have the core.
     fn pause(&self) -> Option<LocalBoxFuture<'_, ()>>;
 
+    /// Runs long work that cannot pause where it holds up no other task, if the process has such a place.
+    fn aside(&self, work: Box<dyn FnOnce() + Send>) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async { work() })
+    }
+
     /// An error on the master.
     fn tables(&self) -> Result<&dyn Tables>;
 

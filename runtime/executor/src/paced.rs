@@ -34,10 +34,31 @@ impl Context<'_> {
         }
     }
 
+    /// Runs work that cannot be cut into steps. If it `is_long`, other queries have the core meanwhile.
+    pub async fn aside<T: Send + 'static>(
+        &self,
+        is_long: bool,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if !is_long {
+            return work();
+        }
+        let (give, result) = std::sync::mpsc::channel();
+        // The query may have been cancelled since.
+        self.environment.aside(Box::new(move || drop(give.send(work())))).await;
+        result.recv().expect("the work has ended")
+    }
+
     /// `value(0)` to `value(count - 1)`.
     pub async fn generate<T>(&self, count: usize, mut value: impl FnMut(usize) -> T) -> Vec<T> {
         let mut values = Vec::with_capacity(count);
-        self.in_steps(count, |step| values.extend(step.map(&mut value))).await;
+        self.in_steps(count, |step| {
+            step.for_each(
+                #[inline(always)]
+                |place| values.push(value(place)),
+            )
+        })
+        .await;
         values
     }
 

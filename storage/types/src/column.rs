@@ -180,14 +180,17 @@ trait Choice: Copy {
 /// Positions.
 impl Choice for &[u32] {
     fn values<T: ArrowNativeType>(self, values: &[T]) -> Vec<T> {
-        simd::gather(values, self, |value| value)
+        simd::gather_scattered(values, self)
     }
 
     fn bits(self, bits: &BooleanBuffer) -> BooleanBuffer {
+        if bits.len() <= 32 {
+            let word = bits.bit_chunks().remainder_bits() as u32;
+            return simd::test(self, move |row| word.wrapping_shr(row) & 1 == 1);
+        }
         let (bytes, offset) = (bits.values(), bits.offset());
-        simd::test(self, move |row| {
-            bytes[(offset + row as usize) / 8] >> ((offset + row as usize) % 8) & 1 == 1
-        })
+        let bit = |row: u32| bytes[(offset + row as usize) / 8] >> ((offset + row as usize) % 8) & 1 == 1;
+        simd::test(&simd::generate(self.len(), |place| bit(self[place])), |bit| bit)
     }
 }
 

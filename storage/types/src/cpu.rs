@@ -229,7 +229,7 @@ mod tests {
                 prop_assert_eq!(cpu.equal_bytes(&left, 0x20, b'a'), Cpu::PLAIN.equal_bytes(&left, 0x20, b'a'));
                 prop_assert_eq!(cpu.equal_bytes(&left, 0, 0), Cpu::PLAIN.equal_bytes(&left, 0, 0));
                 let mut joined = Vec::with_capacity(128);
-                [&left, &right].map(|part| cpu.append(&mut joined, part));
+                [&left, &right].into_iter().for_each(|part| cpu.append(&mut joined, part));
                 prop_assert_eq!(joined, [left.as_slice(), &right].concat());
             }
         }

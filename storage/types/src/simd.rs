@@ -312,3 +312,21 @@ pub fn set_bits<T: ArrowNativeType>(words: impl Iterator<Item = u64>, count: usi
     rows.truncate(count);
     rows
 }
+
+/// Random reads of more bytes than this miss the L2 cache.
+pub const CACHED_BYTES: usize = 1 << 20;
+
+/// Prefetching this many rows ahead keeps about as many misses in flight as the memory can serve.
+pub const PREFETCH_ROWS: usize = 64;
+
+/// The values at `rows`, which may lie anywhere in a large input. Panics if one is out of bounds.
+pub fn gather_scattered<T: Copy>(input: &[T], rows: &[u32]) -> Vec<T> {
+    if size_of_val(input) <= CACHED_BYTES {
+        return gather(input, rows, |value| value);
+    }
+    rows.iter().take(PREFETCH_ROWS).for_each(|&row| prefetch(input, row as usize));
+    generate(rows.len(), |place| {
+        rows.get(place + PREFETCH_ROWS).inspect(|ahead| prefetch(input, **ahead as usize));
+        input[rows[place] as usize]
+    })
+}

@@ -1,4 +1,4 @@
-//! What joins decide at run time. Each answer is compared with that of a query that cannot take the quick way.
+//! What joins learn at run time. Each answer is compared with that of a query that cannot take the quick way.
 
 use crate::harness::TestCluster;
 
@@ -61,5 +61,25 @@ fn a_join_looks_up_few_keys_in_an_index() {
         assert_eq!(session.query(&indexed), session.query(&plain), "{indexed}");
         let plan = session.query(&format!("EXPLAIN ANALYZE {indexed}"));
         assert_eq!(plan.contains("Join Keys Looked Up"), is_looked_up, "{plan}");
+    }
+}
+
+#[test]
+fn the_keys_of_a_wide_side_filter_the_other_before_its_motion() {
+    let cluster = TestCluster::start("--segments 3");
+    let session = cluster.connect();
+    let texts: String = ('a'..='j').map(|name| format!(", '{name}' || g AS {name}")).collect();
+    session.query(&format!(
+        "CREATE TABLE wide AS SELECT g AS id, nullif(g / 2, 5) * 7 AS k {texts} FROM generate_series(1, 6000) g;
+         CREATE TABLE facts AS SELECT g AS id, nullif(g, 14) AS k FROM generate_series(1, 150000) g"
+    ));
+    for tables in ["wide JOIN facts", "facts JOIN wide"] {
+        let query = format!(
+            "SELECT count(*), sum(facts.id), max(concat(a, b, c, d, e, f, g, h, i, j)) < 'b' FROM {tables} USING (k)"
+        );
+        // Each of 1 to 2999 but for 2 and 5 twice, and 3000 once.
+        assert_eq!(session.query(&query), format!("5995 {} t", 7 * (2999 * 3000 - 14 + 3000)));
+        let plan = session.query(&format!("EXPLAIN {query}"));
+        assert!(plan.contains("Hash Semi Join"), "{plan}");
     }
 }

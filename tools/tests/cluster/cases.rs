@@ -22,3 +22,8 @@ fn on_one_segment() {
 fn on_three_segments_of_two_hosts() {
     slt::run(&TestCluster::start("--hosts 2 --segments 3").url(), &topics());
 }
+
+#[test]
+fn with_spilling_forced() {
+    slt::run(&TestCluster::start("--hosts 2 --segments 3 --memory 64kB").url(), &topics());
+}

@@ -2,13 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::thread;
 
 use rustix::process::Signal;
 
 use crate::harness::{TestCluster, eventually};
-use crate::slt;
 
 const NOTES: &str = "CREATE TABLE notes AS SELECT id, md5(id::text) note FROM generate_series(1, 40000) id DISTRIBUTED BY (id)";
 
@@ -20,12 +18,6 @@ pub fn usage(cluster: &TestCluster, field: &str) -> u64 {
         .iter()
         .filter_map(|copy| copy["usage"][field].as_u64())
         .sum()
-}
-
-#[test]
-fn the_core_cases_pass_with_spilling_forced() {
-    let cluster = TestCluster::start("--hosts 2 --segments 3 --memory 64kB");
-    slt::run(&cluster.url(), &[Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/core")]);
 }
 
 #[test]

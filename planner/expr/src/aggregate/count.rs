@@ -3,7 +3,9 @@
 use arrow_array::types::Int64Type;
 use damson_types::{ArrayRef, Result, column, simd};
 
-use super::{Accumulator, FEW_GROUPS, Groups, MASKED_GROUPS, STRIPES, for_each_valid, long_runs};
+use super::{
+    Accumulator, FEW_GROUPS, Groups, MASKED_GROUPS, expect, long_runs, striped_totals, update_states,
+};
 
 #[derive(Default)]
 pub struct Count {
@@ -29,22 +31,11 @@ impl Accumulator for Count {
             (Groups::Each(groups), None) if let Some(runs) = long_runs(groups) => {
                 runs.into_iter().for_each(|(group, rows)| self.counts[group] += rows.len() as i64)
             }
-            (Groups::Each(groups), None) if group_count <= FEW_GROUPS => {
-                let mut stripes = [[0u32; FEW_GROUPS]; STRIPES];
-                let (whole, rest) = groups.as_chunks::<STRIPES>();
-                for groups in whole {
-                    (0..STRIPES)
-                        .for_each(|stripe| stripes[stripe][groups[stripe] as usize % FEW_GROUPS] += 1);
-                }
-                rest.iter().for_each(|&group| stripes[0][group as usize] += 1);
-                for (group, count) in self.counts.iter_mut().enumerate() {
-                    *count += stripes.iter().map(|stripe| i64::from(stripe[group])).sum::<i64>();
-                }
+            (Groups::Each(groups), None) if group_count <= FEW_GROUPS && groups.len() >= FEW_GROUPS => {
+                let totals = striped_totals(groups, group_count, |_| 1);
+                self.counts.iter_mut().zip(totals).for_each(|(count, more)| *count += more);
             }
-            _ => {
-                let counts = self.counts.as_mut_slice();
-                for_each_valid(groups, nulls, |_, group| counts[group] += 1);
-            }
+            _ => update_states(&mut self.counts, groups, nulls, |counts, _, group| counts[group] += 1),
         }
         Ok(())
     }
@@ -52,6 +43,15 @@ impl Accumulator for Count {
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
         self.counts.resize(group_count, 0);
         Ok(column::primitive::<Int64Type>(self.counts.clone(), None))
+    }
+
+    fn into_column(mut self: Box<Self>, group_count: usize) -> Result<ArrayRef> {
+        self.counts.resize(group_count, 0);
+        Ok(column::primitive::<Int64Type>(self.counts, None))
+    }
+
+    fn expect(&mut self, group_count: usize) {
+        expect(&mut self.counts, group_count);
     }
 
     fn memory_bytes(&self) -> usize {

@@ -2,10 +2,12 @@
 
 use std::cmp::Ordering;
 
+use arrow_buffer::NullBuffer;
+use damson_types::view_builder::ViewBuilder;
 use damson_types::views::Views;
 use damson_types::{ArrayRef, Layout, Result, Type, column, key, simd};
 
-use super::{Accumulator, FEW_GROUPS, Groups, Seen, for_each_valid};
+use super::{Accumulator, FEW_GROUPS, Groups, Seen, for_each_valid, update_states};
 
 pub fn extreme(ty: &Type, wanted: Ordering) -> Box<dyn Accumulator> {
     match ty.layout() {
@@ -13,7 +15,7 @@ pub fn extreme(ty: &Type, wanted: Ordering) -> Box<dyn Accumulator> {
             let flip = if wanted.is_lt() { !0 } else { 0 };
             Box::new(IntegerExtreme { ty: ty.clone(), flip, largest: vec![], seen: Seen::default() })
         }
-        _ => Box::new(Extreme { wanted, keys: vec![], key_bytes: 0, picks: Picks::new(ty) }),
+        _ => Box::new(Extreme { wanted, keys: vec![], bytes: vec![], live_bytes: 0, picks: Picks::new(ty) }),
     }
 }
 
@@ -38,13 +40,13 @@ impl Accumulator for IntegerExtreme {
                 largest[0] = largest[0].max(low ^ flip).max(high ^ flip)
             }
             // With few groups a new best is rare, and storing nothing spares the next row from waiting.
-            _ if group_count <= FEW_GROUPS * FEW_GROUPS => for_each_valid(groups, nulls, |row, group| {
+            _ if group_count <= 16 * FEW_GROUPS => for_each_valid(groups, nulls, |row, group| {
                 if values[row] ^ flip > largest[group] {
                     std::hint::cold_path();
                     largest[group] = values[row] ^ flip;
                 }
             }),
-            _ => for_each_valid(groups, nulls, |row, group| {
+            _ => update_states(largest, groups, nulls, |largest, row, group| {
                 largest[group] = largest[group].max(values[row] ^ flip)
             }),
         }
@@ -67,19 +69,71 @@ impl Accumulator for IntegerExtreme {
     }
 }
 
-/// Keeps each group's best comparable key, and the value that had it.
+/// Keeps each group's best comparable key and, unless that is the text itself, the value that had it.
 struct Extreme {
     wanted: Ordering,
     keys: Vec<Key>,
-    key_bytes: usize,
+    /// Those of the keys, and of some that have been beaten.
+    bytes: Vec<u8>,
+    live_bytes: usize,
     picks: Picks,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 enum Key {
     None,
     Integer(i64),
-    Bytes(Vec<u8>),
+    Bytes { start: usize, length: u32 },
+}
+
+impl Key {
+    #[inline(always)]
+    fn bytes(self, all: &[u8]) -> Option<&[u8]> {
+        if let Key::Bytes { start, length } = self { Some(&all[start..][..length as usize]) } else { None }
+    }
+}
+
+impl Extreme {
+    fn keys_are_values(&self) -> bool {
+        self.picks.ty.layout() == Layout::Text && key::is_comparable(&self.picks.ty)
+    }
+
+    /// Returns the rows that were the best so far.
+    fn update_bytes(&mut self, strings: Views, nulls: Option<&NullBuffer>, groups: Groups) -> Vec<u32> {
+        let (wanted, keys, all, mut better) =
+            (self.wanted, self.keys.as_mut_slice(), &mut self.bytes, vec![]);
+        simd::run_on(
+            #[inline(always)]
+            |cpu| {
+                for row in 0..strings.len() {
+                    strings.prefetch(row + 16);
+                    let (bytes, key) = (strings.bytes(row), &mut keys[groups.of(row)]);
+                    let best = key.bytes(all);
+                    let is_better = best.is_none() || cpu.compare(bytes, best.unwrap_or_default()) == wanted;
+                    if is_better && nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+                        self.live_bytes = self.live_bytes + bytes.len() - best.map_or(0, <[u8]>::len);
+                        *key = Key::Bytes { start: all.len(), length: bytes.len() as u32 };
+                        cpu.append(all, bytes);
+                        better.push(row as u32);
+                    }
+                }
+            },
+        );
+        if self.bytes.len() > 3 * self.live_bytes + self.keys.len() + (64 << 10) {
+            self.forget_beaten();
+        }
+        better
+    }
+
+    fn forget_beaten(&mut self) {
+        let old = std::mem::replace(&mut self.bytes, Vec::with_capacity(2 * self.live_bytes));
+        for key in &mut self.keys {
+            if let Some(bytes) = key.bytes(&old) {
+                *key = Key::Bytes { start: self.bytes.len(), length: bytes.len() as u32 };
+                self.bytes.extend_from_slice(bytes);
+            }
+        }
+    }
 }
 
 impl Accumulator for Extreme {
@@ -87,45 +141,35 @@ impl Accumulator for Extreme {
         self.keys.resize(group_count, Key::None);
         let comparable = key::comparable(&args[0], &self.picks.ty);
         let (wanted, keys, mut better) = (self.wanted, self.keys.as_mut_slice(), vec![]);
-        if let Some(integers) = column::integer_keys(&comparable) {
-            for_each_valid(groups, args[0].nulls(), |row, group| {
+        match column::integer_keys(&comparable) {
+            Some(integers) => for_each_valid(groups, args[0].nulls(), |row, group| {
                 if !matches!(keys[group], Key::Integer(best) if integers[row].cmp(&best) != wanted) {
                     keys[group] = Key::Integer(integers[row]);
                     better.push(row as u32);
                 }
-            });
-        } else {
-            let (strings, nulls) = (Views::of(&comparable), args[0].nulls());
-            simd::run_on(
-                #[inline(always)]
-                |cpu| {
-                    for row in (0..strings.len()).filter(|&row| nulls.is_none_or(|nulls| nulls.is_valid(row)))
-                    {
-                        strings.prefetch(row + 16);
-                        let bytes = strings.bytes(row);
-                        match &mut keys[groups.of(row)] {
-                            Key::Bytes(best) if cpu.compare(bytes, best) != wanted => continue,
-                            Key::Bytes(best) => bytes.clone_into(best),
-                            unset => {
-                                self.key_bytes += bytes.len();
-                                *unset = Key::Bytes(bytes.to_vec());
-                            }
-                        }
-                        better.push(row as u32);
-                    }
-                },
-            );
+            }),
+            None => better = self.update_bytes(Views::of(&comparable), args[0].nulls(), groups),
         }
-        self.picks.pick(&args[0], &better, groups, group_count);
+        if !self.keys_are_values() {
+            self.picks.pick(&args[0], &better, groups, group_count);
+        }
         Ok(())
     }
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
-        Ok(self.picks.finish(group_count))
+        if !self.keys_are_values() {
+            return Ok(self.picks.finish(group_count));
+        }
+        self.keys.resize(group_count, Key::None);
+        let mut texts = ViewBuilder::with_capacity(group_count);
+        self.keys.iter().for_each(|key| texts.push(key.bytes(&self.bytes).unwrap_or_default()));
+        let nulls = NullBuffer::new(simd::test(&self.keys, |key| !matches!(key, Key::None)));
+        // SAFETY: each key is the whole of a text value.
+        Ok(unsafe { texts.take_text(Some(nulls).filter(|nulls| nulls.null_count() > 0)) })
     }
 
     fn memory_bytes(&self) -> usize {
-        self.keys.capacity() * size_of::<Key>() + self.key_bytes + self.picks.memory_bytes()
+        self.keys.capacity() * size_of::<Key>() + self.bytes.capacity() + self.picks.memory_bytes()
     }
 }
 

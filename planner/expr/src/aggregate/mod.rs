@@ -68,12 +68,20 @@ impl Groups<'_> {
 }
 
 /// The states of one aggregate for all groups.
-pub trait Accumulator {
+pub trait Accumulator: Send {
     /// `args` are flat, and may have NULLs. Every group is below `group_count`, which never shrinks.
     fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()>;
 
     /// A row for each group, also for those that no update named. More updates may follow.
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef>;
+
+    /// The last `finish`, which may keep the states' memory for its result.
+    fn into_column(mut self: Box<Self>, group_count: usize) -> Result<ArrayRef> {
+        self.finish(group_count)
+    }
+
+    /// Says that about so many groups will come.
+    fn expect(&mut self, _group_count: usize) {}
 
     /// An estimate, found in constant time.
     fn memory_bytes(&self) -> usize;
@@ -98,8 +106,29 @@ impl AggregateCall {
 
 /// With this few groups, neighbouring rows often update one state, and each would wait for the last one's
 /// store. They go to `STRIPES` separate copies instead.
-const FEW_GROUPS: usize = 64;
+const FEW_GROUPS: usize = 256;
 const STRIPES: usize = 4;
+
+/// Each group's total of `value(row)`, for a batch in which no total overflows.
+#[inline(always)]
+fn striped_totals(groups: &[u32], group_count: usize, value: impl Fn(usize) -> i64) -> Vec<i64> {
+    let mut stripes = [[0; STRIPES]; FEW_GROUPS];
+    let (whole, rest) = groups.as_chunks::<STRIPES>();
+    for (first, groups) in (0..).step_by(STRIPES).zip(whole) {
+        (0..STRIPES).for_each(|stripe| {
+            stripes[groups[stripe] as usize % FEW_GROUPS][stripe] += value(first + stripe)
+        });
+    }
+    rest.iter()
+        .zip(whole.len() * STRIPES..)
+        .for_each(|(&group, row)| stripes[group as usize][0] += value(row));
+    stripes[..group_count].iter().map(|stripes| stripes.iter().sum()).collect()
+}
+
+/// Makes room for `count` states in all.
+fn expect<T>(states: &mut Vec<T>, count: usize) {
+    states.reserve_exact(count.saturating_sub(states.len()));
+}
 
 /// With AVX-512, a masked pass over a batch for each of this many groups beats one update for each row.
 const MASKED_GROUPS: usize = 6;
@@ -126,6 +155,27 @@ pub fn for_each_valid(groups: Groups, nulls: Option<&NullBuffer>, mut visit: imp
         }
         (Groups::One(rows), None) => (0..rows).for_each(|row| visit(row, 0)),
         (_, Some(nulls)) => nulls.valid_indices().for_each(|row| visit(row, groups.of(row))),
+    }
+}
+
+/// Like `for_each_valid`, for updates of one state for each group. Those that miss the cache are asked for early.
+#[inline(always)]
+fn update_states<T>(
+    states: &mut [T],
+    groups: Groups,
+    nulls: Option<&NullBuffer>,
+    mut update: impl FnMut(&mut [T], usize, usize),
+) {
+    match (groups, nulls) {
+        (Groups::Each(groups), None) if size_of_val(states) > simd::CACHED_BYTES => {
+            for (row, &group) in groups.iter().enumerate() {
+                groups
+                    .get(row + simd::PREFETCH_ROWS)
+                    .inspect(|ahead| simd::prefetch(states, **ahead as usize));
+                update(states, row, group as usize);
+            }
+        }
+        _ => for_each_valid(groups, nulls, |row, group| update(states, row, group)),
     }
 }
 
@@ -157,7 +207,14 @@ impl Seen {
     }
 
     fn mark(&mut self, groups: Groups, nulls: Option<&NullBuffer>) {
-        if !self.has_all() {
+        if self.has_all() {
+            return;
+        }
+        if let (Groups::Each(groups), None) = (groups, nulls)
+            && let Some(runs) = long_runs(groups)
+        {
+            runs.into_iter().for_each(|(group, _)| self.seen[group] = true);
+        } else {
             // Rows of older groups all mark one that is seen already, which spares them a cache miss each.
             let (seen, floor) = (self.seen.as_mut_slice(), self.first_unseen.saturating_sub(1));
             for_each_valid(groups, nulls, |_, group| seen[group.max(floor)] = true);

@@ -8,7 +8,10 @@ use arrow_schema::DataType;
 use damson_types::numeric::{self, Arithmetic};
 use damson_types::{ArrayRef, Error, Layout, Numeric, Result, SqlState, Type, column, simd};
 
-use super::{Accumulator, FEW_GROUPS, Groups, MASKED_GROUPS, STRIPES, Seen, for_each_valid, long_runs};
+use super::{
+    Accumulator, FEW_GROUPS, Groups, MASKED_GROUPS, Seen, expect, for_each_valid, long_runs, striped_totals,
+    update_states,
+};
 
 /// Sums values of each scale apart, because a sum's scale is the largest among its own values.
 pub struct ExactSum {
@@ -57,7 +60,9 @@ impl Lane {
             (zeroed.as_deref().unwrap_or(values), self.low.as_mut_slice(), &mut self.carry);
         match batch_sums(values, groups, low.len()) {
             Some(sums) => sums.into_iter().for_each(|(group, sum)| Lane::add(low, carry, group, sum)),
-            None => for_each_valid(groups, None, |row, group| Lane::add(low, carry, group, values[row])),
+            None => {
+                update_states(low, groups, None, |low, row, group| Lane::add(low, carry, group, values[row]))
+            }
         }
     }
 
@@ -101,15 +106,8 @@ fn batch_sums(values: &[i64], groups: Groups, group_count: usize) -> Option<Vec<
         sums.push((0, sums.iter().fold(total, |rest, (_, sum)| rest - sum)));
         return Some(sums);
     }
-    let mut stripes = [[0i64; FEW_GROUPS]; STRIPES];
-    let ((whole_groups, rest_groups), (whole_values, rest_values)) =
-        (groups.as_chunks::<STRIPES>(), values.as_chunks::<STRIPES>());
-    for (groups, values) in whole_groups.iter().zip(whole_values) {
-        (0..STRIPES)
-            .for_each(|stripe| stripes[stripe][groups[stripe] as usize % FEW_GROUPS] += values[stripe]);
-    }
-    rest_groups.iter().zip(rest_values).for_each(|(&group, value)| stripes[0][group as usize] += value);
-    Some((0..group_count).map(|group| (group, stripes.iter().map(|stripe| stripe[group]).sum())).collect())
+    let values = &values[..groups.len()];
+    Some(striped_totals(groups, group_count, |row| values[row]).into_iter().enumerate().collect())
 }
 
 impl ExactSum {
@@ -162,6 +160,13 @@ impl ExactSum {
         Ok(())
     }
 
+    fn narrow_column(&self, sums: Vec<i64>, scale: i8, nulls: Option<NullBuffer>) -> ArrayRef {
+        match self.result.layout() {
+            Layout::Int64 => column::primitive::<Int64Type>(sums, nulls),
+            _ => column::decimal64(sums, scale, nulls),
+        }
+    }
+
     fn finish_lane(&self, lane: &Lane) -> Result<ArrayRef> {
         let nulls = lane.seen.nulls().filter(|_| !self.zero_if_empty);
         let totals = || (0..lane.low.len()).map(|group| lane.total(group));
@@ -170,11 +175,11 @@ impl ExactSum {
             false => totals().map(|total| i64::try_from(total).ok()).collect(),
         };
         match (narrow, self.result.layout()) {
-            (Some(sums), Layout::Int64) => Ok(column::primitive::<Int64Type>(sums, nulls)),
+            (Some(sums), _) => Ok(self.narrow_column(sums, lane.scale, nulls)),
             (None, Layout::Int64) => {
                 Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, "bigint out of range"))
             }
-            (Some(sums), _) => Ok(column::decimal64(sums, lane.scale, nulls)),
+
             (None, _) => Ok(column::decimal128(totals().collect::<Vec<_>>(), lane.scale, nulls)),
         }
     }
@@ -221,6 +226,21 @@ impl Accumulator for ExactSum {
         Ok(numeric::column(&(0..group_count).map(|group| self.total(group)).collect::<Result<Vec<_>>>()?))
     }
 
+    fn into_column(mut self: Box<Self>, group_count: usize) -> Result<ArrayRef> {
+        match self.lanes.as_mut_slice() {
+            [lane] if lane.carry.is_empty() && lane.low.len() == group_count && self.large.is_empty() => {
+                let (sums, scale) = (std::mem::take(&mut lane.low), lane.scale);
+                let nulls = lane.seen.nulls().filter(|_| !self.zero_if_empty);
+                Ok(self.narrow_column(sums, scale, nulls))
+            }
+            _ => self.finish(group_count),
+        }
+    }
+
+    fn expect(&mut self, group_count: usize) {
+        self.lanes.iter_mut().take(1).for_each(|lane| expect(&mut lane.low, group_count));
+    }
+
     fn memory_bytes(&self) -> usize {
         let lanes = self.lanes.iter().map(|lane| 9 * lane.low.capacity() + 16 * lane.carry.capacity());
         lanes.sum::<usize>() + 64 * self.large.len()
@@ -265,7 +285,7 @@ impl Accumulator for FloatSum {
                 sums[group] = f64::from((sums[group] + values[row]) as f32)
             }),
             (Groups::One(_), None, _) => sums[0] = values.iter().fold(sums[0], |sum, value| sum + value),
-            _ => for_each_valid(groups, nulls, |row, group| sums[group] += values[row]),
+            _ => update_states(sums, groups, nulls, |sums, row, group| sums[group] += values[row]),
         }
         Ok(())
     }

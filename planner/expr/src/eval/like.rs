@@ -17,6 +17,8 @@ const ANY_CHARACTER: u8 = 0xFF;
 pub struct Pattern {
     first: Vec<u8>,
     middle: Vec<Needle>,
+    /// The longest stretch of a middle part that has no `_`.
+    longest: Option<Needle>,
     /// `None` if there is no `%`.
     last: Option<Vec<u8>>,
     has_underscore: bool,
@@ -47,33 +49,38 @@ impl Pattern {
         let first = parts.remove(0);
         let last = parts.pop();
         let middle = parts.iter().filter(|part| !part.is_empty()).map(|part| Needle::new(part, ignore_case));
-        Ok(Pattern { first, middle: middle.collect(), last, has_underscore, ignore_case })
+        let stretches = parts.iter().flat_map(|part| part.split(|byte| *byte == ANY_CHARACTER));
+        let longest = stretches.filter(|bytes| !bytes.is_empty()).max_by_key(|bytes| bytes.len());
+        let longest = longest.map(|bytes| Needle::new(bytes, ignore_case));
+        Ok(Pattern { first, middle: middle.collect(), longest, last, has_underscore, ignore_case })
     }
 
     pub fn test(&self, column: &ArrayRef) -> ArrayRef {
         let (strings, mut lowered) = (Views::of(column), vec![]);
-        let searched = if simd::has_avx512() { None } else { self.search_whole_buffer(&strings) };
-        let answers = searched.unwrap_or_else(|| {
-            let mut answers = vec![false; strings.len()];
-            simd::run_on(
-                #[inline(always)]
-                |cpu| {
-                    for (row, answer) in answers.iter_mut().enumerate() {
-                        strings.prefetch(row + 32);
-                        *answer = self.matches_any_case(cpu, strings.bytes(row), &mut lowered);
-                    }
-                },
-            );
-            simd::test(&answers, |answer| answer)
-        });
+        // One quick search rules out most rows.
+        let open = match &self.longest {
+            Some(needle) if simd::has_avx512() => needle.screen(strings),
+            Some(needle) if let Some(answers) = self.search_whole_buffer(needle, &strings) => {
+                return column::booleans(answers, column.nulls().cloned());
+            }
+            _ => BooleanBuffer::new_set(strings.len()),
+        };
+        let mut answers = vec![false; strings.len()];
+        simd::run_on(
+            #[inline(always)]
+            |cpu| {
+                for row in column::set_rows(&open).into_iter().map(|row| row as usize) {
+                    answers[row] = self.matches_any_case(cpu, strings.bytes(row), &mut lowered);
+                }
+            },
+        );
+        let answers = simd::test(&answers, |answer| answer);
         column::booleans(answers, column.nulls().cloned())
     }
 
     /// When strings lie end to end, one long search for a part rules out most rows without a call for each.
-    fn search_whole_buffer(&self, strings: &Views) -> Option<BooleanBuffer> {
-        let usable = !self.has_underscore && self.first.is_empty();
-        let needle = self.middle.iter().max_by_key(|part| part.bytes().len()).filter(|_| usable)?;
-        let (buffer, first) = strings.dense_span()?;
+    fn search_whole_buffer(&self, needle: &Needle, strings: &Views) -> Option<BooleanBuffer> {
+        let (buffer, first) = strings.dense_span().filter(|_| self.first.is_empty())?;
         let (lowered, mut scratch) = (self.ignore_case.then(|| buffer.to_ascii_lowercase()), vec![]);
         let buffer = lowered.as_deref().unwrap_or(buffer);
         let find_from = |start: usize| {
@@ -81,7 +88,8 @@ impl Pattern {
                 .find(Cpu::PLAIN, &buffer[start..])
                 .map_or(usize::MAX, |found| start + found + needle.bytes().len())
         };
-        let is_enough = self.middle.len() == 1 && self.last.as_ref().is_some_and(Vec::is_empty);
+        let is_enough =
+            !self.has_underscore && self.middle.len() == 1 && self.last.as_ref().is_some_and(Vec::is_empty);
         // Where the first occurrence at or after the current string ends.
         let mut found_end = 0;
         Some(BooleanBuffer::collect_bool(strings.len(), |row| {

@@ -141,9 +141,15 @@ impl Estimator {
                 (damson_expr::Arithmetic::Remainder, Some(modulus)) => {
                     Some(of_args(&expr.args).unwrap_or(f64::MAX).min((modulus as f64).abs().max(1.0)))
                 }
+                (damson_expr::Arithmetic::Divide, _) if expr.ty.is_integer() => {
+                    self.sampled_distinct(&[expr]).or_else(|| of_args(&expr.args))
+                }
                 _ => of_args(&expr.args),
             },
-
+            // One that loses detail, such as from a timestamp to a date.
+            ExprKind::Cast(_) if crate::scalar::hashed_part(expr) == expr => {
+                self.sampled_distinct(&[expr]).or_else(|| of_args(&expr.args))
+            }
             ExprKind::Call(_) => {
                 self.sampled_distinct(&[expr]).or_else(|| Some(of_args(&expr.args)?.powf(0.9)))
             }

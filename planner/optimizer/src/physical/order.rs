@@ -98,8 +98,14 @@ impl Planner<'_> {
                 [] => self.gather(input, Site::Free),
                 keys if self.is_grouped(&input, keys.iter()) => keep_leaders(self, input, partition_rows),
                 keys => {
-                    let local_rows = partition_rows / self.shares(input.distribution);
-                    self.regroup(keep_leaders(self, input, local_rows), keys)
+                    // Before the motion, a process has only its share of each partition.
+                    let share = partition_rows / self.shares(input.distribution);
+                    if highest_rank.is_some_and(|(count, _)| share >= 8.0 * count as f64) {
+                        self.regroup(keep_leaders(self, input, share), keys)
+                    } else {
+                        let moved = self.regroup(input, keys);
+                        keep_leaders(self, moved, partition_rows)
+                    }
                 }
             };
             let (rows, ids) = (self.local_rows(&input), window.calls.iter().map(|(id, _)| *id));

@@ -16,6 +16,9 @@ use crate::context::Context;
 use crate::keys::KeyTable;
 use crate::sort::{SortColumn, order};
 
+/// Finishing larger states than this may take many milliseconds.
+const LARGE_STATE_BYTES: usize = 8 << 20;
+
 /// The expressions that a call needs: its arguments, its order, then its filter.
 pub fn inputs(call: &AggregateCall) -> impl Iterator<Item = &Expr> {
     call.args.iter().chain(call.order.iter().map(|key| &key.expr)).chain(&call.filter)
@@ -57,6 +60,13 @@ impl<'a> Calls<'a> {
         Ok(())
     }
 
+    pub fn expect(&mut self, group_count: usize) {
+        let own = self.states.iter_mut().filter(|state| !counts::is_plain_count(state.call));
+        own.map(|state| &mut state.accumulator)
+            .chain(&mut self.row_counts)
+            .for_each(|each| each.expect(group_count));
+    }
+
     pub fn memory_bytes(&self) -> usize {
         let row_counts = self.row_counts.as_ref().map_or(0, |rows| rows.memory_bytes());
         row_counts + self.states.iter().map(CallState::memory_bytes).sum::<usize>()
@@ -69,7 +79,7 @@ impl<'a> Calls<'a> {
         mut keys: Vec<ArrayRef>,
         group_count: usize,
     ) -> Result<Batch> {
-        let row_counts = self.row_counts.map(|mut rows| rows.finish(group_count)).transpose()?;
+        let row_counts = self.row_counts.map(|rows| rows.into_column(group_count)).transpose()?;
         for state in self.states {
             keys.push(state.finish(context, group_count, row_counts.as_ref()).await?);
             context.pause().await;
@@ -239,6 +249,12 @@ impl<'a> CallState<'a> {
                 context.pause().await;
             }
         }
-        self.accumulator.finish(group_count)
+        let is_quick = matches!(self.call.function, AggregateFunction::Sum | AggregateFunction::SumOfCounts);
+        let accumulator = self.accumulator;
+        context
+            .aside(!is_quick && accumulator.memory_bytes() > LARGE_STATE_BYTES, move || {
+                accumulator.into_column(group_count)
+            })
+            .await
     }
 }

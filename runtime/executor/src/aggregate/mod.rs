@@ -24,7 +24,9 @@ use crate::{Flow, Pending, Reservation};
 /// At this many groups a partial stage asks whether it is shrinking its input enough to be worth its time.
 const PARTIAL_TRIAL_GROUPS: usize = 1 << 16;
 /// It is, if it has seen this many rows for each group.
-const MIN_PARTIAL_REDUCTION: f64 = 1.3;
+const GOOD_REDUCTION: f64 = 2.0;
+/// With this many, the groups that it has are frequent ones. It keeps adding to those, and passes on other rows.
+const MIN_REDUCTION: f64 = 1.35;
 /// If it is not, it passes on this many rows ungrouped before it tries again.
 const BYPASSED_ROWS: usize = 32 * PARTIAL_TRIAL_GROUPS;
 
@@ -122,7 +124,10 @@ impl<'a> GroupTable<'a> {
         if job.key_types.is_empty() {
             return self.calls.update(job.arguments.start(batch), Groups::One(batch.rows), 1).await;
         }
-        let groups = self.keys.insert(job.keys(batch), batch.rows);
+        let groups = self.keys.insert_paced(job.context, job.keys(batch), batch.rows).await;
+        if self.keys.len() > column::BATCH_ROWS {
+            self.calls.expect(self.keys.capacity());
+        }
         for (shown, key) in self.shown_keys.iter_mut().zip(job.keys(batch)) {
             if let Some(shown) = shown {
                 shown.update(&[column::flatten(key)], Groups::Each(&groups), self.keys.len())?;
@@ -133,9 +138,9 @@ impl<'a> GroupTable<'a> {
 
     /// Adds the rows of groups that are here already, and returns the others.
     async fn add_known(&mut self, job: &Job<'_>, batch: Batch) -> Result<Batch> {
-        let mut groups = self.keys.find(job.keys(&batch), batch.rows);
+        let groups = self.keys.find(job.keys(&batch), batch.rows);
         let known = simd::test(&groups, |group| group != NO_ROW);
-        groups.retain(|&group| group != NO_ROW);
+        let groups = simd::gather(&groups, &column::set_rows(&known), |group| group);
         if !groups.is_empty() {
             self.calls
                 .update(
@@ -155,7 +160,9 @@ impl<'a> GroupTable<'a> {
 
     async fn finish(self, job: &Job<'_>) -> Result<Batch> {
         let group_count = if job.key_types.is_empty() { 1 } else { self.keys.len() };
-        let keys = self.keys.into_columns().into_iter().zip(self.shown_keys);
+        let keys = self.keys;
+        let keys =
+            job.context.aside(keys.is_large(), || keys.into_columns()).await.into_iter().zip(self.shown_keys);
         let keys = keys.map(|(key, shown)| shown.map_or(Ok(key), |mut shown| shown.finish(group_count)));
         self.calls.finish(job.context, keys.collect::<Result<_>>()?, group_count).await
     }
@@ -183,8 +190,7 @@ impl<'a> Pass<'a> {
             job.context.pause().await;
         }
         if self.rows_to_bypass > 0 {
-            self.rows_to_bypass = self.rows_to_bypass.saturating_sub(batch.rows);
-            return output.push(job.ungrouped(&batch).await?).await;
+            return self.bypass(batch, output).await;
         }
         match &mut self.overflow {
             Some(overflow) => {
@@ -196,7 +202,10 @@ impl<'a> Pass<'a> {
         let bytes = self.table.memory_bytes();
         let fits = self.reservation.try_resize(2 * bytes);
         if job.plan.stage == Stage::Partial && !job.key_types.is_empty() {
-            return if fits && !self.is_wasted() { Ok(Flow::More) } else { self.flush(output).await };
+            let reduction = self.poor_reduction();
+            self.rows_to_bypass = if reduction.is_some() { BYPASSED_ROWS } else { 0 };
+            let keeps_groups = fits && reduction.is_none_or(|reduction| reduction >= MIN_REDUCTION);
+            return if keeps_groups { Ok(Flow::More) } else { self.flush(output).await };
         }
         if !fits {
             self.reservation.require(bytes, "An aggregate's state")?;
@@ -208,18 +217,29 @@ impl<'a> Pass<'a> {
         Ok(Flow::More)
     }
 
-    /// Whether a partial stage finds few repeats, and the planner does not expect more to come.
-    fn is_wasted(&self) -> bool {
+    /// The rows for each group, if a partial stage finds few repeats and the planner does not expect more to come.
+    fn poor_reduction(&self) -> Option<f64> {
         let (groups, node) = (self.table.keys.len(), self.job.node);
         let repeats_expected = node.inputs[0].estimated_rows > 4.0 * node.estimated_rows
             && (groups as f64) < 2.0 * node.estimated_rows;
-        groups >= PARTIAL_TRIAL_GROUPS
-            && (self.table.input_rows as f64) < groups as f64 * MIN_PARTIAL_REDUCTION
-            && !(repeats_expected || self.table.keys.is_dense())
+        let is_in_doubt = groups >= PARTIAL_TRIAL_GROUPS && !repeats_expected && !self.table.keys.is_dense();
+        Some(self.table.input_rows as f64 / groups as f64)
+            .filter(|reduction| is_in_doubt && *reduction < GOOD_REDUCTION)
+    }
+
+    async fn bypass(&mut self, mut batch: Batch, output: &mut Output<'_>) -> Result<Flow> {
+        self.rows_to_bypass = self.rows_to_bypass.saturating_sub(batch.rows);
+        if self.table.keys.len() > 0 {
+            batch = self.table.add_known(self.job, batch).await?;
+        }
+        if batch.rows > 0 {
+            flow!(output.push(self.job.ungrouped(&batch).await?).await);
+        }
+        let fits = self.reservation.try_resize(2 * self.table.memory_bytes());
+        if self.rows_to_bypass > 0 && fits { Ok(Flow::More) } else { self.flush(output).await }
     }
 
     async fn flush(&mut self, output: &mut Output<'_>) -> Result<Flow> {
-        self.rows_to_bypass = if self.is_wasted() { BYPASSED_ROWS } else { 0 };
         let full = std::mem::replace(&mut self.table, GroupTable::new(self.job)?);
         let flow = output.push(full.finish(self.job).await?).await;
         self.reservation.resize(0);

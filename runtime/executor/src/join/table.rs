@@ -73,7 +73,7 @@ impl KeyIndex {
     ) -> (KeyIndex, Vec<u32>) {
         let (mut table, mut numbers) = (KeyTable::new(types.to_vec(), rows), Vec::with_capacity(rows));
         for chunk in damson_types::Batch::new(keys.to_vec(), rows).chunks(2 * BATCH_ROWS) {
-            numbers.append(&mut table.insert(&chunk.columns, chunk.rows));
+            numbers.append(&mut table.insert_paced(context, &chunk.columns, chunk.rows).await);
             context.pause().await;
         }
         (KeyIndex { key_count: table.len(), form: Form::Table(table) }, numbers)
@@ -207,7 +207,7 @@ impl<'a> PairLister<'a> {
         };
         Pairs {
             probe,
-            build: rows.map_or_else(|| found.clone(), |rows| simd::gather(rows, &found, |row| row)),
+            build: rows.map_or_else(|| found.clone(), |rows| simd::gather_scattered(rows, &found)),
         }
     }
 
@@ -238,7 +238,7 @@ impl<'a> PairLister<'a> {
             self.next_row += 1;
         }
         probe.truncate(count);
-        Pairs { probe, build: simd::gather(rows, &places[..count], |row| row) }
+        Pairs { probe, build: simd::gather_scattered(rows, &places[..count]) }
     }
 }
 

@@ -47,6 +47,10 @@ impl HashedTable {
         self.count
     }
 
+    pub fn capacity(&self) -> usize {
+        self.slots.capacity()
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.slots.memory_bytes() + self.columns.iter().map(Stored::memory_bytes).sum::<usize>()
     }
@@ -86,7 +90,7 @@ impl HashedTable {
     }
 
     fn make_room_for(&mut self, rows: usize) {
-        if !self.slots.has_room_for(self.count + rows) {
+        if self.count + rows > self.capacity() {
             let keys = next_size(self.count + rows, self.expected_keys);
             self.slots.grow_to(keys);
             self.columns.iter_mut().for_each(|column| column.planned_rows = keys + keys / 4);
@@ -178,7 +182,9 @@ impl HashedTable {
         let look_up = |numbers: &[u32]| {
             let mut found = simd::gather(numbers, codes, |number| number);
             nulls.inspect(|nulls| {
-                (!nulls.inner()).set_indices().for_each(|row| found[row] = numbers[null_code as usize])
+                column::set_rows(&!nulls.inner())
+                    .into_iter()
+                    .for_each(|row| found[row as usize] = numbers[null_code as usize])
             });
             found
         };
@@ -188,8 +194,17 @@ impl HashedTable {
             let code = |row| {
                 if nulls.is_some_and(|nulls| nulls.is_null(row)) { null_code } else { codes[row].into() }
             };
-            let is_first = |code: &u32| std::mem::replace(&mut numbers[*code as usize], ABSENT) == UNKNOWN;
-            let new_codes: Vec<u32> = unknown.set_indices().map(code).filter(is_first).collect();
+            let new_codes: Vec<u32> = if nulls.is_none() && 4 * entries.len() <= unknown.count_set_bits() {
+                let mut is_used = vec![false; entries.len()];
+                codes.iter().for_each(|&code| is_used[usize::from(code)] = true);
+                (0..null_code)
+                    .filter(|&code| is_used[code as usize] && numbers[code as usize] == UNKNOWN)
+                    .collect()
+            } else {
+                let is_first =
+                    |code: &u32| std::mem::replace(&mut numbers[*code as usize], ABSENT) == UNKNOWN;
+                unknown.set_indices().map(code).filter(is_first).collect()
+            };
             let rows = simd::map(&new_codes, |code| if code == null_code { column::NO_ROW } else { code });
             for (code, number) in
                 new_codes.iter().zip(self.number(&[column::take_or_null(entries, &rows)], rows.len(), adding))

@@ -16,6 +16,7 @@ use damson_types::{ArrayRef, Layout, Type, column, key, simd};
 
 use self::hashed::HashedTable;
 use self::packed::PackedTable;
+use crate::context::Context;
 
 pub struct KeyTable {
     types: Vec<Type>,
@@ -110,6 +111,30 @@ impl KeyTable {
                     }
                 },
             }
+        }
+    }
+
+    /// Like `insert`, for a table that may become so large that growing it takes long.
+    pub async fn insert_paced(&mut self, context: &Context<'_>, keys: &[ArrayRef], rows: usize) -> Vec<u32> {
+        if !self.is_large() || self.len() + rows <= self.capacity() {
+            return self.insert(keys, rows);
+        }
+        let (mut table, keys) = (std::mem::replace(self, KeyTable::new(vec![], 0)), keys.to_vec());
+        let numbers;
+        (numbers, *self) = context.aside(true, move || (table.insert(&keys, rows), table)).await;
+        numbers
+    }
+
+    /// Whether a pass over all its keys takes more than a few milliseconds.
+    pub fn is_large(&self) -> bool {
+        self.len() > 1 << 20
+    }
+
+    /// How many keys it takes before it must grow.
+    pub fn capacity(&self) -> usize {
+        match &self.form {
+            Form::Packed(table) => table.capacity(),
+            Form::Hashed(table) => table.capacity(),
         }
     }
 

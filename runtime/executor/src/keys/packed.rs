@@ -15,6 +15,8 @@ const MAX_STRINGS: usize = 1 << 15;
 
 pub struct PackedTable {
     fields: Vec<Field>,
+    /// The fields from the lowest bits up. One that has grown goes to the top, where growing again moves no other.
+    order: Vec<usize>,
     strings: Vec<Option<HashedTable>>,
     table: WordTable,
 }
@@ -108,6 +110,7 @@ impl PackedTable {
             .map(|ty| compares_as_bytes(ty).then(|| HashedTable::new(std::slice::from_ref(ty), 0)));
         PackedTable {
             fields: vec![Field::default(); types.len()],
+            order: (0..types.len()).collect(),
             strings: strings.collect(),
             table: WordTable::new(expected_keys),
         }
@@ -115,6 +118,10 @@ impl PackedTable {
 
     pub fn len(&self) -> usize {
         self.table.words.len()
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.table.words.capacity()
     }
 
     pub fn is_dense(&self) -> bool {
@@ -157,6 +164,12 @@ impl PackedTable {
         for (field, column) in fields.iter_mut().zip(columns) {
             column.bounds.inspect(|bounds| field.widen(*bounds));
             field.nullable |= column.nulls.is_some();
+        }
+        if !self.table.words.is_empty() {
+            self.order.sort_by_key(|&place| fields[place].bits > self.fields[place].bits);
+        }
+        for &place in &self.order {
+            let field = &mut fields[place];
             field.shift = shift;
             shift += field.bits + u32::from(field.nullable);
         }

@@ -62,6 +62,25 @@ impl Tag {
         bucket[(self.first_number() + slot) % 16]
     }
 
+    /// Visits what is kept of each hash, and its number plus one.
+    #[inline(always)]
+    fn each_entry(self, buckets: &[Bucket], mut visit: impl FnMut(u64, u32)) {
+        // Copying every slot, and keeping the full ones, spares a branch for each bucket.
+        let mut entries = [(0, 0); 512];
+        for buckets in buckets.chunks(entries.len() / 8) {
+            let mut count = 0;
+            for bucket in buckets {
+                for slot in 0..self.slots_per_bucket() {
+                    let hash =
+                        u64::from(bucket[slot]) << 32 | u64::from(bucket[slot + self.slots_per_bucket()]);
+                    entries[count % 512] = (hash, self.number_plus_one(bucket, slot));
+                    count += usize::from(self.number_plus_one(bucket, slot) != 0);
+                }
+            }
+            entries[..count].iter().for_each(|&(hash, number)| visit(hash, number));
+        }
+    }
+
     /// The first candidate for a hash. Some bucket must have room.
     #[inline(always)]
     fn search(self, cpu: Cpu, buckets: &[Bucket], hash: u64) -> (usize, usize) {
@@ -76,7 +95,12 @@ impl Tag {
 }
 
 #[inline(always)]
-fn home(hash: u64, buckets: &[Bucket]) -> usize {
+fn summary_bits(hash: u64) -> u32 {
+    1 << (hash >> 32 & 31) | 1 << (hash >> 37 & 31)
+}
+
+#[inline(always)]
+fn home<T>(hash: u64, buckets: &[T]) -> usize {
     (((hash >> 32) * buckets.len() as u64) >> 32) as usize
 }
 
@@ -89,6 +113,10 @@ pub struct Slots {
     capacity: usize,
     /// Whether the last batch had few new keys.
     is_settled: bool,
+    /// While most searches of a large table fail: for each bucket, a few bits for each key whose home it is.
+    summary: Vec<u32>,
+    /// Searches that have failed in batches where most did, since the last key was added.
+    misses: usize,
 }
 
 /// What the tags say of a batch.
@@ -103,7 +131,15 @@ impl Slots {
         let slots = if keys <= CACHED_KEYS { 4 * keys } else { (2 * keys).max(4 * CACHED_KEYS) };
         let bucket_count = slots / tag.slots_per_bucket() + 1;
         let memory = vec![0; 16 * (bucket_count + 1)];
-        Slots { tag, memory, bucket_count, capacity: keys + keys / 4, is_settled: false }
+        Slots {
+            tag,
+            memory,
+            bucket_count,
+            capacity: keys + keys / 4,
+            is_settled: false,
+            summary: vec![],
+            misses: 0,
+        }
     }
 
     pub fn tag(&self) -> Tag {
@@ -111,11 +147,11 @@ impl Slots {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        size_of_val(self.memory.as_slice())
+        size_of_val(self.memory.as_slice()) + size_of_val(self.summary.as_slice())
     }
 
-    pub fn has_room_for(&self, keys: usize) -> bool {
-        keys <= self.capacity
+    pub fn capacity(&self) -> usize {
+        self.capacity
     }
 
     fn buckets(&mut self) -> &mut [Bucket] {
@@ -129,22 +165,46 @@ impl Slots {
         let (old, buckets) = (old.buckets(), self.buckets());
         // Counting each bucket's entries aside spares reading a bucket that has just been written.
         let mut counts = vec![0u8; buckets.len()];
-        for bucket in old.iter() {
-            for slot in (0..tag.slots_per_bucket()).take_while(|&slot| tag.number_plus_one(bucket, slot) != 0)
-            {
-                let hash = u64::from(bucket[slot]) << 32 | u64::from(bucket[slot + tag.slots_per_bucket()]);
-                let mut place = home(hash, buckets);
-                while usize::from(counts[place]) == tag.slots_per_bucket() {
-                    place = (place + 1) % buckets.len();
-                }
-                tag.fill(&mut buckets[place], counts[place].into(), hash, tag.number_plus_one(bucket, slot));
-                counts[place] += 1;
+        tag.each_entry(old, |hash, number_plus_one| {
+            let mut place = home(hash, buckets);
+            while usize::from(counts[place]) == tag.slots_per_bucket() {
+                place = (place + 1) % buckets.len();
             }
-        }
+            tag.fill(&mut buckets[place], counts[place].into(), hash, number_plus_one);
+            counts[place] += 1;
+        });
     }
 
     /// The number of the first key with each row's tag, or `ABSENT`.
     pub fn find(&mut self, hashes: &[u64]) -> Vec<u32> {
+        let is_sifted = self.capacity > 8 * CACHED_KEYS && self.misses > self.capacity / 8;
+        let numbers = if is_sifted { self.find_sifted(hashes) } else { self.find_each(hashes) };
+        let missed = simd::test(&numbers, |number| number == ABSENT).count_set_bits();
+        self.misses = if 4 * missed > 3 * hashes.len() { self.misses + missed } else { 0 };
+        numbers
+    }
+
+    /// The summary is a sixteenth of the table, so it is likelier to be in the cache.
+    fn find_sifted(&mut self, hashes: &[u64]) -> Vec<u32> {
+        if self.summary.is_empty() {
+            let mut summary = vec![0; self.bucket_count];
+            self.tag.each_entry(self.buckets(), |hash, _| {
+                let place = home(hash, &summary);
+                summary[place] |= summary_bits(hash);
+            });
+            self.summary = summary;
+        }
+        let summary = self.summary.as_slice();
+        let words = simd::gather_scattered(summary, &simd::map(hashes, |hash| home(hash, summary) as u32));
+        let rows =
+            column::set_rows(&simd::test_pairs(hashes, &words, |hash, word| summary_bits(hash) & !word == 0));
+        let (found, mut numbers) =
+            (self.find_each(&simd::gather(hashes, &rows, |hash| hash)), vec![ABSENT; hashes.len()]);
+        rows.into_iter().zip(found).for_each(|(row, number)| numbers[row as usize] = number);
+        numbers
+    }
+
+    fn find_each(&mut self, hashes: &[u64]) -> Vec<u32> {
         let (tag, buckets) = (self.tag, &*self.buckets());
         simd::run_on(
             #[inline(always)]
@@ -157,6 +217,7 @@ impl Slots {
 
     /// Like `find`, but a tag that is not found takes the next number from `first_new` on. There must be room.
     pub fn add(&mut self, hashes: &[u64], first_new: u32) -> Guesses {
+        (self.summary, self.misses) = (vec![], 0);
         // Looking first, while most keys are known, leaves their buckets unwritten.
         let guesses = if self.is_settled {
             self.add_missing(hashes, first_new)
@@ -168,7 +229,7 @@ impl Slots {
     }
 
     fn add_missing(&mut self, hashes: &[u64], first_new: u32) -> Guesses {
-        let (mut numbers, mut new) = (self.find(hashes), vec![false; hashes.len()]);
+        let (mut numbers, mut new) = (self.find_each(hashes), vec![false; hashes.len()]);
         let missing = column::set_rows(&simd::test(&numbers, |number| number == ABSENT));
         let added = self.add_each(&simd::gather(hashes, &missing, |hash| hash), first_new);
         for ((row, number), is_new) in missing.into_iter().zip(added.numbers).zip(&added.new) {
@@ -195,6 +256,9 @@ impl Slots {
         is_key: impl Fn(usize) -> bool,
         new_number: Option<u32>,
     ) -> u32 {
+        if new_number.is_some() {
+            self.summary.clear();
+        }
         let (tag, buckets) = (self.tag, self.buckets());
         let mut place = home(hash, buckets);
         loop {

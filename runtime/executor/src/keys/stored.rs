@@ -86,11 +86,11 @@ impl Stored {
         let by_value = match &incoming.values {
             Values::Integers(values) => {
                 let (own, other) =
-                    (simd::gather(&self.integers, numbers, |key| key), simd::gather(values, rows, |key| key));
+                    (simd::gather_scattered(&self.integers, numbers), simd::gather(values, rows, |key| key));
                 simd::test_pairs(&own, &other, |own, other| own != other)
             }
             Values::Strings(strings) => {
-                self.strings_differ(&simd::gather(&self.views, numbers, |view| view), strings, rows)
+                self.strings_differ(&simd::gather_scattered(&self.views, numbers), strings, rows)
             }
         };
         if self.is_null.is_empty() && incoming.nulls.is_none() {

@@ -78,3 +78,33 @@ fn tells_apart_keys_whose_hashes_collide() {
         assert!(table.find(&keys(KEYS..2 * KEYS), KEYS as usize).iter().all(|number| *number == NO_ROW));
     }
 }
+
+/// Enough searches fail for the table to sift them by its summary, which must then learn of new keys.
+#[test]
+fn finds_keys_among_many_that_are_absent() {
+    const KEYS: i64 = 140_000;
+    for factor in [10_007, 0x1_0000_0000_0001 / 512] {
+        let mut table = KeyTable::new(vec![Type::Int8], KEYS as usize);
+        let keys = |keys: &mut dyn Iterator<Item = i64>| {
+            [column::from_integers(&Type::Int8, keys.map(|key| key * factor).collect(), None)]
+        };
+        table.insert(&keys(&mut (0..KEYS).map(|key| 3 * key)), KEYS as usize);
+        for round in 0..3 {
+            let probes = || (0..30_000).map(|key| 3 * key + i64::from(key % 10 != 0));
+            let expected = |key: i64| match key {
+                4 if round == 2 => KEYS as u32,
+                _ => {
+                    if key % 3 == 0 {
+                        key as u32 / 3
+                    } else {
+                        NO_ROW
+                    }
+                }
+            };
+            assert_eq!(table.find(&keys(&mut probes()), 30_000), probes().map(expected).collect::<Vec<_>>());
+            if round == 1 {
+                table.insert(&keys(&mut [4].into_iter()), 1);
+            }
+        }
+    }
+}

@@ -77,7 +77,7 @@ impl WordTable {
                 }
                 slots.resize(length, 0);
             }
-            (Index::Hash(slots), _) if !stale && slots.tag() == tag && slots.has_room_for(keys) => {}
+            (Index::Hash(slots), _) if !stale && slots.tag() == tag && keys <= slots.capacity() => {}
             (Index::Hash(slots), None) if !stale && slots.tag() == tag => slots.grow_to(wanted),
             (_, Some(length)) => {
                 let mut slots = vec![0; length];

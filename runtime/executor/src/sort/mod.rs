@@ -121,18 +121,21 @@ impl<'a> Sorter<'a> {
         }
     }
 
-    /// The held rows, and the order of those within the limit.
-    async fn sort_held(&mut self) -> (Batch, Vec<u32>) {
+    /// The held rows, and those within the limit, which are in order from place `first` on.
+    async fn sort_held(&mut self, first: usize) -> (Batch, Vec<u32>) {
         let all = self.held.concat(self.context, &self.types).await;
         let columns = SortColumn::all(self.context, &all.columns[self.first_key()..], self.keys).await;
-        let mut rows = order(self.context, &columns, all.rows).await;
+        let mut rows = order::order_part(self.context, &columns, all.rows, first..self.limit).await;
         rows.truncate(self.limit);
         (all, rows)
     }
 
     async fn keep_best(&mut self) {
-        let (all, rows) = self.sort_held().await;
-        let best = Batch::new(all.take(&rows).columns.iter().map(column::compact).collect(), rows.len());
+        let (all, rows) = self.sort_held(self.limit.saturating_sub(1)).await;
+        let best = Batch::new(
+            self.context.take(&self.types, &all, &rows).await.columns.iter().map(column::compact).collect(),
+            rows.len(),
+        );
         if let (Some(last), [key, ..]) = (best.rows.checked_sub(1), self.keys) {
             let value = column::flatten(&best.columns[self.first_key()].slice(last, 1));
             if let Some(&[bound]) = column::integers(&value).as_deref().filter(|_| value.is_valid(0)) {
@@ -146,7 +149,7 @@ impl<'a> Sorter<'a> {
     }
 
     async fn write_run(&mut self) -> Result<()> {
-        let (all, rows) = self.sort_held().await;
+        let (all, rows) = self.sort_held(0).await;
         for rows in rows.chunks(BATCH_ROWS / 4) {
             self.spilled.push(self.context, self.node, all.take(rows)).await?;
             self.context.pause().await;
@@ -160,7 +163,7 @@ impl<'a> Sorter<'a> {
     async fn finish(mut self, output: &mut Output<'_>) -> Result<Flow> {
         self.context.note_memory(self.node, self.held.peak_bytes());
         if self.runs.is_empty() {
-            let (all, rows) = self.sort_held().await;
+            let (all, rows) = self.sort_held(0).await;
             return output.push_rows(&all, &rows).await;
         }
         self.write_run().await?;

@@ -147,28 +147,42 @@ const MAX_RADIX_BITS: u32 = 11;
 
 /// The rows in order. Ties are in no particular order.
 pub async fn order(context: &Context<'_>, columns: &[SortColumn], rows: usize) -> Vec<u32> {
+    order_part(context, columns, rows, 0..rows).await
+}
+
+/// The rows, in order at the `wanted` places. Those before and after them are only on the right side.
+pub async fn order_part(
+    context: &Context<'_>,
+    columns: &[SortColumn],
+    rows: usize,
+    wanted: Range<usize>,
+) -> Vec<u32> {
     let levels = levels(context, columns, rows).await;
     let mut items: Vec<Item> = context.generate(rows, |row| (0, row as u32)).await;
     let (mut scratch, mut since_pause) = (vec![], 0);
     let mut pending = vec![Stretch { range: 0..rows, level: 0, depth: 0, has_words: false }];
     while let Some(stretch) = pending.pop() {
-        let Some(level) = levels.get(stretch.level) else { continue };
+        let is_wanted = stretch.range.start < wanted.end && wanted.start < stretch.range.end;
+        let Some(level) = levels.get(stretch.level).filter(|_| is_wanted) else { continue };
         let part = &mut items[stretch.range.clone()];
         let mut differing = 0;
-        let prepare = |step: Range<usize>| {
+        let mut prepare = |step: Range<usize>| {
             if !stretch.has_words {
                 fill(&mut part[step.clone()], level, stretch.depth);
             }
             differing = part[step].iter().fold(differing, |bits, item| bits | (item.0 ^ part[0].0));
         };
-        context.in_steps(stretch.range.len(), prepare).await;
+        match stretch.range.len() {
+            rows @ ..=SMALL_STRETCH => prepare(0..rows),
+            rows => context.in_steps(rows, prepare).await,
+        }
         if part.len() > SMALL_STRETCH && differing != 0 {
             let buckets = distribute(context, part, &mut scratch, differing, stretch.range.start).await;
             pending.extend(buckets.into_iter().map(|range| Stretch { range, has_words: true, ..stretch }));
         } else {
             part.sort_unstable_by_key(|item| item.0);
             if stretch.level + 1 < levels.len() || matches!(level, Level::Strings { .. }) {
-                push_ties(part, level, &stretch, &mut pending);
+                push_ties(part, &levels[stretch.level..], &stretch, &mut pending);
             }
         }
         since_pause += part.len();
@@ -233,11 +247,15 @@ async fn distribute(
     ranges
 }
 
-fn push_ties(sorted: &[Item], level: &Level, stretch: &Stretch, pending: &mut Vec<Stretch>) {
-    let mut start = stretch.range.start;
+/// `levels` starts with the one that the items were sorted by.
+fn push_ties(sorted: &[Item], levels: &[Level], stretch: &Stretch, pending: &mut Vec<Stretch>) {
+    let (level, mut start) = (&levels[0], stretch.range.start);
     for tied in sorted.chunk_by(|a, b| a.0 == b.0) {
         if tied.len() > 1 {
             let continues = matches!(level, Level::Strings { flip, .. } if (tied[0].0 ^ flip) as u8 == 8);
+            if let (Some(Level::Words { words, .. }), false) = (levels.get(1), continues) {
+                tied.iter().take(simd::PREFETCH_ROWS).for_each(|item| simd::prefetch(words, item.1 as usize));
+            }
             let (level, depth) =
                 if continues { (stretch.level, stretch.depth + 1) } else { (stretch.level + 1, 0) };
             pending.push(Stretch { range: start..start + tied.len(), level, depth, has_words: false });

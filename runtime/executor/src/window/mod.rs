@@ -116,7 +116,7 @@ impl Job<'_> {
             (KeyTable::new(self.types[key.clone()].to_vec(), 0), Vec::with_capacity(all.rows));
         let mut sizes = vec![];
         for chunk in all.chunks(BATCH_ROWS) {
-            let found = table.insert(&chunk.columns[key.clone()], chunk.rows);
+            let found = table.insert_paced(self.context, &chunk.columns[key.clone()], chunk.rows).await;
             sizes.resize(table.len(), 0);
             found.iter().for_each(|&number| sizes[number as usize] += 1);
             numbers.extend(found.into_iter().map(|number| number as i32));

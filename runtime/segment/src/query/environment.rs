@@ -55,6 +55,10 @@ impl Environment for SliceEnvironment<'_> {
         should_yield().then(|| yield_now().boxed_local())
     }
 
+    fn aside(&self, work: Box<dyn FnOnce() + Send>) -> LocalBoxFuture<'_, ()> {
+        damson_reactor::blocking(work).boxed_local()
+    }
+
     fn tables(&self) -> Result<&dyn Tables> {
         Ok(self.run)
     }

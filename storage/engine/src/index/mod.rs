@@ -128,6 +128,7 @@ impl TableIndex {
         {
             if writer.push(entry) {
                 writer.end_page().await?;
+                core.files.disk.pause().await;
             }
         }
         let run = writer.finish(entries.rows.end).await?;
@@ -200,5 +201,6 @@ pub async fn read_entries(core: &Core, table: &Table, definition: &Index, start:
     for attribute in definition.key.iter().filter(|_| !rows.is_empty()) {
         columns.push(data.column(attribute, &rows, &core.cache).await?);
     }
+    core.files.disk.pause().await;
     Ok(Entries::new(definition, &columns, rows.iter().map(|&row| ids.get(row.into())), start..ids.end()))
 }

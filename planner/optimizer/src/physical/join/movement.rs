@@ -23,10 +23,14 @@ impl Planner<'_> {
         links: &[Link],
         attachment: Option<&Attachment>,
     ) -> Result<[Candidate; 2]> {
+        if let Preparation::Reduce { share } = inputs[0].preparation {
+            right = self.spool(right);
+            left = self.keep_matching(left, right.clone(), links, 0, share);
+        }
         match (inputs[1].preparation, attachment) {
-            (Preparation::Reduce, Some(join)) => {
+            (Preparation::Reduce { share }, _) => {
                 left = self.spool(left);
-                right = self.keep_matching(right, left.clone(), links, join.selectivity);
+                right = self.keep_matching(right, left.clone(), links, 1, share);
             }
             (Preparation::Deduplicate, Some(join)) => {
                 right = self.deduplicate(right, links, join.distinct_keys)
@@ -79,13 +83,13 @@ impl Planner<'_> {
         plan: Candidate,
         other: Candidate,
         links: &[Link],
-        selectivity: f64,
+        side: usize,
+        share: f64,
     ) -> Candidate {
-        let share = (other.rows * selectivity).min(1.0);
         let other = self.motion(other, Output::Broadcast, Distribution::Replicated);
         let key = |link: &Link| JoinKey {
-            probe: link.sides[1].expr.clone(),
-            build: link.sides[0].expr.clone(),
+            probe: link.sides[side].expr.clone(),
+            build: link.sides[1 - side].expr.clone(),
             nulls_equal: link.nulls_equal,
         };
         let join = sliced::Join {

@@ -14,3 +14,8 @@ SELECT p.brand, sum(s.quantity) FROM sales s JOIN products p ON p.id = s.product
 SELECT product, quantity, count(*) FROM sales GROUP BY ROLLUP (product, quantity);
 -- A window over all rows runs on a segment, not on the master.
 SELECT rank() OVER (PARTITION BY customer ORDER BY day), rank() OVER (ORDER BY day) FROM sales;
+-- Rows that cannot lead their partitions are dropped: before the motion if partitions are large, and else after it.
+SELECT DISTINCT ON (product) id FROM sales ORDER BY product, day DESC;
+SELECT * FROM (SELECT id, rank() OVER (PARTITION BY customer ORDER BY day) AS r FROM sales) s WHERE r <= 3;
+-- But not if another function needs them.
+SELECT * FROM (SELECT rank() OVER w AS r, lead(id) OVER w FROM sales WINDOW w AS (PARTITION BY product ORDER BY day)) s WHERE r = 1;

@@ -52,8 +52,10 @@ pub struct Input {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Preparation {
     None,
-    /// The other side's keys are broadcast to it, and only rows that match one move.
-    Reduce,
+    /// The other side's keys are broadcast to it, and only the `share` of rows that match one move.
+    Reduce {
+        share: f64,
+    },
     /// Repeats of a key are dropped, since the join only asks whether there is a match.
     Deduplicate,
     /// Rows with a hot key are dealt among the segments.
@@ -270,9 +272,10 @@ impl<'a> Search<'a> {
         };
         self.placements(&pair, sides, &mut |inputs, distribution| {
             consider(inputs, distribution);
-            for preparation in self.preparations(&pair, inputs).into_iter().flatten() {
-                consider([inputs[0], Input { preparation, ..inputs[1] }], distribution);
-            }
+            self.preparations(&pair, inputs)
+                .into_iter()
+                .flatten()
+                .for_each(|inputs| consider(inputs, distribution));
         });
         best.into_iter().for_each(|entry| self.keep(&mut plans, entry));
         self.sets.insert(set, plans);

@@ -10,6 +10,8 @@ use crate::physical::distribution::{Distribution, HashKey, MAX_KEY_COLUMNS, Site
 use crate::physical::join::graph::{Link, least_skewed};
 use crate::physical::motion::EVEN_VALUES_PER_SEGMENT;
 
+const NARROW_WIDTH: f64 = 8.0;
+
 impl Search<'_> {
     /// Offers each way to bring matching rows together, with the distribution of its result.
     pub(super) fn placements(
@@ -98,25 +100,35 @@ impl Search<'_> {
         Some([Distribution::Hashed(key(0)?), Distribution::Hashed(key(1)?)])
     }
 
-    /// What might shrink the right side before it moves.
-    pub(super) fn preparations(&self, pair: &Pair, [left, right]: [Input; 2]) -> [Option<Preparation>; 2] {
-        let entries = [&self.entries[left.entry], &self.entries[right.entry]];
-        let is_worth_it = right.moved_to.is_some()
-            && right.preparation == Preparation::None
-            && pair.rows[1] > cost::LIGHT_ROWS;
-        let Some(join) = pair.attachment.filter(|_| is_worth_it && !pair.links.is_empty()) else {
-            return [None; 2];
+    /// The same placement with a side made smaller before it moves, in each way that might pay.
+    pub(super) fn preparations(&self, pair: &Pair, inputs: [Input; 2]) -> [Option<[Input; 2]>; 3] {
+        let prepared = |side: usize, preparation, applies: bool| {
+            let (mut inputs, own) = (inputs, inputs[side]);
+            inputs[side].preparation = preparation;
+            let moves_much = own.moved_to.is_some()
+                && own.preparation == Preparation::None
+                && pair.rows[side] > cost::LIGHT_ROWS;
+            (applies && moves_much && !pair.links.is_empty()).then_some(inputs)
         };
-        let reduces = join.kind != JoinKind::Full
-            && pair.matched[1] < 0.5
-            && entries[1].distribution.is_divided()
-            && (entries[0].distribution.is_divided() || left.moved_to.is_some());
+        let reduced = |side: usize| {
+            let is_divided = |side: usize| self.entries[inputs[side].entry].distribution.is_divided();
+            // An inner join can broadcast the whole of a narrow side instead.
+            let is_useful = match pair.kind {
+                JoinKind::Inner => pair.widths[1 - side] > NARROW_WIDTH,
+                kind => side == 1 && *kind != JoinKind::Full,
+            };
+            let is_possible =
+                is_divided(side) && (is_divided(1 - side) || inputs[1 - side].moved_to.is_some());
+            prepared(
+                side,
+                Preparation::Reduce { share: pair.matched[side] },
+                is_useful && is_possible && pair.matched[side] < 0.5,
+            )
+        };
         let only_asks =
-            matches!(join.kind, JoinKind::Semi | JoinKind::Anti | JoinKind::Mark { test: None, .. });
-        [
-            reduces.then_some(Preparation::Reduce),
-            (only_asks && join.residual.is_empty()).then_some(Preparation::Deduplicate),
-        ]
+            matches!(pair.kind, JoinKind::Semi | JoinKind::Anti | JoinKind::Mark { test: None, .. })
+                && pair.attachment.is_some_and(|join| join.residual.is_empty());
+        [reduced(0), reduced(1), prepared(1, Preparation::Deduplicate, only_asks)]
     }
 
     /// The cost of one side up to its motion, and the rows that it then has.
@@ -125,15 +137,15 @@ impl Search<'_> {
         let shares = self.planner.shares(entry.distribution);
         match input.preparation {
             Preparation::None => (entry.cost, rows),
-            Preparation::Reduce => {
-                let (keys, kept) = (pair.rows[0], rows * pair.matched[1]);
+            Preparation::Reduce { share } => {
+                let (keys, kept) = (pair.rows[1 - side], rows * share);
                 let is_filtered =
-                    pair.links.iter().any(|link| entry.filterable & bit(link.sides[1].key) != 0);
-                let saved = if is_filtered { entry.flow * (1.0 - pair.matched[1]) } else { 0.0 };
+                    pair.links.iter().any(|link| entry.filterable & bit(link.sides[side].key) != 0);
+                let saved = if is_filtered { entry.flow * (1.0 - share) } else { 0.0 };
                 let probing = rows / shares * cost::TEST
                     + cost::probe(if is_filtered { kept } else { rows } / shares, keys);
                 let sending = cost::SLICE
-                    + keys * pair.widths[0] * cost::COPY
+                    + keys / shares * pair.widths[1 - side] * cost::COPY
                     + cost::motion(keys, 1.0)
                     + cost::build(keys, 0.0);
                 (entry.cost - saved + probing + sending, kept)
