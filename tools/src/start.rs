@@ -1,10 +1,9 @@
 //! `damson start` and `damson stop`: a cluster whose processes all run on this machine.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::net::TcpListener;
 use std::num::NonZero;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -103,9 +102,8 @@ impl Options {
             self.memory,
         )?;
         check_free(&config.master.listen)?;
-        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(directory);
-        let turn =
-            created.and_then(|()| File::open(directory)).with_context(|| directory.display().to_string())?;
+        damson_control::create_private_directory(directory)?;
+        let turn = File::open(directory).with_context(|| directory.display().to_string())?;
         turn.lock()?;
         if !LocalCluster::exists(directory) {
             damson_control::init(directory, &config)?;

@@ -181,8 +181,15 @@ fn write_number(mut file: &File, number: u32) -> std::io::Result<()> {
     file.write_all(format!("{number:<10}\n").as_bytes())
 }
 
-fn create_private_directory(path: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
+/// With its parents. A new name is durable only once the directory above it has been synced.
+pub fn create_private_directory(path: &Path) -> Result<()> {
+    let create = || {
+        let path = std::path::absolute(path)?;
+        let changed: Vec<_> = path.ancestors().take_while(|part| !part.exists()).filter_map(Path::parent).collect();
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        changed.into_iter().try_for_each(|parent| File::open(parent)?.sync_all())
+    };
+    create().map_err(at(path))
 }
 
 fn write_toml(path: &Path, value: &impl Serialize) -> Result<()> {
