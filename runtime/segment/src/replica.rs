@@ -11,8 +11,8 @@ use damson_control::message::{ReplicaState, ReplicaStatus, Usage};
 use damson_control::spill::SpillArea;
 use damson_control::topology::{Epoch, Segment};
 use damson_reactor::sleep;
-use damson_types::Result;
 use damson_types::ids::SegmentId;
+use damson_types::{Result, SqlState};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::core::{Core, caught};
@@ -22,6 +22,9 @@ use crate::primary::Primary;
 
 /// A copy that could not be opened tries again after this long: its disk may have been full, or not mounted.
 const REOPEN_PAUSE: Duration = Duration::from_secs(2);
+
+const HANDOVER_PAUSE: Duration = Duration::from_millis(5);
+const HANDOVER_TRIES: u32 = 200;
 
 pub struct Replica {
     pub core: Rc<Core>,
@@ -129,8 +132,7 @@ impl Replica {
     }
 
     async fn open_and_play(self: &Rc<Self>, segment: &Segment, leads: bool) -> Result<Infallible> {
-        let directory =
-            Directory::open(&self.path, self.core.shared.process.credentials.cluster_id()).await?;
+        let directory = self.open_directory().await?;
         if !leads {
             return mirror::follow(self, directory).await;
         }
@@ -139,6 +141,19 @@ impl Replica {
         self.suspect.set(false);
         tracing::info!(segment = self.id.0, epoch = segment.epoch.0, "the primary is open");
         primary.run().await
+    }
+
+    /// The last epoch's tasks hold the directory until they have been dropped, which takes a few turns.
+    async fn open_directory(&self) -> Result<Directory> {
+        let mut tries = 0..HANDOVER_TRIES;
+        loop {
+            match Directory::open(&self.path, self.core.shared.process.credentials.cluster_id()).await {
+                Err(error) if error.state == SqlState::OBJECT_IN_USE && tries.next().is_some() => {
+                    sleep(HANDOVER_PAUSE).await
+                }
+                opened => return opened,
+            }
+        }
     }
 
     /// Returns whether it was an open primary.

@@ -142,6 +142,11 @@ impl TestCluster {
         }
     }
 
+    /// How often the processes have logged these words.
+    pub fn times_logged(&self, words: &str) -> usize {
+        self.logs().map(|(_, log)| log.matches(words).count()).sum()
+    }
+
     /// Each process's name and log.
     fn logs(&self) -> impl Iterator<Item = (String, String)> {
         fs::read_dir(self.directory()).into_iter().flatten().flatten().filter_map(|entry| {

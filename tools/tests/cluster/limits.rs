@@ -184,3 +184,26 @@ fn a_master_with_a_full_disk_refuses_commits_and_loses_none() {
         cluster.assert_no_panics();
     });
 }
+
+#[test]
+fn a_mirror_with_a_full_disk_is_tried_seldom_and_catches_up() {
+    sandbox::run(|sandbox| {
+        let (Some(sandbox), cluster) = (sandbox, TestCluster::empty()) else { return };
+        sandbox.give_disks(&cluster, &["sdw2"], 64);
+        cluster.ok(&["start", "--port", "0", "--mirrors", "--segments", "2"]);
+        cluster.ok(&["recover"]);
+        cluster.signal("sdw2", Signal::KILL);
+        let session = cluster.connect();
+        let load = "CREATE TABLE t AS SELECT id, md5(id::text) FROM generate_series(1, 20000) id";
+        eventually("sdw1 has taken over", || session.try_query(load).is_ok());
+        sandbox.fill_disk(&cluster, "sdw2", 16 << 10);
+        // This gives the mirrors some seconds to come into sync.
+        cluster.ok(&["start"]);
+        let tries = cluster.times_logged("lost the mirror");
+        assert!((1..40).contains(&tries), "{tries} tries");
+        sandbox.free_disk(&cluster, "sdw2");
+        cluster.ok(&["recover"]);
+        cluster.signal("sdw1", Signal::KILL);
+        assert_eq!(session.query("SELECT count(*) FROM t"), "20000");
+    });
+}

@@ -1,5 +1,6 @@
 //! The primary's part: one session for each round, in which it brings the mirror in sync and keeps it so.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -30,17 +31,17 @@ pub fn lead(replica: Rc<Replica>, disk: Rc<MirroredDisk>) -> impl Future<Output 
         }
         let mut pause = Duration::ZERO;
         loop {
-            let round = replica.segment().sync_round;
+            let (round, was_in_sync) = (replica.segment().sync_round, Cell::new(false));
             disk.promise.send_replace(None);
             replica.report(ReplicaState::Primary(Shipping::Alone));
             tokio::select! {
                 biased;
                 _ = replica.until(|segment| segment.sync_round != round) => {}
-                never = Round { replica: &replica, disk: &disk, round }.attempt(pause) => match never {},
+                never = Round { replica: &replica, disk: &disk, round, was_in_sync: &was_in_sync }.attempt(pause) => match never {},
             }
-            pause = match *disk.promise.borrow() {
-                Some(_) => Duration::ZERO,
-                None => (pause * 2).clamp(RETRY_PAUSES.0, RETRY_PAUSES.1),
+            pause = match was_in_sync.get() {
+                true => Duration::ZERO,
+                false => (pause * 2).clamp(RETRY_PAUSES.0, RETRY_PAUSES.1),
             };
         }
     }
@@ -51,6 +52,7 @@ struct Round<'a> {
     replica: &'a Replica,
     disk: &'a MirroredDisk,
     round: u64,
+    was_in_sync: &'a Cell<bool>,
 }
 
 impl Round<'_> {
@@ -65,7 +67,7 @@ impl Round<'_> {
     }
 
     async fn session(self) -> Result<Infallible> {
-        let Round { replica, disk, round } = self;
+        let Round { replica, disk, round, was_in_sync } = self;
         let segment = replica.until(|segment| segment.mirror.as_ref().is_some_and(|mirror| mirror.up)).await;
         let node = segment.mirror.as_ref().expect("it is up").node();
         let (endpoint, route) = (&replica.core.endpoint, route(replica.id, &segment));
@@ -81,6 +83,7 @@ impl Round<'_> {
                 self.resynchronise(&link, held.into_iter().collect()).await?;
                 disk.promise.send_replace(Some(round));
                 link.ask(Request::Seal).await.map_err(|_| fault("has ended the session"))?;
+                was_in_sync.set(true);
                 replica.report(ReplicaState::Primary(Shipping::InSync { round }));
                 std::future::pending().await
             };

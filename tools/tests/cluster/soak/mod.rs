@@ -90,6 +90,11 @@ fn mixed_work_under_faults_stays_right_and_levels_off() {
             cluster.ok(&["recover"]);
         }
         cluster.assert_no_panics();
+        assert_eq!(
+            cluster.times_logged("in use by another process"),
+            0,
+            "a copy tripped over its own last epoch"
+        );
     });
 }
 
