@@ -1,12 +1,13 @@
 //! `damson backup`: every database at one snapshot, while reads and writes go on.
 //!
-//! Each segment's rows of each table are one stream of binary `COPY`, so a backup restores onto any number of
+//! Each segment's rows of each large table are one stream of binary `COPY`, so a backup restores onto any number of
 //! segments. Streams are cut into pieces by their content, and a piece that the archive has is not copied again.
 
 mod archive;
 mod objects;
 pub mod restore;
 
+use std::collections::HashSet;
 use std::num::NonZero;
 use std::sync::Mutex;
 use std::thread;
@@ -31,6 +32,9 @@ const SNAPSHOT_ATTEMPTS: usize = 10;
 
 /// Waiting longer for a lock could be a deadlock between the backup's own connections and a waiting `DROP`.
 const LOCK_PATIENCE: &str = "60s";
+
+/// Those that are not worth a stream and a file for each segment.
+const SMALL_TABLES: &str = "SELECT sotdoid FROM gp_toolkit.gp_size_of_table_disk WHERE sotdsize < 256 * 1024";
 
 #[derive(Args)]
 pub struct Options {
@@ -88,8 +92,10 @@ impl Options {
                 });
             }
             let tables = tables(catalog).filter(|table| database_of(catalog, table) == database);
+            let small: HashSet<String> = readers[0].column(SMALL_TABLES)?.into_iter().collect();
             let streams = tables.flat_map(|table| {
-                queries(catalog, table, segments).into_iter().map(move |query| (table, query))
+                let is_small = small.contains(&table.oid.to_string());
+                queries(catalog, table, segments, is_small).into_iter().map(move |query| (table, query))
             });
             manifest.parts.extend(in_parallel(readers, streams.collect(), |client, (table, query)| {
                 progress.set_message(table.name.clone());
@@ -115,13 +121,14 @@ impl Options {
 }
 
 /// A segment gives its rows in the same order each time, which is what lets pieces repeat.
-fn queries(catalog: &Catalog, table: &Object, segments: usize) -> Vec<String> {
+fn queries(catalog: &Catalog, table: &Object, segments: usize, is_small: bool) -> Vec<String> {
     let all = format!("SELECT * FROM {}", qualified_name(catalog, table));
     let of_segment = |segment| {
         format!("{all} WHERE gp_segment_id {} {segment}", if segment + 1 < segments { "=" } else { ">=" })
     };
     match table.table().map(|table| &table.policy) {
         Some(Policy::Replicated) => vec![all],
+        _ if is_small => vec![format!("{all} ORDER BY gp_segment_id, ctid")],
         _ => (0..segments).map(of_segment).collect(),
     }
 }

@@ -140,7 +140,9 @@ impl Options {
                 .map(|_| objects::connect(target, Some(database)))
                 .collect::<Result<Vec<_>>>()?;
             counters.iter().try_for_each(|set| clients[0].execute(set))?;
-            let counts = in_parallel(clients, parts, |client, part| {
+            // A commit for each part would be most of the time that small tables take.
+            clients.iter().try_for_each(|client| client.execute("BEGIN"))?;
+            let counts = in_parallel(clients.iter().collect(), parts, |client, part| {
                 client.copy_in(
                     &format!(
                         "COPY {} FROM STDIN (FORMAT binary)",
@@ -154,6 +156,7 @@ impl Options {
                 )
             });
             rows += counts?.iter().sum::<u64>();
+            clients.iter().try_for_each(|client| client.execute("COMMIT"))?;
         }
         progress.finish_and_clear();
         Ok(rows)

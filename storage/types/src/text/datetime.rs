@@ -25,9 +25,8 @@ pub(super) fn parse_clock(text: &str, ty: &Type, context: &Context) -> Result<i6
     Ok(calendar::round_seconds(micros, *digits))
 }
 
-/// Reads only `YYYY-MM-DD`.
 #[inline(always)]
-pub fn iso_date(text: &[u8]) -> Option<i64> {
+fn iso_date(text: &[u8]) -> Option<i64> {
     let &[a, b, c, d, b'-', e, f, b'-', g, h] = text else { return None };
     let year = digits_value(&[a, b, c, d]).filter(|year| *year > 0)?;
     Some(Civil::checked(year, digits_value(&[e, f])?, digits_value(&[g, h])?)?.days())
