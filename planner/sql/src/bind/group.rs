@@ -27,6 +27,13 @@ pub struct Grouping {
     sets: Sets,
 }
 
+#[derive(Default)]
+struct Keys {
+    all: Vec<Expr>,
+    /// Whether two output columns that hold one expression may both be keys. PostgreSQL keeps them apart.
+    has_twins: bool,
+}
+
 impl Binder<'_> {
     pub(super) fn group_by(
         &mut self,
@@ -40,7 +47,7 @@ impl Binder<'_> {
         if items.is_empty() {
             return Ok(None);
         }
-        let (mut keys, mut sets, mut distinct) = (vec![], vec![vec![]], false);
+        let (mut keys, mut sets, mut distinct) = (Keys::default(), vec![vec![]], false);
         for mut item in items {
             if let ast::Expr::Prefixed { prefix, value } = item
                 && prefix.value == "distinct"
@@ -57,15 +64,13 @@ impl Binder<'_> {
             sets.sort();
             sets.dedup();
         }
-        Ok(Some(Grouping { keys, sets }))
+        if keys.has_twins && sets.len() > 1 {
+            return Err(Error::unsupported("one expression under two names in grouping sets"));
+        }
+        Ok(Some(Grouping { keys: keys.all, sets }))
     }
 
-    fn grouping_item(
-        &mut self,
-        item: &ast::Expr,
-        targets: &mut Targets,
-        keys: &mut Vec<Expr>,
-    ) -> Result<Sets> {
+    fn grouping_item(&mut self, item: &ast::Expr, targets: &mut Targets, keys: &mut Keys) -> Result<Sets> {
         let mut each = |binder: &mut Self, items: Vec<&ast::Expr>| -> Result<Vec<Sets>> {
             items
                 .into_iter()
@@ -93,14 +98,25 @@ impl Binder<'_> {
                 .try_fold(vec![vec![]], |sets, unit| product(&sets, &vec![unit.concat(), vec![]]));
         }
         let key = self.group_key(item, targets)?;
-        let place = keys.iter().position(|earlier| *earlier == key).unwrap_or(keys.len());
-        keys.extend((place == keys.len()).then_some(key));
+        let place = keys.all.iter().position(|earlier| *earlier == key).unwrap_or(keys.all.len());
+        if place == keys.all.len() {
+            keys.all.push(key);
+        } else if self.names_output(item)? {
+            keys.has_twins |= targets.columns.iter().filter(|column| column.expr == key).count() > 1;
+        }
         Ok(vec![vec![place]])
     }
 
     /// Here a name is an input column before it is an output column.
+    fn names_output(&mut self, item: &ast::Expr) -> Result<bool> {
+        Ok(match unnested(item) {
+            ast::Expr::Identifier(name) => self.level().scope.column(&name.value)?.is_none(),
+            other => matches!(other, ast::Expr::Value(_)),
+        })
+    }
+
     fn group_key(&mut self, item: &ast::Expr, targets: &mut Targets) -> Result<Expr> {
-        let is_input = matches!(unnested(item), ast::Expr::Identifier(name) if self.level().scope.column(&name.value)?.is_some());
+        let is_input = matches!(unnested(item), ast::Expr::Identifier(_)) && !self.names_output(item)?;
         let key = match if is_input { None } else { targets.find(item, "GROUP BY")? } {
             Some(key) => key,
             None => {

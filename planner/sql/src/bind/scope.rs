@@ -33,6 +33,8 @@ pub struct Item {
     /// Set if the entry may be named with this schema.
     pub schema: Option<Oid>,
     pub columns: Vec<Rc<Named>>,
+    /// The fields of its whole row, if an alias renames the columns of a table or a view.
+    pub fields: Vec<String>,
     /// `gp_segment_id` and its kin, which `*` leaves out.
     pub hidden: Vec<Rc<Named>>,
     /// The columns of its table's primary key.
@@ -112,6 +114,9 @@ impl Item {
                 name.value
             );
             return fail(SqlState::INVALID_COLUMN_REFERENCE, message);
+        }
+        if self.schema.is_some() && !columns.is_empty() {
+            self.fields = self.columns.iter().map(|column| column.name.clone()).collect();
         }
         for (column, alias) in self.columns.iter_mut().zip(columns) {
             Rc::make_mut(column).name = alias.name.value.clone();
@@ -316,6 +321,7 @@ impl Binder<'_> {
         if item.scalar {
             return Ok(columns.remove(0).expr);
         }
+        columns.iter_mut().zip(&item.fields).for_each(|(column, name)| column.name.clone_from(name));
         let row = super::expr::row(columns)?;
         if !item.optional {
             return Ok(row);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use damson_catalog::{Definition, Object, Policy, Privileges, Referent, Sql, TableKind, View};
-use damson_expr::Expr;
+use damson_expr::{Expr, resolve};
 use damson_plan::logical::{Column, Field, Node, Operator, RowIdentity, Sample, Scan, Source};
 use damson_types::{Error, Result, SqlState, Type, Value};
 
@@ -13,6 +13,8 @@ use super::scope::{Clause, Item, Named, Scope};
 use super::{Binder, Frame, Located, Origin, Use, fail};
 use crate::parse::syntax::Name;
 use crate::{LockMode, parse};
+
+const MOST_SEGMENTS: i64 = 1024;
 
 /// How `FROM` asks for a relation.
 #[derive(Default)]
@@ -132,7 +134,7 @@ impl<'a> Binder<'a> {
                 TableKind::External(external) if external.writable => {
                     return fail(SqlState::WRONG_OBJECT_TYPE, "cannot read from a WRITABLE external table");
                 }
-                _ => return Ok(self.read_table(object, reading, locks)),
+                _ => return self.read_table(object, reading, locks),
             },
             Definition::View(view) => self.view(object, view, reading.locked)?,
             Definition::SystemTable(columns) => {
@@ -165,8 +167,8 @@ impl<'a> Binder<'a> {
         object: &Arc<Object>,
         reading: &Reading,
         locks: &mut Vec<Operator>,
-    ) -> (Node, Item) {
-        let mut scanned = self.scan(object, reading);
+    ) -> Result<(Node, Item)> {
+        let mut scanned = self.scan_for_user(object, reading)?;
         if reading.locked {
             let identity = *scanned.scan.identity.insert(RowIdentity::new(&mut self.ids));
             locks.push(Operator::Lock { table: object.clone(), identity });
@@ -174,7 +176,7 @@ impl<'a> Binder<'a> {
         }
         let (node, item) = scanned.into_parts();
         let empty = reading.only && object.table().is_some_and(|table| table.partitioning.is_some());
-        (if empty { node.filter(Expr::boolean(false)) } else { node }, item)
+        Ok((if empty { node.filter(Expr::boolean(false)) } else { node }, item))
     }
 
     /// Reads a table, with no check of privileges.
@@ -182,7 +184,17 @@ impl<'a> Binder<'a> {
         self.scan(object, &Reading::default())
     }
 
-    pub(super) fn scan(&mut self, object: &Arc<Object>, reading: &Reading) -> Scanned {
+    /// Every segment has the same row ids, and a query may tell duplicates apart by `ctid`: so it includes the segment.
+    pub(super) fn scan_for_user(&mut self, object: &Arc<Object>, reading: &Reading) -> Result<Scanned> {
+        let mut scanned = self.scan(object, reading);
+        if let [_, segment, row] = scanned.item.hidden.as_mut_slice() {
+            let first = resolve::operator("*", vec![row.expr.clone(), Expr::bigint(MOST_SEGMENTS)])?;
+            *row = Named::new("ctid", resolve::operator("+", vec![first, segment.expr.clone()])?);
+        }
+        Ok(scanned)
+    }
+
+    fn scan(&mut self, object: &Arc<Object>, reading: &Reading) -> Scanned {
         let columns: Vec<Column> =
             object.columns().iter().map(|column| self.ids.column(column.ty.clone())).collect();
         let mut fields: Vec<_> =
@@ -237,11 +249,7 @@ impl<'a> Binder<'a> {
             return Err(Error::internal(format!("view \"{}\" does not match its query", object.name)));
         }
         for (output, column) in relation.columns.iter_mut().zip(&view.columns) {
-            output.expr = damson_expr::resolve::coerce(
-                output.expr.clone(),
-                &column.ty,
-                damson_expr::CastKind::Explicit,
-            )?;
+            output.expr = resolve::coerce(output.expr.clone(), &column.ty, damson_expr::CastKind::Explicit)?;
         }
         relation.node = barrier(view, relation.node);
         self.materialize_fresh(relation)

@@ -148,8 +148,8 @@ impl Binder<'_> {
         if target.object.table().is_some_and(|table| table.kind != TableKind::Plain) {
             return Err(Error::unsupported("changing the rows of an external table"));
         }
-        let mut scanned =
-            self.scan(&target.object, &Reading { alias: target.alias.clone(), ..Reading::default() });
+        let mut scanned = self
+            .scan_for_user(&target.object, &Reading { alias: target.alias.clone(), ..Reading::default() })?;
         let identity = *scanned.scan.identity.insert(RowIdentity::new(&mut self.ids));
         Ok((scanned, identity))
     }

@@ -81,9 +81,10 @@ impl Generator<'_> {
 
     fn any_condition(&mut self, scope: &Scope) -> String {
         let (kind, not) = (self.choices.pick(&KINDS), self.choices.pick(&["", "", "NOT "]));
-        match self.choose(24) {
+        match self.choose(28) {
             0 => "true".into(),
-            1..=4 => format!("{} {} {}", self.column(scope, kind), self.comparison(), self.constant(kind)),
+            1 => format!("{} IS {not}NULL", self.column(scope, kind)),
+            2..=4 => format!("{} {} {}", self.column(scope, kind), self.comparison(), self.constant(kind)),
             5..=7 => format!("{} {} {}", self.value(scope, kind), self.comparison(), self.value(scope, kind)),
             8 => format!(
                 "{} {} {}",
@@ -107,6 +108,14 @@ impl Generator<'_> {
             ),
             13 | 14 => format!("{not}({} AND {})", self.condition(scope), self.condition(scope)),
             15..=17 => format!("{not}({} OR {})", self.condition(scope), self.condition(scope)),
+            24 => format!("{} IS NULL", self.any_column(scope)),
+            25 => format!("({}) IS {not}{}", self.condition(scope), self.choices.pick(&["TRUE", "FALSE"])),
+            26 => format!(
+                "coalesce({}, {1}) {2} {1}",
+                self.column(scope, kind),
+                self.constant(kind),
+                self.comparison()
+            ),
             _ if !scope.takes_subqueries => {
                 format!("{} {not}LIKE 'k{}%'", self.value(scope, Kind::Text), self.choices.below(3))
             }
@@ -158,6 +167,7 @@ impl Generator<'_> {
             let call = match (kind, generator.choices.below(5)) {
                 (Kind::Integer, 0) => "count(*)".into(),
                 (Kind::Integer, 1) => format!("count({distinct}{})", generator.any_column(scope)),
+                (Kind::Date, 0) => format!("percentile_disc(0.5) WITHIN GROUP (ORDER BY {value})"),
                 (Kind::Number, 0) => format!("avg({distinct}{value})"),
                 (Kind::Integer | Kind::Number, 2) => format!("sum({distinct}{value})"),
                 (Kind::Text, 2) => {
@@ -189,6 +199,8 @@ impl Generator<'_> {
             "count(*)".into(),
             format!("sum({value})"),
             format!("max({value})"),
+            format!("min({value})"),
+            format!("count({value}) FILTER (WHERE {} > 2)", self.column_of(&scope.own, Kind::Integer)),
         ];
         let call = self.choices.pick(&calls);
         let partition = if self.choices.one_in(3) {
@@ -196,12 +208,24 @@ impl Generator<'_> {
         } else {
             format!("PARTITION BY {}", self.any_column(scope))
         };
-        let frame =
-            self.choices.pick(&["", " DESC", " NULLS FIRST", " GROUPS BETWEEN 1 PRECEDING AND 1 FOLLOWING"]);
-        let order = if self.choices.one_in(3) {
-            String::new()
-        } else {
-            format!(" ORDER BY {}{frame}", self.any_column(scope))
+        let frames = [
+            "",
+            " DESC",
+            " NULLS FIRST",
+            " GROUPS BETWEEN 1 PRECEDING AND 1 FOLLOWING",
+            " DESC RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING EXCLUDE GROUP",
+            " RANGE UNBOUNDED PRECEDING EXCLUDE TIES",
+        ];
+        let ranges =
+            [" RANGE BETWEEN 2 PRECEDING AND 1 FOLLOWING", " DESC RANGE BETWEEN 1 FOLLOWING AND 3 FOLLOWING"];
+        let order = match self.choices.below(4) {
+            0 => String::new(),
+            1 => format!(
+                " ORDER BY {} + 0{}",
+                self.column_of(&scope.own, Kind::Integer),
+                self.choices.pick(&ranges)
+            ),
+            _ => format!(" ORDER BY {}{}", self.any_column(scope), self.choices.pick(&frames)),
         };
         format!("({call} OVER ({partition}{order}))::bigint")
     }

@@ -1,7 +1,8 @@
-//! Ordered-set aggregates. They keep their rows, and select from each group without sorting it where they can.
+//! Ordered-set aggregates. Most keep their rows, and select from each group without sorting it where they can.
 
 use damson_types::views::Views;
 use damson_types::{ArrayRef, Result, SqlState, Type, Value, column, key, rows};
+use foldhash::HashMap;
 
 use super::Parts;
 use crate::aggregate::{Accumulator, AggregateCall, AggregateFunction, Groups};
@@ -37,7 +38,7 @@ struct Selector {
 fn selector(call: &AggregateCall, pick: Pick) -> Box<dyn Accumulator> {
     Box::new(Selector {
         pick,
-        descending: call.args.len() > 1 && call.args.last() == Some(&Expr::boolean(true)),
+        descending: is_descending(call),
         input: call.args[0].ty.clone(),
         fraction_type: call.args.get(1).map(|arg| arg.ty.clone()).filter(|ty| *ty != Type::Bool),
         result: call.ty.clone(),
@@ -57,7 +58,52 @@ pub fn discrete(call: &AggregateCall, _: &Settings) -> Box<dyn Accumulator> {
 }
 
 pub fn mode(call: &AggregateCall, _: &Settings) -> Box<dyn Accumulator> {
-    selector(call, Pick::Mode)
+    match call.ty {
+        Type::Int2 | Type::Int4 | Type::Int8 => Box::new(Tally {
+            descending: is_descending(call),
+            ty: call.ty.clone(),
+            counts: HashMap::default(),
+        }),
+        _ => selector(call, Pick::Mode),
+    }
+}
+
+fn is_descending(call: &AggregateCall) -> bool {
+    call.args.len() > 1 && call.args.last() == Some(&Expr::boolean(true))
+}
+
+/// The mode of integers, which needs no rows: only how often each group has had each value.
+struct Tally {
+    descending: bool,
+    ty: Type,
+    counts: HashMap<(usize, i64), u64>,
+}
+
+impl Accumulator for Tally {
+    fn update(&mut self, args: &[ArrayRef], groups: Groups, _: usize) -> Result<()> {
+        let (values, nulls) = (column::integers(&args[0]).unwrap_or_default(), args[0].nulls());
+        for (row, value) in values.iter().enumerate().take(groups.rows()) {
+            if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+                *self.counts.entry((groups.of(row), *value)).or_default() += 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
+        let mut best = vec![None; group_count];
+        for (&(group, value), &count) in &self.counts {
+            // Of those that tie, the first in the order wins.
+            best[group] = best[group].max(Some((count, if self.descending { value } else { !value }, value)));
+        }
+        let modes: Vec<_> =
+            best.iter().map(|best| best.map_or(Value::Null, |best| Value::Int(best.2))).collect();
+        Ok(rows::column(&self.ty, &modes))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.counts.capacity() * size_of::<((usize, i64), u64)>()
+    }
 }
 
 impl Accumulator for Selector {
@@ -171,17 +217,8 @@ impl Selector {
 
 /// An entry with the first of the keys that occur most often.
 fn commonest(entries: &mut [Entry]) -> Option<&Entry> {
-    let (least, most) = entries
-        .iter()
-        .fold((i64::MAX, i64::MIN), |(least, most), entry| (least.min(entry.0), most.max(entry.0)));
-    if most.abs_diff(least) >= entries.len() as u64 {
-        entries.sort_unstable_by_key(|entry| entry.0);
-        return entries.chunk_by(|a, b| a.0 == b.0).rev().max_by_key(|run| run.len())?.first();
-    }
-    let mut counts = vec![0u32; most.abs_diff(least) as usize + 1];
-    entries.iter().for_each(|entry| counts[(entry.0 - least) as usize] += 1);
-    let (offset, _) = counts.iter().enumerate().rev().max_by_key(|(_, count)| **count)?;
-    entries.iter().find(|entry| entry.0 == least + offset as i64)
+    entries.sort_unstable_by_key(|entry| entry.0);
+    entries.chunk_by(|a, b| a.0 == b.0).rev().max_by_key(|run| run.len())?.first()
 }
 
 fn interpolate(low: Value, high: Value, share: f64) -> Result<Value> {

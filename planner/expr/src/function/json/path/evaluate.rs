@@ -84,13 +84,18 @@ impl Scope<'_> {
 
     pub fn items(&self, node: &Node) -> Result<Vec<String>> {
         let mut out = Vec::new();
+        self.find(node, &mut out).map(|()| out)
+    }
+
+    /// After an error, `out` has the items that a search in depth finds before it.
+    pub fn find(&self, node: &Node, out: &mut Vec<String>) -> Result<()> {
         match node {
-            Node::Root => self.keep(self.root, &mut out)?,
-            Node::Current => self.keep(self.current, &mut out)?,
+            Node::Root => self.keep(self.root, out)?,
+            Node::Current => self.keep(self.current, out)?,
             Node::Last => out.push(self.last.to_string()),
             Node::Literal(literal) => out.push(literal.clone()),
             Node::Variable(name) => match member(self.variables, name, &Type::Jsonb) {
-                Some(value) => self.keep(value, &mut out)?,
+                Some(value) => self.keep(value, out)?,
                 None => {
                     return fail(
                         SqlState::UNDEFINED_OBJECT,
@@ -101,10 +106,13 @@ impl Scope<'_> {
             Node::Access(source, step) => {
                 // After `.**` the items have all shapes, so even strict mode passes over the wrong ones.
                 let lenient = matches!(**source, Node::Access(_, Step::Descendants(..)));
-                for item in self.items(source)? {
-                    let outcome = self.access(&item, step, &mut out);
+                let mut items = Vec::new();
+                let found = self.find(source, &mut items);
+                for item in items {
+                    let outcome = self.access(&item, step, out);
                     if lenient { tolerate(outcome).map(drop)? } else { outcome? }
                 }
+                found?
             }
             Node::Sign { negative, operand } => {
                 for item in self.unwrapped_items(operand)? {
@@ -123,7 +131,7 @@ impl Scope<'_> {
             }
             Node::Test(test) => out.push(self.test(test)?.map_or("null".into(), |truth| truth.to_string())),
         }
-        Ok(out)
+        Ok(())
     }
 
     fn access(&self, item: &str, step: &Step, out: &mut Vec<String>) -> Result<()> {

@@ -15,25 +15,30 @@ use crate::function::{Function, Row, functions};
 
 pub const PATHS: &[Function] = functions! {
     "jsonb_path_exists jsonb_path_exists_tz(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) bool; @?(jsonb, text) bool" => Bool(|r| {
-        r.or_null(query(r)?.map(|items| !items.is_empty()))
+        let search = Search::run(r)?;
+        match search.outcome {
+            // A lax search stops at its first item.
+            Err(_) if !search.strict && !search.items.is_empty() => Ok(true),
+            outcome => r.or_null(hush(r, outcome)?.map(|()| !search.items.is_empty())),
+        }
     }),
     "jsonb_path_match jsonb_path_match_tz(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) bool; @@(jsonb, text) bool" => Bool(|r| {
-        match query(r)?.as_deref() {
-            Some([only]) if json::kind(only) == Kind::Boolean => Ok(only == "true"),
-            Some(items) if !is_silent(r) && items != ["null"] => fail(NOT_ONE_ITEM, "single boolean result is expected"),
+        match query(r)?.as_slice() {
+            [only] if json::kind(only) == Kind::Boolean => Ok(only == "true"),
+            items if !is_silent(r) && items != ["null"] => fail(NOT_ONE_ITEM, "single boolean result is expected"),
             _ => r.null(),
         }
     }),
     "jsonb_path_query_array jsonb_path_query_array_tz(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb" => Text(|r, out| {
-        put(&format!("[{}]", query(r)?.unwrap_or_default().join(", ")), out)
+        put(&format!("[{}]", query(r)?.join(", ")), out)
     }),
     "jsonb_path_query_first jsonb_path_query_first_tz(target: jsonb, path: text, vars: jsonb = '{}', silent: bool = false) jsonb" => Text(|r, out| {
-        put(r.or_null(query(r)?.unwrap_or_default().first().map(String::as_str))?, out)
+        put(r.or_null(query(r)?.first().map(String::as_str))?, out)
     }),
 };
 
 pub fn path_rows(r: &Row, out: &mut [ColumnBuilder]) -> Result<()> {
-    query(r)?.into_iter().flatten().for_each(|item| out[0].push(&Value::Text(item)));
+    query(r)?.into_iter().for_each(|item| out[0].push(&Value::Text(item)));
     Ok(())
 }
 
@@ -43,20 +48,34 @@ fn is_silent(r: &Row) -> bool {
 }
 
 /// `None` if the document caused an error that is to be kept silent.
-fn query(r: &Row) -> Result<Option<Vec<String>>> {
-    let (path, variables) = (r.prepared([1, 1], || syntax::parse(r.text(1)))?, r.text_or(2, "{}"));
-    if json::kind(variables) != Kind::Object {
-        return bad_argument("\"vars\" argument is not an object");
+fn hush(r: &Row, outcome: Result<()>) -> Result<Option<()>> {
+    if is_silent(r) { tolerate(outcome) } else { outcome.map(Some) }
+}
+
+fn query(r: &Row) -> Result<Vec<String>> {
+    let Search { items, outcome, .. } = Search::run(r)?;
+    hush(r, outcome).map(|_| items)
+}
+
+struct Search {
+    strict: bool,
+    /// Those found before any error.
+    items: Vec<String>,
+    outcome: Result<()>,
+}
+
+impl Search {
+    fn run(r: &Row) -> Result<Search> {
+        let (path, variables) = (r.prepared([1, 1], || syntax::parse(r.text(1)))?, r.text_or(2, "{}"));
+        if json::kind(variables) != Kind::Object {
+            return bad_argument("\"vars\" argument is not an object");
+        }
+        let (strict, mut items) = (path.strict, Vec::new());
+        let scope =
+            Scope { strict, root: r.text(0), variables, current: "null", last: 0, work: &Cell::new(0) };
+        let outcome = scope.find(&path.root, &mut items);
+        Ok(Search { strict, items, outcome })
     }
-    let scope = Scope {
-        strict: path.strict,
-        root: r.text(0),
-        variables,
-        current: "null",
-        last: 0,
-        work: &Cell::new(0),
-    };
-    if is_silent(r) { tolerate(scope.items(&path.root)) } else { scope.items(&path.root).map(Some) }
 }
 
 fn quoted(text: &str) -> String {
