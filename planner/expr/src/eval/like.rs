@@ -18,7 +18,7 @@ pub struct Pattern {
     first: Vec<u8>,
     middle: Vec<Needle>,
     /// The longest stretch of a middle part that has no `_`.
-    longest: Option<Needle>,
+    longest: Option<Box<Needle>>,
     /// `None` if there is no `%`.
     last: Option<Vec<u8>>,
     has_underscore: bool,
@@ -51,7 +51,7 @@ impl Pattern {
         let middle = parts.iter().filter(|part| !part.is_empty()).map(|part| Needle::new(part, ignore_case));
         let stretches = parts.iter().flat_map(|part| part.split(|byte| *byte == ANY_CHARACTER));
         let longest = stretches.filter(|bytes| !bytes.is_empty()).max_by_key(|bytes| bytes.len());
-        let longest = longest.map(|bytes| Needle::new(bytes, ignore_case));
+        let longest = longest.map(|bytes| Box::new(Needle::new(bytes, ignore_case)));
         Ok(Pattern { first, middle: middle.collect(), longest, last, has_underscore, ignore_case })
     }
 

@@ -28,7 +28,7 @@ impl NullsSeen {
 pub enum Unknowns {
     Uncorrelated(NullsSeen),
     /// By the number of the keys before the last.
-    Correlated(KeyIndex, Vec<NullsSeen>),
+    Correlated(Box<KeyIndex>, Vec<NullsSeen>),
 }
 
 impl Unknowns {
@@ -44,7 +44,7 @@ impl Unknowns {
             let seen = &mut seen[number as usize];
             *seen = NullsSeen { any_row: true, any_null: seen.any_null || last.is_null(row) };
         }
-        Unknowns::Correlated(index, seen)
+        Unknowns::Correlated(Box::new(index), seen)
     }
 
     /// The probe rows whose answer is NULL unless they have a match.

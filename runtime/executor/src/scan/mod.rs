@@ -21,6 +21,9 @@ use crate::context::{Context, Task};
 use crate::key_filter;
 use crate::output::{flow, ids, positions};
 
+/// How many row groups ahead a scan asks the disk for.
+const READ_AHEAD_GROUPS: usize = 8;
+
 pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Scan) -> Result<Flow> {
     let fields = Fields::new(context, plan);
     let returned = positions(ids(node), &fields.ids)?;
@@ -45,18 +48,22 @@ pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Scan) -
     }
     let attributes = if groups.len() > 1 { fields.attributes() } else { vec![] };
 
+    let mut requested = 0;
     for (position, stored) in groups.iter().enumerate() {
         let group = Group { context, stored: stored.as_ref(), fields: &fields };
         context.environment.tables()?.on_scanned(group.rows());
         if predicates.iter().any(|predicate| predicate.excludes(&group)) {
             continue;
         }
-        if let Some(next) =
-            groups.get(position + 1).map(|next| Group { context, stored: next.as_ref(), fields: &fields })
-            && !predicates.iter().any(|predicate| predicate.excludes(&next))
-        {
-            next.stored.read_ahead(&attributes);
+        // Further and further, so that a scan that stops early has read little in vain.
+        let horizon = groups.len().min(position + 1 + (2 * position + 1).min(READ_AHEAD_GROUPS));
+        for next in &groups[requested.max(position)..horizon] {
+            let next = Group { context, stored: next.as_ref(), fields: &fields };
+            if !predicates.iter().any(|predicate| predicate.excludes(&next)) {
+                next.stored.read_ahead(&attributes);
+            }
         }
+        requested = horizon;
         let mut selection = Selection::new(group.rows(), stored.visible());
         predicate::reorder(&mut predicates);
         for predicate in &mut predicates {

@@ -154,6 +154,7 @@ pub async fn statistics(
 ) -> Result<TableStatistics> {
     /// Merging in steps bounds the memory that a large table takes.
     const PARTS_MERGED_AT_ONCE: usize = 256;
+    const SUMMARIES_READ_AT_ONCE: usize = 8;
     table.tidy(core.horizon.get(), &core.tails);
     let all_rows = table.groups.borrow().iter().map(Group::remaining_rows).sum::<usize>().max(1);
     let share = |rows: usize| (sample_rows * rows).div_ceil(all_rows);
@@ -175,12 +176,15 @@ pub async fn statistics(
         }
     }
     let merge = |parts: &[TableStatistics]| TableStatistics::merge(&parts.iter().collect::<Vec<_>>());
-    for (file, live) in files {
-        parts.push(file.summary().await?.statistics(attributes, live, share(live)));
+    for files in files.chunks(SUMMARIES_READ_AT_ONCE) {
+        let summaries = try_join_all(files.iter().map(|(file, _)| file.summary())).await?;
+        for (summary, &(_, live)) in summaries.iter().zip(files) {
+            parts.push(summary.statistics(attributes, live, share(live)));
+            core.files.disk.pause().await;
+        }
         if parts.len() >= PARTS_MERGED_AT_ONCE {
             parts = vec![merge(&parts)];
         }
-        core.files.disk.pause().await;
     }
     Ok(merge(&parts))
 }
