@@ -366,3 +366,8 @@ fn af_xdp_carries_streams_over_veth_and_leaves_other_traffic_alone() {
     };
     std::thread::scope(|scope| scope.spawn(|| on_each_driver(test)).join().unwrap());
 }
+
+/// `FUZZ_ROUNDS=100` makes the tests of damaged input a hundred times as long.
+pub(crate) fn fuzz_rounds() -> u64 {
+    std::env::var("FUZZ_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())
+}

@@ -1,4 +1,4 @@
-//! Runs a test in namespaces of its own, where it can drop packets and fill disks. They end with it.
+//! Runs a test in namespaces of its own, where it can drop packets and fill disks. They end with it, and so do its processes.
 //!
 //! This needs `unshare`, `mount`, `ip` and `nft`, and either root or user namespaces.
 
@@ -26,7 +26,7 @@ pub fn run(test: impl FnOnce(Option<&Sandbox>)) {
     let unshare = || {
         let mut command = Command::new("unshare");
         command
-            .args(["--net", "--mount"])
+            .args(["--net", "--pid", "--kill-child", "--mount-proc"])
             .args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
         command
     };

@@ -84,7 +84,7 @@ fn batches_survive_whole() {
 #[test]
 fn a_damaged_frame_gives_an_error_or_valid_arrays() {
     let mut refused = 0;
-    for seed in 0..4000 {
+    for seed in 0..4000 * crate::tests::fuzz_rounds() {
         let rng = &mut SmallRng::seed_from_u64(seed);
         let mut frame = encode(&random_batch(rng)).unwrap();
         for _ in 0..rng.random_range(1..3) {

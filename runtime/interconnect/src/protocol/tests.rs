@@ -67,7 +67,7 @@ impl End {
 #[test]
 fn a_wrong_body_is_refused_or_harmless() {
     let (mut refused, mut records) = (0, 0);
-    for seed in 0..3000 {
+    for seed in 0..3000 * crate::tests::fuzz_rounds() {
         let (rng, start) = (&mut SmallRng::seed_from_u64(seed), Instant::now());
         let (mut a, mut b) =
             (End::new([Offer(1), Offer(3)], rng, start), End::new([Offer(3), Offer(1)], rng, start));

@@ -43,7 +43,7 @@ impl Frame<'_> {
         if sql.slots.iter().all(|&slot| self.long_array(slot).is_none()) {
             return Ok(None);
         }
-        Ok(self.session.plain_expression(&self.prepared(sql)).await?)
+        self.session.plain_expression(&self.prepared(sql)).await
     }
 
     /// The elements of a variable, if it is a long array of one dimension.

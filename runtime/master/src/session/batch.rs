@@ -35,9 +35,7 @@ impl Session {
     pub(super) fn gather_inserts(&self, first_bind: &[u8]) -> Option<Inserts> {
         let Ok(Request::Bind(first)) = Request::decode(b'B', first_bind) else { return None };
         let prepared = self.find_prepared(first.statement).ok()?;
-        if !prepared.compiled.borrow().as_deref().is_some_and(|compiled| mergeable(compiled).is_some()) {
-            return None;
-        }
+        mergeable(prepared.compiled.borrow().as_deref()?)?;
         let arrived = self.client.arrived();
         let messages = [(b'B', first_bind)].into_iter().chain(arrived.messages());
         let mut requests = messages.map_while(|(tag, body)| Request::decode(tag, body).ok()).peekable();
