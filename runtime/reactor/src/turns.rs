@@ -17,6 +17,9 @@ use crate::task::PanicAlarm;
 /// How long a core runs before `should_yield` asks it to look up.
 const TIME_SLICE: Duration = Duration::from_millis(1);
 
+/// How much of the time that a queue left unused it may make up for. Queries often wait a moment for other cores.
+const CREDIT: Duration = Duration::from_millis(200);
+
 /// The most shares, and those of tasks outside any queue.
 const MAX_SHARES: u32 = 1000;
 
@@ -30,7 +33,7 @@ thread_local! {
 struct Line {
     waiting: Vec<Rc<Place>>,
     usher: Option<Waker>,
-    /// The usage of the queue that was let in last. A queue that has been idle restarts from here.
+    /// The usage of the queue that was let in last. A queue that has been idle restarts `CREDIT` behind it.
     floor: u64,
 }
 
@@ -94,7 +97,7 @@ impl TaskQueue {
     fn begin(&self, now: Instant) {
         RUNNING.set(Some(self.clone()));
         let is_ahead = LINE.with_borrow(|line| {
-            self.0.usage.update(|usage| usage.max(line.floor));
+            self.0.usage.update(|usage| usage.max(line.floor.saturating_sub(self.weigh(CREDIT))));
             line.waiting.iter().any(|other| other.queue.usage() + self.weigh(4 * TIME_SLICE) < self.usage())
         });
         if is_ahead {

@@ -1,6 +1,6 @@
 //! General compression, for strings and statistics.
 //!
-//! The cache holds strings decoded, so they need no random access. On TPC-H's comments Zstandard took 26% less room
+//! The cache holds strings decoded, so they need no random access. On TPC-H's comments Zstandard took 21% less room
 //! than FSST, at the same 400 MB/s.
 
 use std::cell::RefCell;
@@ -16,7 +16,8 @@ const ZSTD: u8 = 2;
 
 /// Index pages stay below this: a lookup waits for one, and LZ4 starts faster.
 const LEAST_ZSTD_BYTES: usize = 20 << 10;
-const ZSTD_LEVEL: i32 = 3;
+/// Level 3 takes 6% less room, but its tables crowd a core's cache during a load.
+const ZSTD_LEVEL: i32 = 1;
 
 thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> = Compressor::new(ZSTD_LEVEL).expect("the level is valid").into();
