@@ -1,6 +1,7 @@
 //! SQL types on Arrow, their text and binary forms, errors, ids and the hash.
 
 pub mod binary;
+pub mod bit_packing;
 pub mod builder;
 pub mod calendar;
 pub mod column;

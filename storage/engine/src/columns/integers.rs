@@ -1,13 +1,11 @@
-//! Integers in chunks of 1,024: each a frame of reference over its values or their deltas, bit-packed in the
-//! FastLanes layout (Afroozeh and Boncz, 2023).
+//! Integers in chunks of 1,024: each a frame of reference over its values or their deltas, bit-packed.
 
+use damson_types::bit_packing::{self, CHUNK};
 use damson_types::scan::MAX_GROUP_ROWS;
 use damson_types::{Result, simd};
-use fastlanes::BitPacking;
 
 use crate::codec::{Input, Put, malformed};
 
-const CHUNK: usize = 1024;
 /// A last chunk of fewer values takes less room as plain numbers than padded.
 const LEAST_PACKED: usize = 256;
 /// Set beside a chunk's width.
@@ -80,14 +78,11 @@ fn halves(width: u8) -> impl Iterator<Item = (usize, u32)> {
 fn pack(values: &[i64], bounds: (i64, i64), output: &mut Vec<u8>) {
     output.signed(bounds.0);
     for (width, shift) in halves(width(bounds)) {
-        let (mut codes, mut packed) = ([0u32; CHUNK], [0u32; CHUNK]);
+        let mut codes = [0u32; CHUNK];
         for (code, value) in codes.iter_mut().zip(values) {
             *code = (value.wrapping_sub(bounds.0) as u64 >> shift) as u32;
         }
-        let packed = &mut packed[..32 * width];
-        // SAFETY: there are 1,024 codes, and room for exactly `width` bits of each.
-        unsafe { u32::unchecked_pack(width, &codes, packed) };
-        output.extend_from_slice(bytemuck::cast_slice(packed));
+        bit_packing::pack(&codes, width, output);
     }
 }
 
@@ -126,10 +121,9 @@ fn unpack(input: &mut Input, width: u8, values: &mut [i64]) -> Result<()> {
     values.fill(input.signed()?);
     for (width, shift) in halves(width) {
         let (mut codes, mut packed) = ([0u32; CHUNK], [0u32; CHUNK]);
-        let packed = &mut packed[..32 * width];
+        let packed = &mut packed[..bit_packing::words(width)];
         bytemuck::cast_slice_mut(packed).copy_from_slice(input.take(128 * width)?);
-        // SAFETY: there are exactly `width` bits for each of 1,024 codes.
-        unsafe { u32::unchecked_unpack(width, packed, &mut codes) };
+        bit_packing::unpack(packed, &mut codes);
         simd::run(
             #[inline(always)]
             || {
