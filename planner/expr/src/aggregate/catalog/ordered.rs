@@ -1,5 +1,7 @@
 //! Ordered-set aggregates. Most keep their rows, and select from each group without sorting it where they can.
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
 use damson_types::views::Views;
 use damson_types::{ArrayRef, Result, SqlState, Type, Value, column, key, rows};
 use foldhash::HashMap;
@@ -21,32 +23,49 @@ enum Pick {
     Mode,
 }
 
-struct Selector {
+/// What is wanted of each group's values.
+struct Request {
     pick: Pick,
     descending: bool,
-    input: Type,
     /// The type of the argument that gives the fraction, or fractions, if there is one.
     fraction_type: Option<Type>,
     result: Type,
+    fractions: Vec<Option<Value>>,
+}
+
+/// For values of any type.
+struct Selector {
+    request: Request,
+    input: Type,
     /// The values that are not NULL, and the group of each.
     pieces: Vec<ArrayRef>,
     groups: Vec<u32>,
-    fractions: Vec<Option<Value>>,
     bytes: usize,
 }
 
+/// For percentiles of integers and doubles, which can be read back from their keys.
+struct NumberSelector {
+    request: Request,
+    is_float: bool,
+    /// By group.
+    keys: Vec<Vec<i64>>,
+    rows: usize,
+}
+
 fn selector(call: &AggregateCall, pick: Pick) -> Box<dyn Accumulator> {
-    Box::new(Selector {
+    let request = Request {
         pick,
         descending: is_descending(call),
-        input: call.args[0].ty.clone(),
         fraction_type: call.args.get(1).map(|arg| arg.ty.clone()).filter(|ty| *ty != Type::Bool),
         result: call.ty.clone(),
-        pieces: vec![],
-        groups: vec![],
         fractions: vec![],
-        bytes: 0,
-    })
+    };
+    let input = call.args[0].ty.clone();
+    let is_float = input == Type::Float8;
+    if (is_float || input.is_integer()) && !matches!(pick, Pick::Mode) {
+        return Box::new(NumberSelector { request, is_float, keys: vec![], rows: 0 });
+    }
+    Box::new(Selector { request, input, pieces: vec![], groups: vec![], bytes: 0 })
 }
 
 pub fn continuous(call: &AggregateCall, _: &Settings) -> Box<dyn Accumulator> {
@@ -106,20 +125,62 @@ impl Accumulator for Tally {
     }
 }
 
+/// Turns the bits of a double into an integer that sorts as it does, and back.
+fn flip_negative(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) & i64::MAX)
+}
+
+impl Accumulator for NumberSelector {
+    fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
+        self.request.note_fractions(args, groups, group_count);
+        self.keys.resize(group_count, vec![]);
+        let of_float =
+            |value: &f64| flip_negative(if value.is_nan() { f64::NAN } else { *value }.to_bits() as i64);
+        let keys = match self.is_float {
+            true => args[0].as_primitive::<Float64Type>().values().iter().map(of_float).collect(),
+            false => column::integers(&args[0]).unwrap_or_default(),
+        };
+        let (order, nulls) = (self.request.order(), args[0].nulls());
+        let keys = keys.iter().map(|key| key ^ order).take(groups.rows());
+        match (&mut self.keys[..], nulls) {
+            ([only], None) => only.extend(keys),
+            (all, _) => keys
+                .enumerate()
+                .filter(|(row, _)| nulls.is_none_or(|nulls| nulls.is_valid(*row)))
+                .for_each(|(row, key)| all[groups.of(row)].push(key)),
+        }
+        self.rows += groups.rows();
+        Ok(())
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
+        self.keys.resize(group_count, vec![]);
+        let (order, is_float) = (self.request.order(), self.is_float);
+        let value = |key: i64| match is_float {
+            true => Value::Float(f64::from_bits(flip_negative(key ^ order) as u64)),
+            false => Value::Int(key ^ order),
+        };
+        let select = |(group, keys): (usize, &mut Vec<i64>)| self.request.percentile(group, keys, &value);
+        let results = self.keys.iter_mut().enumerate().map(select).collect::<Result<Vec<_>>>()?;
+        Ok(rows::column(&self.request.result, &results))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        // A vector has room for four keys at first, and then for up to twice as many as it holds.
+        let for_each_group = size_of::<Vec<i64>>() + size_of::<Option<Value>>() + 4 * size_of::<i64>();
+        2 * self.rows * size_of::<i64>() + self.keys.len() * for_each_group
+    }
+}
+
 impl Accumulator for Selector {
     fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
-        self.fractions.resize(group_count, None);
+        self.request.note_fractions(args, groups, group_count);
         let present = args[0]
             .nulls()
             .map_or_else(|| (0..groups.rows() as u32).collect(), |nulls| column::set_rows(nulls.inner()));
         self.groups.extend(present.iter().map(|row| groups.of(*row as usize) as u32));
         if self.groups.len() > u32::MAX as usize {
             return fail(SqlState::PROGRAM_LIMIT_EXCEEDED, "an ordered-set aggregate has too many rows");
-        }
-        if let Some(ty) = &self.fraction_type {
-            for row in 0..groups.rows() {
-                self.fractions[groups.of(row)].get_or_insert_with(|| rows::get(&args[1], ty, row));
-            }
         }
         let piece = column::compact(&column::take(&args[0], &present));
         self.bytes += column::bytes(&piece) + present.len() * size_of::<Entry>();
@@ -128,24 +189,23 @@ impl Accumulator for Selector {
     }
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
-        self.fractions.resize(group_count, None);
         let values = column::concat(&self.input, &self.pieces);
         self.pieces = vec![values.clone()];
         let (mut entries, ends) = self.entries_by_group(&values, group_count);
         let (mut results, mut start) = (Vec::with_capacity(group_count), 0);
-        for (end, fraction) in ends.into_iter().zip(&self.fractions) {
-            results.push(self.select(
-                &values,
-                &mut entries[start..end],
-                fraction.as_ref().unwrap_or(&Value::Float(0.5)),
-            )?);
+        let value = |entry: Entry| rows::get(&values, &self.input, entry.1 as usize);
+        for (group, end) in ends.into_iter().enumerate() {
+            results.push(match self.request.pick {
+                Pick::Mode => commonest(&mut entries[start..end]).copied().map_or(Value::Null, value),
+                _ => self.request.percentile(group, &mut entries[start..end], &value)?,
+            });
             start = end;
         }
-        Ok(rows::column(&self.result, &results))
+        Ok(rows::column(&self.request.result, &results))
     }
 
     fn memory_bytes(&self) -> usize {
-        self.bytes + size_of_val(self.fractions.as_slice())
+        self.bytes + size_of_val(self.request.fractions.as_slice())
     }
 }
 
@@ -175,14 +235,43 @@ impl Selector {
         places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
         let mut entries = vec![(0, 0); self.groups.len()];
         for (row, (key, group)) in sort_keys(values, &self.input).into_iter().zip(&self.groups).enumerate() {
-            entries[places[*group as usize]] = (if self.descending { !key } else { key }, row as u32);
+            entries[places[*group as usize]] = (key ^ self.request.order(), row as u32);
             places[*group as usize] += 1;
         }
         (entries, places)
     }
+}
 
-    fn select(&self, values: &ArrayRef, entries: &mut [Entry], fraction: &Value) -> Result<Value> {
-        let value = |entry: &Entry| rows::get(values, &self.input, entry.1 as usize);
+impl Request {
+    /// Keys are XORed with this, so that they ascend in the order that was asked for.
+    fn order(&self) -> i64 {
+        if self.descending { !0 } else { 0 }
+    }
+
+    fn note_fractions(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) {
+        self.fractions.resize(group_count, None);
+        let Some(ty) = &self.fraction_type else { return };
+        for row in 0..if group_count == 1 { groups.rows().min(1) } else { groups.rows() } {
+            self.fractions[groups.of(row)].get_or_insert_with(|| rows::get(&args[1], ty, row));
+        }
+    }
+
+    fn percentile<E: Ord + Copy>(
+        &self,
+        group: usize,
+        entries: &mut [E],
+        value: &dyn Fn(E) -> Value,
+    ) -> Result<Value> {
+        let given = self.fractions.get(group).and_then(Option::as_ref);
+        self.select(entries, given.unwrap_or(&Value::Float(0.5)), value)
+    }
+
+    fn select<E: Ord + Copy>(
+        &self,
+        entries: &mut [E],
+        fraction: &Value,
+        value: &dyn Fn(E) -> Value,
+    ) -> Result<Value> {
         let fraction = match fraction {
             Value::Float(fraction) if !(0.0..=1.0).contains(fraction) => {
                 return fail(
@@ -195,7 +284,7 @@ impl Selector {
             Value::List(fractions) => {
                 return fractions
                     .iter()
-                    .map(|fraction| self.select(values, entries, fraction))
+                    .map(|fraction| self.select(entries, fraction, value))
                     .collect::<Result<_>>()
                     .map(Value::List);
             }
@@ -204,13 +293,12 @@ impl Selector {
         let count = entries.len() as f64;
         let place = match self.pick {
             Pick::Continuous => fraction * (count - 1.0),
-            Pick::Discrete => (fraction * count).ceil().max(1.0) - 1.0,
-            Pick::Mode => return Ok(commonest(entries).map_or(Value::Null, value)),
+            _ => (fraction * count).ceil().max(1.0) - 1.0,
         };
-        let (_, low, above) = entries.select_nth_unstable_by_key(place as usize, |entry| entry.0);
+        let (_, low, above) = entries.select_nth_unstable(place as usize);
         match Some(above).filter(|_| place.fract() > 0.0).and_then(|above| above.iter().min()) {
-            Some(high) => interpolate(value(low), value(high), place.fract()),
-            None => Ok(value(low)),
+            Some(high) => interpolate(value(*low), value(*high), place.fract()),
+            None => Ok(value(*low)),
         }
     }
 }
