@@ -2,7 +2,7 @@
 //!
 //! Small records are only queued, and the endpoint's own task sends them when the caller next waits, so that they
 //! share packets and wake-ups. Bulk senders and readers do that work themselves, so a busy task never holds up
-//! acknowledgements or credit.
+//! acknowledgements or credit. So do the first credit and the end of a stream, for which another core is waiting.
 
 use std::cell::{RefCell, RefMut};
 use std::future::poll_fn;

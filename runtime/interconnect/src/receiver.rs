@@ -26,7 +26,7 @@ impl Receiver {
         core.read_mail();
         let id = core.streams.open_reader(sources, sharing);
         core.check_peers(sources);
-        core.send_later();
+        core.work_now(false);
         let all_near = sources.iter().all(|(_, peer)| core.is_near(*peer));
         drop(core);
         Receiver { endpoint, id, sources: sources.to_vec(), all_near, bytes_received: 0 }

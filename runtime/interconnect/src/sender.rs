@@ -179,7 +179,7 @@ impl Sender {
                 }
             }
         }
-        core.send_later();
+        core.work_now(false);
         outcome
     }
 }
