@@ -17,4 +17,6 @@ pub mod topology;
 
 pub use gangs::{Gangs, Members};
 pub use keys::{Authority, Credentials};
-pub use process::{DirectoryLock, MASTER_NAME, Process, create_private_directory, init, running_pid, write_private};
+pub use process::{
+    DirectoryLock, MASTER_NAME, Process, create_private_directory, init, running_pid, write_private,
+};

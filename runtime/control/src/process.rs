@@ -185,7 +185,8 @@ fn write_number(mut file: &File, number: u32) -> std::io::Result<()> {
 pub fn create_private_directory(path: &Path) -> Result<()> {
     let create = || {
         let path = std::path::absolute(path)?;
-        let changed: Vec<_> = path.ancestors().take_while(|part| !part.exists()).filter_map(Path::parent).collect();
+        let changed: Vec<_> =
+            path.ancestors().take_while(|part| !part.exists()).filter_map(Path::parent).collect();
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         changed.into_iter().try_for_each(|parent| File::open(parent)?.sync_all())
     };

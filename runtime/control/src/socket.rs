@@ -86,14 +86,20 @@ impl AsyncWrite for Socket {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
-    fn poll_write_vectored(self: Pin<&mut Self>, cx: &mut Context, pieces: &[IoSlice]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        pieces: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
         let Socket { socket, writable, .. } = self.get_mut();
         loop {
             match (socket.write_vectored(pieces), writable.as_mut()) {
                 (Err(error), None) if error.kind() == ErrorKind::WouldBlock => {
                     *writable = Some(Readiness::for_writing(&*socket)?)
                 }
-                (Err(error), Some(room)) if error.kind() == ErrorKind::WouldBlock => ready!(room.poll_writable(cx))?,
+                (Err(error), Some(room)) if error.kind() == ErrorKind::WouldBlock => {
+                    ready!(room.poll_writable(cx))?
+                }
                 (written, _) => return Poll::Ready(written),
             }
         }

@@ -95,9 +95,7 @@ async fn accept(host: &Rc<Host>, listener: Listener) {
 
 async fn direct(host: Rc<Host>, mut socket: Socket, permit: tokio::sync::OwnedSemaphorePermit) -> Result<()> {
     match Acceptor::target(&mut socket).await? {
-        Some(segment) => {
-            host.cores.borrow().hand_over(Caller { segment, socket: socket.detach(), permit })
-        }
+        Some(segment) => host.cores.borrow().hand_over(Caller { segment, socket: socket.detach(), permit }),
         None => master::greet(host.clone(), host.shared.acceptor.accept(socket).await?).await?,
     }
     Ok(())
