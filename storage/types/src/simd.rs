@@ -47,6 +47,7 @@ enum Level {
 }
 
 /// Asking for VBMI2 leaves out the first processors with AVX-512, which slow their clocks for it.
+/// `DAMSON_NO_AVX512` leaves out the rest, so that one machine can test both kinds of loop.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn level() -> Level {
@@ -57,8 +58,8 @@ fn level() -> Level {
         match has!("avx512bw") && has!("avx512dq") && has!("avx512vl") && has!("avx512vbmi2") && has!("vaes")
         {
             _ if !avx2 => Level::Baseline,
-            true => Level::Avx512,
-            false => Level::Avx2,
+            true if std::env::var_os("DAMSON_NO_AVX512").is_none() => Level::Avx512,
+            _ => Level::Avx2,
         }
     });
     *LEVEL

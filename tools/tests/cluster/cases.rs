@@ -20,7 +20,7 @@ fn on_one_segment() {
 
 #[test]
 fn on_three_segments_of_two_hosts() {
-    slt::run(&TestCluster::start("--hosts 2 --segments 3").url(), &topics());
+    slt::run(&TestCluster::start("--hosts 2 --segments 3").without_avx512_on("sdw2").url(), &topics());
 }
 
 #[test]

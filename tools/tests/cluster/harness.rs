@@ -50,6 +50,14 @@ impl TestCluster {
         cluster
     }
 
+    /// Restarts one host as if on an older processor.
+    pub fn without_avx512_on(self, host: &str) -> TestCluster {
+        self.signal(host, Signal::KILL);
+        let started = self.cluster.command().env("DAMSON_NO_AVX512", "1").arg("start").output().unwrap();
+        assert!(started.status.success(), "{started:?}");
+        self
+    }
+
     pub fn directory(&self) -> &Path {
         self.cluster.directory()
     }
