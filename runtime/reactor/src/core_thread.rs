@@ -79,7 +79,6 @@ pub fn spawn_core<F: Future<Output = ()>>(
     let thread = thread::Builder::new().name(name.into()).stack_size(CORE_STACK_BYTES).spawn(move || {
         let run = async {
             cpu.map_or(Ok(()), pin)?;
-            wait_for_wakers();
             let _ = report.send(Ok(()));
             tokio::select! {
                 () = start() => Ok(()),
@@ -112,13 +111,6 @@ pub fn block_on<T>(driver: Driver, future: impl Future<Output = T>) -> io::Resul
     time::stop_clock();
     disk_ring::stop();
     output
-}
-
-/// A core that is woken lets the thread on its CPU finish, instead of preempting it. Where the master shares the
-/// machine, that thread is often about to send it more. This is only an optimisation, and may be forbidden.
-fn wait_for_wakers() {
-    // SAFETY: the parameter is plain integers, and outlives the call. Thread 0 is the calling one.
-    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
 }
 
 fn pin(cpu: usize) -> io::Result<()> {
