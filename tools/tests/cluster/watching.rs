@@ -26,7 +26,9 @@ fn a_running_query_shows_its_progress_its_spill_and_its_group() {
     let queue = "SELECT rsqname, rsqcountlimit, rsqholders, rsqwaiters, round(rsqmemorylimit / 2^20),
                  rsqmemoryvalue > 0 FROM gp_toolkit.gp_resqueue_status";
     assert!(watcher.query(queue).starts_with("etl 3 1 0 6"));
-    session.query("DECLARE joined CURSOR FOR SELECT * FROM wide a JOIN wide b USING (id) WHERE b.id % 20 = 0; FETCH joined");
+    // The result must be too large for any buffer, or the join would end and free its table.
+    let join = "SELECT * FROM wide a JOIN wide b ON a.id % 20 = b.id % 20 WHERE b.id <= 1000";
+    session.query(&format!("DECLARE joined CURSOR FOR {join}; FETCH joined"));
     eventually("the join's memory is reported", || watcher.query(queue) == "etl 3 1 0 6 t");
     let group =
         "SELECT (cpu_usage->>'1')::float BETWEEN 0 AND 101, (memory_usage->'0'->>'available')::int <= 6
