@@ -6,6 +6,7 @@
 mod column_file;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -90,7 +91,7 @@ pub struct Files {
     /// Published, but not yet known to be durable.
     unsynced: RefCell<Vec<Rc<Name>>>,
     /// Files that nothing holds.
-    garbage: RefCell<Vec<(String, Removal)>>,
+    garbage: RefCell<BTreeMap<String, Removal>>,
 }
 
 /// When a file may go.
@@ -143,7 +144,7 @@ impl Files {
     }
 
     pub fn discard(&self, name: String, removal: Removal) {
-        self.garbage.borrow_mut().push((name, removal));
+        self.garbage.borrow_mut().insert(name, removal);
     }
 
     /// Makes durable the files that are published by now, as a record that names them requires.
@@ -161,20 +162,28 @@ impl Files {
         !self.garbage.borrow().is_empty()
     }
 
+    /// A name stays listed until its file is gone, since this future may be dropped.
     pub async fn remove_garbage(&self, durable: Position, is_log_stuck: bool) {
         let is_due = |removal: Removal| match removal {
             Removal::Now => true,
             Removal::After(position) => position <= durable,
             Removal::Unread(position) => position <= durable || is_log_stuck,
         };
-        let due: Vec<_> = self.garbage.borrow_mut().extract_if(.., |(_, removal)| is_due(*removal)).collect();
+        let due: Vec<_> = self
+            .garbage
+            .borrow()
+            .iter()
+            .filter(|(_, removal)| is_due(**removal))
+            .map(|(name, _)| name.clone())
+            .collect();
         let remove = async |name: &str| {
             if let Err(error) = self.disk.remove(name).await {
                 tracing::warn!("could not remove \"{name}\", which stays until the next start: {error}");
             }
+            self.garbage.borrow_mut().remove(name);
         };
         for names in due.chunks(AT_ONCE) {
-            join_all(names.iter().map(|(name, _)| remove(name))).await;
+            join_all(names.iter().map(|name| remove(name))).await;
         }
     }
 }
