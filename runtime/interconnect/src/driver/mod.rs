@@ -129,3 +129,43 @@ fn enlarge_buffers(socket: &Socket) -> io::Result<(usize, usize)> {
 pub(crate) fn granted_buffers() -> io::Result<(usize, usize)> {
     enlarge_buffers(&Socket::new(Domain::IPV4, Type::DGRAM, None)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+    use std::time::Duration;
+
+    use damson_reactor::{block_on, sleep};
+
+    use super::*;
+
+    #[test]
+    fn packets_go_one_by_one_once_segmentation_is_refused() {
+        let test = async || {
+            let receiver = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+            receiver.set_nonblocking(true).unwrap();
+            let sender = BoundSocket::bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+            // The kernel answers `EINVAL` to a segmented send without checksums.
+            let (socket, on) = (sender.socket.as_raw_fd(), 1i32);
+            // SAFETY: the option's value is an integer, which outlives the call.
+            let set = unsafe {
+                libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_NO_CHECK, (&raw const on).cast(), 4)
+            };
+            assert_eq!(set, 0);
+            let (mut driver, path) =
+                (sender.drive(None).unwrap(), Path::new(receiver.local_addr().unwrap(), None));
+            for _ in 0..1000 {
+                let mut transmit = Some(Transmit { path, length: 3000, packet_size: 1000 });
+                driver.send(&mut |_| transmit.take());
+                sleep(Duration::from_millis(1)).await;
+                if let Ok(length) = receiver.recv(&mut [0; 3000]) {
+                    return Some(length);
+                }
+            }
+            None
+        };
+        for driver in [Driver::detect(), Driver::Portable] {
+            assert_eq!(block_on(driver, test()).unwrap(), Some(1000), "{driver}");
+        }
+    }
+}

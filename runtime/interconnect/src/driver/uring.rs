@@ -41,7 +41,7 @@ pub(super) struct Uring {
     /// Buffers that the kernel has filled, with their lengths.
     filled: Vec<(u16, usize)>,
     free_slots: Vec<usize>,
-    /// Off once a device has refused a segmented send.
+    /// Off once a send was refused as one is that cannot be segmented: with `EIO` or `EINVAL`.
     segments: bool,
     /// Whether the last `send` stopped for want of a slot.
     starved: bool,
@@ -143,7 +143,7 @@ impl Uring {
                 );
             } else {
                 self.free_slots.push(done.user_data() as usize);
-                self.segments &= done.result() != -libc::EIO;
+                self.segments &= !matches!(-done.result(), libc::EIO | libc::EINVAL);
             }
         }
     }
