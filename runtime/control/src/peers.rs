@@ -4,18 +4,23 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use damson_interconnect::{Network, NodeId};
+use damson_reactor::{Task, sleep, spawn_local, timeout};
+use futures::future::join_all;
 
 use crate::MASTER_NAME;
 use crate::topology::{Host, Replica, Topology};
 
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+/// A topology waits this long for the addresses of all its hosts. Lookups that take longer go on behind it.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
+const LOOKUP_RETRY: Duration = Duration::from_secs(1);
 
 /// The master has one endpoint.
 pub const MASTER_NODE: NodeId = NodeId { host: NodeId::MASTER_HOST, index: 0 };
 
 pub struct Peers {
     network: Network,
-    known: Vec<Option<Host>>,
+    /// Each host as it was last described, with the task that introduces it.
+    known: Vec<Option<(Host, Task<()>)>>,
 }
 
 impl Peers {
@@ -36,38 +41,45 @@ impl Peers {
 
     /// For the master: streams with a host that is down fail at once.
     pub async fn update(&mut self, topology: &Topology) {
-        (0..)
-            .zip(&topology.hosts)
-            .filter(|(_, host)| !host.up)
-            .for_each(|(id, _)| self.network.host_down(id));
+        for (id, _) in (0..).zip(&topology.hosts).filter(|(_, host)| !host.up) {
+            self.network.host_down(id);
+        }
         self.introduce(topology).await;
     }
 
     /// For hosts, whose mirroring must outlive a master that restarts and at first knows of no host.
     pub async fn introduce(&mut self, topology: &Topology) {
-        self.known.resize(topology.hosts.len(), None);
-        for (id, host) in (0..).zip(&topology.hosts) {
-            if self.known[usize::from(id)].as_ref() == Some(host) {
-                continue;
+        self.known.resize_with(topology.hosts.len(), || None);
+        let mut lookups = Vec::new();
+        for ((id, host), known) in (0..).zip(&topology.hosts).zip(&mut self.known) {
+            if known.as_ref().is_none_or(|(described, _)| described != host) {
+                let task = spawn_local(introduce_host(self.network.clone(), id, host.clone()));
+                lookups.push(&mut known.insert((host.clone(), task)).1);
             }
-            if host.up && !host.ports.is_empty() {
-                let Some(first) = resolve(host).await else {
-                    tracing::warn!(host = host.name, address = %host.address, "cannot resolve a host's address");
-                    continue;
-                };
-                let addresses = host.ports.iter().map(|&port| SocketAddr::new(first.ip(), port)).collect();
-                let (name, incarnation) = (host.name.clone(), host.incarnation);
-                self.network.set_host(id, damson_interconnect::Host { name, incarnation, addresses });
-            }
-            self.known[usize::from(id)] = Some(host.clone());
         }
+        timeout(LOOKUP_PATIENCE, join_all(lookups)).await;
     }
 }
 
-/// Prefers IPv4, as a host does when it binds to a name.
-async fn resolve(host: &Host) -> Option<SocketAddr> {
-    let found = tokio::time::timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host(host.address.pair())).await;
-    found.ok()?.ok()?.min_by_key(SocketAddr::is_ipv6)
+/// A name may resolve here later than it did on the master, and no new topology may ever come.
+async fn introduce_host(network: Network, id: u16, host: Host) {
+    if !host.up || host.ports.is_empty() {
+        return;
+    }
+    let first = loop {
+        let found = tokio::net::lookup_host(host.address.pair()).await;
+        // IPv4 is preferred, as it is by a host that binds to a name.
+        if let Some(first) = found.into_iter().flatten().min_by_key(SocketAddr::is_ipv6) {
+            break first;
+        }
+        tracing::warn!(host = host.name, address = %host.address, "cannot resolve a host's address");
+        sleep(LOOKUP_RETRY).await;
+    };
+    let addresses = host.ports.iter().map(|&port| SocketAddr::new(first.ip(), port)).collect();
+    network.set_host(
+        id,
+        damson_interconnect::Host { name: host.name, incarnation: host.incarnation, addresses },
+    );
 }
 
 impl Replica {
