@@ -12,15 +12,30 @@ pub fn keep_reserve(directory: &Path) {
     let path = directory.join(FILE_NAME);
     let is_roomy =
         || rustix::fs::statvfs(directory).is_ok_and(|disk| disk.f_bavail * disk.f_frsize >= ROOMY_BYTES);
-    if !path.exists() && is_roomy() {
-        let allocate = |file| Ok(rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, BYTES)?);
-        if let Err(error) = std::fs::File::create(path).and_then(allocate) {
-            tracing::warn!(%error, "cannot hold disk space in reserve");
-        }
+    // It is written, as not every file system has `fallocate`. A failure or a crash may have left it short.
+    if !path.metadata().is_ok_and(|file| file.len() == BYTES)
+        && is_roomy()
+        && let Err(error) = std::fs::write(path, vec![0; BYTES as usize])
+    {
+        tracing::warn!(%error, "cannot hold disk space in reserve");
     }
 }
 
 /// Returns whether there was any.
 pub fn release_reserve(directory: &Path) -> bool {
     std::fs::remove_file(directory.join(FILE_NAME)).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reserve_that_was_left_empty_is_filled() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = std::fs::File::create(directory.path().join(FILE_NAME)).unwrap();
+        keep_reserve(directory.path());
+        assert_eq!(file.metadata().unwrap().len(), BYTES);
+        assert!(release_reserve(directory.path()) && !release_reserve(directory.path()));
+    }
 }

@@ -38,6 +38,7 @@ impl Files {
         let path = directory.join(DATABASE_FILE);
         let unopened =
             |error| convert(error).detail(format!("The master could not open {}.", path.display()));
+        [DATABASE_FILE, JOURNAL_FILE].iter().try_for_each(|name| uncache(&directory.join(name)))?;
         let (database, mut contents) = read(&path).map_err(unopened)?;
         if let Some(version) = contents.get::<u32>(FORMAT_KEY)?.filter(|&version| version > FORMAT_VERSION) {
             let message = format!("{} has format version {version}, from a newer release", path.display());
@@ -114,6 +115,17 @@ impl Files {
         self.journal.rewind();
         Ok(())
     }
+}
+
+/// Makes reads show what is durable. What a killed process wrote may not have reached the disk yet, and what a
+/// failed sync did not write stays in the page cache, where no later sync looks at it.
+fn uncache(path: &Path) -> std::io::Result<()> {
+    if path.exists() {
+        let file = std::fs::File::open(path)?;
+        file.sync_data()?;
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+    }
+    Ok(())
 }
 
 fn read(path: &Path) -> Result<(Database, Contents), redb::Error> {

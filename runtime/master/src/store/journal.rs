@@ -44,10 +44,7 @@ impl Journal {
         if bytes.len() != BYTES || rest.any(|(group, _)| group > after + groups.len() as u64) {
             return Err(damaged(path));
         }
-        // What a killed process wrote may not have reached the disk, and is about to be acted on.
-        let file = File::options().write(true).open(path)?;
-        file.sync_data()?;
-        Ok((Journal { file, end }, groups))
+        Ok((Journal { file: File::options().write(true).open(path)?, end }, groups))
     }
 
     /// Makes the group durable, or returns false if there is no room for it.

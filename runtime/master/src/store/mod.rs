@@ -136,6 +136,7 @@ impl Store {
                 continue;
             }
             let mut edits = self.deferred.take();
+            let deferred = edits.len();
             edits.append(&mut self.edits.borrow_mut());
             let result;
             ((files, result), edits) =
@@ -143,6 +144,8 @@ impl Store {
             if result.is_ok() {
                 let edits = edits.into_iter().map(Edit::into_pair).collect();
                 self.copies.append(LogUpdate { position: files.group, whole: false, edits }).await;
+            } else {
+                self.deferred.borrow_mut().extend(edits.drain(..deferred));
             }
             completions.into_iter().for_each(|done| done(result.clone()));
         }
