@@ -75,11 +75,9 @@ impl Master {
         }
         let _turn = self.commits.catalog_turn.lock().await;
         let catalog = self.catalog().apply(changes)?;
-        let (edits, unused) =
-            (stored_catalog::edits(changes, &catalog, self.ids.next_oid()), catalog.unused(changes));
+        let edits = stored_catalog::edits(changes, &catalog, self.ids.next_oid());
         self.commits.check(transaction)?;
         self.decide(transaction, edits, Some((catalog, changes.to_vec()))).await?;
-        self.retire(unused);
         for object in changes.iter().filter_map(|change| change.after.as_ref()) {
             object
                 .resource_group()
@@ -98,7 +96,7 @@ impl Master {
         catalog: Option<(Catalog, Vec<Change>)>,
     ) -> Result<()> {
         if edits.is_empty() && self.commits.writers(transaction).is_empty() {
-            catalog.into_iter().for_each(|(catalog, _)| self.publish_catalog(catalog));
+            catalog.into_iter().for_each(|(catalog, changes)| self.publish(catalog, &changes));
             self.coordinate(|coordinator| coordinator.abort(transaction));
             return Ok(());
         }
@@ -150,9 +148,15 @@ impl Master {
             self.commits.waiting.borrow_mut().remove(&transaction).expect("someone waits for each commit");
         if let (Ok(()), Some((catalog, changes))) = (&outcome, waiting.catalog) {
             self.snapshots.moves.note(&changes, self.commits.newest());
-            self.publish_catalog(catalog);
+            self.publish(catalog, &changes);
         }
         let _ = waiting.done.send(outcome);
+    }
+
+    /// In one step, or a segment that returned in between would drop what older snapshots still read.
+    fn publish(&self, catalog: Catalog, changes: &[Change]) {
+        self.retire(catalog.unused(changes));
+        self.publish_catalog(catalog);
     }
 }
 
