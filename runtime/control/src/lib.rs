@@ -8,6 +8,7 @@ mod keys;
 pub mod master_log;
 pub mod message;
 pub mod motion;
+mod panics;
 pub mod peers;
 mod process;
 pub mod socket;
@@ -17,6 +18,7 @@ pub mod topology;
 
 pub use gangs::{Gangs, Members};
 pub use keys::{Authority, Credentials};
+pub use panics::caught;
 pub use process::{
     DirectoryLock, MASTER_NAME, Process, create_private_directory, init, running_pid, write_private,
 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use damson_control::config::Address;
-use damson_control::{DirectoryLock, Process};
+use damson_control::{DirectoryLock, Process, caught};
 use damson_reactor::{CORE_STACK_BYTES, Driver, block_on, sleep, spawn_local};
 use damson_types::{Error, Result, SqlState};
 use tokio::net::TcpListener;
@@ -25,6 +25,10 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// Runs until SIGTERM or SIGINT.
 pub fn serve(process: Process) -> Result<()> {
     let _lock = DirectoryLock::acquire(&process.directory)?;
+    // Its threads each use a little memory. In huge pages that takes several times the room, and grows for hours.
+    if let Err(error) = rustix::thread::disable_transparent_huge_pages(true) {
+        tracing::debug!(%error, "cannot turn huge pages off");
+    }
     let thread = std::thread::Builder::new()
         .name("master".into())
         .stack_size(CORE_STACK_BYTES)
@@ -70,8 +74,9 @@ async fn accept(master: Rc<Master>, listener: TcpListener, tls: Option<TlsAccept
                     if let Some((client, login)) = admitted {
                         session::run(master, client, login).await;
                     }
+                    Ok(())
                 };
-                spawn_local(connection).detach();
+                spawn_local(caught(connection)).detach();
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");

@@ -10,12 +10,12 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tokio::runtime::{Builder, LocalOptions};
 
 use crate::turns::{start_turn, with_turns};
-use crate::{Task, disk_ring, task, time};
+use crate::{Task, disk_ring, helpers, task, time};
 
 /// Plans and expressions are walked by recursion. Pages that are never touched cost nothing.
 pub const CORE_STACK_BYTES: usize = 256 << 20;
 
-/// How long the end of a thread waits for the calls that it gave to `tokio::task::spawn_blocking`.
+/// How long the end of a thread waits for its helpers.
 const STOP_PATIENCE: Duration = Duration::from_millis(100);
 
 thread_local! {
@@ -68,8 +68,7 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
 }
 
-/// Starts a thread on the detected driver, pinned to `cpu` if one is given. It ends with its future, or
-/// when one of its tasks panics.
+/// Starts a thread on the detected driver, pinned to `cpu` if one is given. It ends with its future.
 pub fn spawn_core<F: Future<Output = ()>>(
     name: &str,
     cpu: Option<usize>,
@@ -80,10 +79,8 @@ pub fn spawn_core<F: Future<Output = ()>>(
         let run = async {
             cpu.map_or(Ok(()), pin)?;
             let _ = report.send(Ok(()));
-            tokio::select! {
-                () = start() => Ok(()),
-                () = task::a_panic() => panic!("a task of this core has panicked"),
-            }
+            start().await;
+            Ok(())
         };
         if let Err(error) = block_on(Driver::detect(), run).flatten() {
             let _ = report.send(Err(error));
@@ -93,11 +90,14 @@ pub fn spawn_core<F: Future<Output = ()>>(
     Ok(thread)
 }
 
-/// Runs `future`, and the tasks that it spawns, on this thread.
+/// Runs `future`, and the tasks that it spawns, on this thread. If one of them panics, so does this: whoever
+/// depends on that task would otherwise wait for ever.
 pub fn block_on<T>(driver: Driver, future: impl Future<Output = T>) -> io::Result<T> {
     let runtime = Builder::new_current_thread()
         .enable_all()
         .on_thread_unpark(start_turn)
+        .max_blocking_threads(helpers::MAX_THREADS)
+        .on_thread_start(helpers::unpin)
         .thread_name("helper")
         .thread_stack_size(CORE_STACK_BYTES)
         .build_local(LocalOptions::default())?;
@@ -105,7 +105,11 @@ pub fn block_on<T>(driver: Driver, future: impl Future<Output = T>) -> io::Resul
     let output = runtime.block_on(async {
         let _clock = Task::new(time::start_clock()?);
         let _disk = if driver == Driver::IoUring { Some(Task::new(disk_ring::start()?)) } else { None };
-        Ok(with_turns(future).await)
+        tokio::select! {
+            biased;
+            output = with_turns(future) => Ok(output),
+            () = task::a_panic() => panic!("a task of this thread has panicked"),
+        }
     });
     runtime.shutdown_timeout(STOP_PATIENCE);
     time::stop_clock();

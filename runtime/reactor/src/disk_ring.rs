@@ -30,7 +30,7 @@ struct Ring {
 struct Operation {
     _file: Arc<File>,
     buffer: Vec<u8>,
-    done: oneshot::Sender<io::Result<Vec<u8>>>,
+    done: oneshot::Sender<io::Result<(usize, Vec<u8>)>>,
 }
 
 /// Completions wait for the thread's next system call, instead of interrupting it.
@@ -56,10 +56,16 @@ pub(crate) fn stop() {
     drop(RING.take());
 }
 
-/// Reads at most `length` bytes.
-pub(crate) async fn read(file: &Arc<File>, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-    let mut buffer = vec![0; length.min(i32::MAX as usize)];
-    let read = opcode::Read::new(Fd(file.as_raw_fd()), buffer.as_mut_ptr(), buffer.len() as u32);
+/// Reads into `buffer` from `start` on, and returns it with the number of bytes read.
+pub(crate) async fn read(
+    file: &Arc<File>,
+    offset: u64,
+    mut buffer: Vec<u8>,
+    start: usize,
+) -> io::Result<(usize, Vec<u8>)> {
+    let room = &mut buffer[start..];
+    let read =
+        opcode::Read::new(Fd(file.as_raw_fd()), room.as_mut_ptr(), room.len().min(i32::MAX as usize) as u32);
     run(read.offset(offset).build(), file, buffer).await
 }
 
@@ -68,8 +74,8 @@ pub(crate) async fn sync_data(file: &Arc<File>) -> io::Result<()> {
     run(sync.build(), file, Vec::new()).await.map(drop)
 }
 
-/// `entry` names only `file` and the heap memory of `buffer`, which comes back cut to the operation's result.
-async fn run(entry: squeue::Entry, file: &Arc<File>, buffer: Vec<u8>) -> io::Result<Vec<u8>> {
+/// `entry` names only `file` and the heap memory of `buffer`, which comes back with the operation's result.
+async fn run(entry: squeue::Entry, file: &Arc<File>, buffer: Vec<u8>) -> io::Result<(usize, Vec<u8>)> {
     let stopped = || io::Error::other("the core has stopped");
     let (done, outcome) = oneshot::channel();
     let operation = Operation { _file: file.clone(), buffer, done };
@@ -90,16 +96,13 @@ impl Ring {
     fn reap(&mut self) {
         loop {
             for completion in self.ring.completion() {
-                let Some(Operation { mut buffer, done, .. }) = self.in_flight.remove(&completion.user_data())
+                let Some(Operation { buffer, done, .. }) = self.in_flight.remove(&completion.user_data())
                 else {
                     continue;
                 };
-                let result = completion.result();
-                buffer.truncate(result.max(0) as usize);
-                _ = done.send(if result < 0 {
-                    Err(io::Error::from_raw_os_error(-result))
-                } else {
-                    Ok(buffer)
+                _ = done.send(match completion.result() {
+                    errno @ ..0 => Err(io::Error::from_raw_os_error(-errno)),
+                    count => Ok((count as usize, buffer)),
                 });
             }
             // Entering the kernel brings in the completions that did not fit.

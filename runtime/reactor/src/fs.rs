@@ -3,10 +3,9 @@
 //! Work that only copies memory (a cached read, a write) is done on the core, since a hop to another thread costs
 //! more. Work that waits for the disk goes to io_uring, or to a helper thread.
 
-use std::fs::OpenOptions;
 use std::io::{self, IoSliceMut};
 use std::num::NonZeroU64;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -23,23 +22,9 @@ pub struct File {
 }
 
 impl File {
-    /// Opens an existing file for reading and writing.
-    pub async fn open(path: &Path) -> io::Result<File> {
-        File::with(path, &mut OpenOptions::new())
-    }
-
-    /// Creates a file that only its owner can read, or empties the one that is there.
-    pub async fn create(path: &Path) -> io::Result<File> {
-        File::with(path, OpenOptions::new().create(true).truncate(true))
-    }
-
     /// A file in `directory` that has no name, and vanishes when it is dropped or the process dies.
     pub async fn temporary(directory: &Path) -> io::Result<File> {
         Ok(File::from(tempfile::tempfile_in(directory)?))
-    }
-
-    fn with(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
-        Ok(File::from(options.read(true).write(true).mode(0o600).open(path)?))
     }
 
     pub fn size(&self) -> io::Result<u64> {
@@ -49,22 +34,19 @@ impl File {
     /// Reads exactly `length` bytes, or fails with `UnexpectedEof`.
     pub async fn read_at(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.read_into(offset, &mut bytes).await?;
-        Ok(bytes)
-    }
-
-    /// Fills `buffer`, or fails with `UnexpectedEof`.
-    pub async fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         // A real fault shows again in the read that waits.
         let mut filled =
-            preadv2(&*self.file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0);
-        while filled < buffer.len() {
-            match self.read_from_disk(offset + filled as u64, &mut buffer[filled..]).await? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                read => filled += read,
+            preadv2(&*self.file, &mut [IoSliceMut::new(&mut bytes)], offset, ReadWriteFlags::NOWAIT)
+                .unwrap_or(0);
+        while filled < length {
+            let read;
+            (read, bytes) = self.read_from_disk(offset + filled as u64, bytes, filled).await?;
+            if read == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
             }
+            filled += read;
         }
-        Ok(())
+        Ok(bytes)
     }
 
     /// Has the kernel start to read a range into its cache. It is only advice, and cannot fail.
@@ -74,18 +56,17 @@ impl File {
         }
     }
 
-    async fn read_from_disk(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let bytes = match Driver::current() {
-            Driver::IoUring => disk_ring::read(&self.file, offset, buffer.len()).await?,
-            Driver::Portable => {
-                let (file, mut bytes) = (self.file.clone(), vec![0; buffer.len()]);
-                let (read, mut bytes) = blocking(move || (file.read_at(&mut bytes, offset), bytes)).await;
-                bytes.truncate(read?);
-                bytes
-            }
-        };
-        buffer[..bytes.len()].copy_from_slice(&bytes);
-        Ok(bytes.len())
+    async fn read_from_disk(
+        &self,
+        offset: u64,
+        mut buffer: Vec<u8>,
+        start: usize,
+    ) -> io::Result<(usize, Vec<u8>)> {
+        if Driver::current() == Driver::IoUring {
+            return disk_ring::read(&self.file, offset, buffer, start).await;
+        }
+        let file = self.file.clone();
+        blocking(move || Ok((file.read_at(&mut buffer[start..], offset)?, buffer))).await
     }
 
     /// Writes all of `bytes`. They are durable only after `sync`.
@@ -107,11 +88,6 @@ impl File {
         let file = self.file.clone();
         blocking(move || file.sync_data()).await
     }
-
-    pub async fn truncate(&self, size: u64) -> io::Result<()> {
-        let file = self.file.clone();
-        blocking(move || file.set_len(size)).await
-    }
 }
 
 impl From<std::fs::File> for File {
@@ -120,21 +96,9 @@ impl From<std::fs::File> for File {
     }
 }
 
-/// Replaces `to` atomically.
-pub async fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    let (from, to) = (from.to_owned(), to.to_owned());
-    blocking(move || std::fs::rename(from, to)).await
-}
-
 pub async fn remove(path: &Path) -> io::Result<()> {
     let path = path.to_owned();
     blocking(move || std::fs::remove_file(path)).await
-}
-
-/// Creates the directory and its parents where they are missing, for their owner only.
-pub async fn create_directory(path: &Path) -> io::Result<()> {
-    let path = path.to_owned();
-    blocking(move || std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)).await
 }
 
 /// The names in a directory, in no order. Names that are not UTF-8 are not ours, and are left out.

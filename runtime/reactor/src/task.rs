@@ -16,7 +16,7 @@ thread_local! {
 
 /// A running task. Dropping it cancels the task, whose future is dropped on the core's next turn.
 ///
-/// A panic in a task passes to whoever awaits it, and ends a thread that `spawn_core` started.
+/// A panic in a task passes to whoever awaits it, and to `block_on`.
 #[must_use = "dropping a task cancels it"]
 pub struct Task<T>(Option<JoinHandle<T>>);
 

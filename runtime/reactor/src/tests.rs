@@ -97,12 +97,20 @@ fn a_mailbox_loses_no_wake_up() {
 }
 
 #[test]
-fn a_panic_in_any_task_ends_its_core() {
-    let core = spawn_core("doomed", None, async || {
+#[should_panic = "a task of this thread has panicked"]
+fn a_panic_in_any_task_ends_its_thread() {
+    on_each_driver(async || {
         spawn_local(async { panic!("on purpose") }).detach();
-        pending().await
+        sleep(Duration::from_secs(60)).await;
     });
-    assert!(core.unwrap().join().is_err());
+}
+
+#[test]
+fn the_helpers_of_a_pinned_core_may_run_anywhere() {
+    let (cpus, (report, found)) = (allowed_cpus().unwrap(), std::sync::mpsc::channel());
+    let ask = async move || report.send(blocking(allowed_cpus).await.unwrap()).unwrap();
+    spawn_core("pinned", Some(cpus[0]), ask).unwrap();
+    assert_eq!(found.recv().unwrap(), cpus);
 }
 
 #[test]
@@ -120,25 +128,24 @@ fn a_cpu_that_is_not_there_is_an_error() {
 }
 
 #[test]
-fn files_are_written_renamed_read_and_removed() {
+fn files_are_written_read_from_the_disk_and_removed() {
     on_each_driver(async || {
         let directory = tempfile::tempdir().unwrap();
-        let (old, new) = (directory.path().join("old"), directory.path().join("new"));
+        let path = directory.path().join("file");
         let bytes: Vec<u8> = (0..3_000_000u32).map(|at| (at % 251) as u8).collect();
-        let file = fs::File::create(&old).await.unwrap();
+        let opened = std::fs::File::create_new(&path).unwrap();
+        let file = fs::File::from(opened.try_clone().unwrap());
         file.write_at(10, &bytes).await.unwrap();
         file.sync().await.unwrap();
-        fs::rename(&old, &new).await.unwrap();
         fs::sync_directory(directory.path()).await.unwrap();
-        assert_eq!(fs::list(directory.path()).await.unwrap(), ["new"]);
+        assert_eq!(fs::list(directory.path()).await.unwrap(), ["file"]);
 
-        rustix::fs::fadvise(std::fs::File::open(&new).unwrap(), 0, None, rustix::fs::Advice::DontNeed)
-            .unwrap();
-        let file = fs::File::open(&new).await.unwrap();
-        assert!(file.read_at(10, bytes.len()).await.unwrap() == bytes);
-        file.truncate(100).await.unwrap();
-        assert_eq!(file.read_at(90, 11).await.unwrap_err().kind(), ErrorKind::UnexpectedEof);
-        fs::remove(&new).await.unwrap();
-        assert_eq!(fs::File::open(&new).await.err().unwrap().kind(), ErrorKind::NotFound);
+        for cached_bytes in [2 << 20, 0] {
+            rustix::fs::fadvise(&opened, cached_bytes, None, rustix::fs::Advice::DontNeed).unwrap();
+            assert!(file.read_at(10, bytes.len()).await.unwrap() == bytes);
+        }
+        assert_eq!(file.read_at(3_000_000, 11).await.unwrap_err().kind(), ErrorKind::UnexpectedEof);
+        fs::remove(&path).await.unwrap();
+        assert!(!path.exists());
     });
 }

@@ -5,12 +5,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fs::TryLockError;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use damson_control::write_private;
-use damson_engine::DirectoryLock;
+use damson_control::{create_private_directory, write_private};
 use damson_reactor::blocking;
 use damson_reactor::fs::{self, File};
 use damson_types::{Error, Result, SqlState};
@@ -26,7 +26,8 @@ pub struct Directory {
     path: PathBuf,
     cluster: String,
     files: RefCell<HashMap<String, Rc<OpenFile>>>,
-    _lock: DirectoryLock,
+    /// Keeps other processes, and other epochs, out.
+    _lock: std::fs::File,
 }
 
 struct OpenFile {
@@ -51,14 +52,17 @@ pub fn is_log(name: &str) -> bool {
 
 impl Directory {
     pub async fn open(path: &Path, cluster: String) -> Result<Directory> {
-        fs::create_directory(path).await?;
-        let _lock = DirectoryLock::acquire(path)?;
+        let owned = path.to_owned();
+        blocking(move || create_private_directory(&owned)).await?;
+        let _lock = lock(path)?;
         if std::fs::read_to_string(path.join(WHOLE_MARK)).is_ok_and(|owner| owner != cluster) {
             let message = format!("{} belongs to another cluster", path.display());
             return Err(Error::new(SqlState::OBJECT_IN_USE, message));
         }
         let directory = Directory { path: path.into(), cluster, files: RefCell::default(), _lock };
         directory.discard_parts().await?;
+        // A killed process may have left names that are not durable. From here on, all that exist count as that.
+        fs::sync_directory(path).await?;
         Ok(directory)
     }
 
@@ -75,9 +79,6 @@ impl Directory {
         if !whole {
             unless_missing(fs::remove(&mark).await)?;
             return Ok(fs::sync_directory(&self.path).await?);
-        }
-        for parent in self.path.ancestors().skip(1).take(2) {
-            fs::sync_directory(parent).await?;
         }
         blocking(move || write_private(&mark, cluster.as_bytes())).await
     }
@@ -199,9 +200,46 @@ impl Directory {
     }
 }
 
+fn lock(directory: &Path) -> Result<std::fs::File> {
+    let held = std::fs::File::open(directory)?;
+    match held.try_lock() {
+        Ok(()) => Ok(held),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+        Err(TryLockError::WouldBlock) => Err(Error::new(
+            SqlState::OBJECT_IN_USE,
+            format!("directory \"{}\" is in use by another process", directory.display()),
+        )),
+    }
+}
+
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use damson_reactor::{Driver, block_on};
+
+    use super::*;
+
+    #[test]
+    fn a_directory_has_one_owner_and_keeps_only_what_was_synced() {
+        let parent = tempfile::tempdir().unwrap();
+        let path = parent.path().join("host/segment0");
+        let open = || Directory::open(&path, "ours".into());
+        let test = async {
+            let first = open().await?;
+            assert_eq!(open().await.err().map(|error| error.state), Some(SqlState::OBJECT_IN_USE));
+            first.write("kept", 0, b"bytes").await?;
+            first.write("lost", 0, b"bytes").await?;
+            first.sync("kept").await?;
+            drop(first);
+            assert_eq!(open().await?.list().await?, [("kept".into(), 5)]);
+            Ok::<_, Error>(())
+        };
+        block_on(Driver::detect(), test).unwrap().unwrap();
     }
 }

@@ -1,11 +1,8 @@
 //! All that the engine asks of the machine: one flat directory of files.
 
-use std::fs::{File, TryLockError};
 use std::io;
-use std::path::Path;
 
 use bytes::Bytes;
-use damson_types::{Error, Result, SqlState};
 use futures::future::{LocalBoxFuture, ready};
 
 pub type Io<'a, T> = LocalBoxFuture<'a, io::Result<T>>;
@@ -46,24 +43,5 @@ pub trait Disk {
     /// Awaited between steps of long work, so that others can have the core.
     fn pause(&self) -> LocalBoxFuture<'_, ()> {
         Box::pin(ready(()))
-    }
-}
-
-/// Keeps other processes out of a directory until it is dropped, or this process dies.
-pub struct DirectoryLock {
-    _held: File,
-}
-
-impl DirectoryLock {
-    pub fn acquire(directory: &Path) -> Result<DirectoryLock> {
-        let held = File::open(directory)?;
-        match held.try_lock() {
-            Ok(()) => Ok(DirectoryLock { _held: held }),
-            Err(TryLockError::Error(error)) => Err(error.into()),
-            Err(TryLockError::WouldBlock) => Err(Error::new(
-                SqlState::OBJECT_IN_USE,
-                format!("directory \"{}\" is in use by another process", directory.display()),
-            )),
-        }
     }
 }

@@ -19,7 +19,7 @@ mod tests;
 mod transactions;
 mod write;
 
-pub use disk::{DirectoryLock, Disk, Io};
+pub use disk::{Disk, Io};
 pub use engine::{Engine, Size, Tuning};
 pub use transactions::View;
 pub use write::{Claim, Destination, Inserter, OnWait, Writer, concurrent_update};

@@ -19,6 +19,7 @@ use damson_control::peers::Peers;
 use damson_control::stream::{Connector, Outbox};
 use damson_control::topology::{HostId, Replica, Topology};
 use damson_interconnect::Network;
+use damson_reactor::{spawn_local, timeout};
 use damson_types::ids::SegmentId;
 use damson_types::{Error, Result, SqlState};
 pub use log_copies::LogCopies;
@@ -91,7 +92,7 @@ impl Monitor {
             started: Instant::now(),
             config_written: Cell::default(),
         });
-        tokio::task::spawn_local(monitor.clone().run(Peers::new(network), store));
+        spawn_local(monitor.clone().run(Peers::new(network), store)).detach();
         Ok(monitor)
     }
 
@@ -150,7 +151,7 @@ impl Monitor {
             if !self.is_coming(&topology, segment) || started.elapsed() > OPENING_PATIENCE {
                 return Err(unavailable(&topology, segment));
             }
-            let _ = tokio::time::timeout(PROBE_INTERVAL, topologies.changed()).await;
+            timeout(PROBE_INTERVAL, topologies.changed()).await;
         }
     }
 
@@ -185,7 +186,7 @@ impl Monitor {
                 self.publish(topology);
             }
             self.link_new_hosts();
-            let _ = tokio::time::timeout(PROBE_INTERVAL, self.news.notified()).await;
+            timeout(PROBE_INTERVAL, self.news.notified()).await;
         }
     }
 
@@ -226,7 +227,7 @@ impl Monitor {
         let mut links = self.links.borrow_mut();
         for host in links.len()..self.topology().hosts.len() {
             links.push(None);
-            tokio::task::spawn_local(link::keep(self.clone(), HostId(host as u16)));
+            spawn_local(link::keep(self.clone(), HostId(host as u16))).detach();
         }
     }
 }

@@ -3,11 +3,11 @@
 //!
 //! A slice there asks its session for whatever needs the master's state, through a channel that also carries its rows.
 
-use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use damson_control::caught;
 use damson_control::spill::SpillArea;
 use damson_executor::{
     Environment, Flow, MemoryBudget, Pending, Reader, SpillFile, Spools, Tables, Writer, run_slice,
@@ -20,7 +20,6 @@ use damson_plan::sliced::{Column, Source};
 use damson_reactor::{CORE_STACK_BYTES, Driver};
 use damson_types::ids::{SegmentId, SliceId};
 use damson_types::{ArrayRef, Batch, Error, Result, Type, Value};
-use futures::FutureExt;
 use futures::future::{LocalBoxFuture, ready};
 use tokio::sync::{mpsc, oneshot};
 
@@ -130,10 +129,7 @@ impl Remote {
     async fn run(self) {
         let slice = run_slice(SliceId(0), &self.job.optimized.plan.slices[0], &self, self.job.analyze);
         tokio::select! {
-            caught = AssertUnwindSafe(slice).catch_unwind() => {
-                let outcome = caught.unwrap_or_else(|panic| Err(crate::session::panicked(&*panic)));
-                let _ = self.tell(Request::Done(outcome)).await;
-            }
+            outcome = caught(slice) => drop(self.tell(Request::Done(outcome)).await),
             () = self.job.requests.closed() => {}
         }
     }

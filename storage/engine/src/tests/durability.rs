@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use damson_types::SqlState;
+use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
 use super::*;
-use crate::{DirectoryLock, Io};
+use crate::Io;
 
 #[test]
 fn only_prepared_work_survives_a_crash_undecided() {
@@ -168,13 +169,16 @@ fn a_damaged_block_is_repaired_from_the_other_copy() {
 }
 
 #[test]
-fn a_directory_has_one_owner() {
-    let directory = tempfile::tempdir().unwrap();
-    let first = DirectoryLock::acquire(directory.path()).unwrap();
-    assert_eq!(
-        DirectoryLock::acquire(directory.path()).err().map(|error| error.state),
-        Some(SqlState::OBJECT_IN_USE)
-    );
-    drop(first);
-    assert!(DirectoryLock::acquire(directory.path()).is_ok());
+fn a_cancelled_vacuum_leaves_no_file_behind() {
+    for polls in 0..8 {
+        let fixture = Fixture::of_pairs();
+        fixture.load(&pairs(0..100));
+        fixture.engine.drop_storage(STORAGE);
+        fixture.tasks.run(fixture.engine.sync()).unwrap();
+        let mut vacuum = Box::pin(fixture.engine.vacuum(STORAGE));
+        (0..polls).find_map(|_| vacuum.as_mut().now_or_never());
+        drop(vacuum);
+        fixture.settle();
+        assert_eq!(fixture.files(".columns"), [""; 0], "after {polls} polls");
+    }
 }
