@@ -87,51 +87,67 @@ fn pack(values: &[i64], bounds: (i64, i64), output: &mut Vec<u8>) {
 }
 
 pub fn decode(input: &mut Input) -> Result<Vec<i64>> {
-    let mut values = vec![0; input.count(MAX_GROUP_ROWS)?];
-    let factor = input.signed()?;
-    for chunk in values.chunks_mut(CHUNK) {
-        decode_chunk(input, chunk)?;
+    let (count, factor) = (input.count(MAX_GROUP_ROWS)?, input.signed()?);
+    let (mut values, mut scratch) = (Vec::with_capacity(count), None);
+    for start in (0..count).step_by(CHUNK) {
+        let length = CHUNK.min(count - start);
+        if length < LEAST_PACKED {
+            (0..length).try_for_each(|_| input.signed().map(|value| values.push(value)))?;
+        } else {
+            scratch.get_or_insert_with(Scratch::new).decode_chunk(input, length, &mut values)?;
+        }
         if factor != 1 {
-            chunk.iter_mut().for_each(|value| *value = value.wrapping_mul(factor));
+            simd::run(
+                #[inline(always)]
+                || values[start..].iter_mut().for_each(|value| *value = value.wrapping_mul(factor)),
+            );
         }
     }
     Ok(values)
 }
 
-fn decode_chunk(input: &mut Input, chunk: &mut [i64]) -> Result<()> {
-    if chunk.len() < LEAST_PACKED {
-        return chunk.iter_mut().try_for_each(|value| input.signed().map(|read| *value = read));
-    }
-    let tag = input.byte()?;
-    let start = if tag & DELTA != 0 { Some(input.signed()?) } else { None };
-    unpack(input, tag & !DELTA, chunk)?;
-    if let Some(mut sum) = start {
-        for value in chunk {
-            sum = sum.wrapping_add(*value);
-            *value = sum;
-        }
-    }
-    Ok(())
+struct Scratch {
+    /// The stored bytes, aligned.
+    packed: [u32; CHUNK],
+    codes: [u32; CHUNK],
 }
 
-fn unpack(input: &mut Input, width: u8, values: &mut [i64]) -> Result<()> {
-    if width > 64 {
-        return Err(malformed());
+impl Scratch {
+    fn new() -> Scratch {
+        Scratch { packed: [0; CHUNK], codes: [0; CHUNK] }
     }
-    values.fill(input.signed()?);
-    for (width, shift) in halves(width) {
-        let (mut codes, mut packed) = ([0u32; CHUNK], [0u32; CHUNK]);
-        let packed = &mut packed[..bit_packing::words(width)];
-        bytemuck::cast_slice_mut(packed).copy_from_slice(input.take(128 * width)?);
-        bit_packing::unpack(packed, &mut codes);
+
+    /// Appends `length` values.
+    fn decode_chunk(&mut self, input: &mut Input, length: usize, values: &mut Vec<i64>) -> Result<()> {
+        let (tag, first) = (input.byte()?, values.len());
+        let start = if tag & DELTA != 0 { Some(input.signed()?) } else { None };
+        let (width, base) = (usize::from(tag & !DELTA), input.signed()?);
+        if width > 64 {
+            return Err(malformed());
+        }
+        let low = &self.unpack(input, width.min(32))?[..length];
         simd::run(
             #[inline(always)]
-            || {
-                for (value, &code) in values.iter_mut().zip(&codes) {
-                    *value = value.wrapping_add((u64::from(code) << shift) as i64);
-                }
-            },
+            || simd::extend(values, low, move |code| base.wrapping_add(code.into())),
         );
+        if width > 32 {
+            for (value, &high) in values[first..].iter_mut().zip(self.unpack(input, width - 32)?) {
+                *value = value.wrapping_add(i64::from(high) << 32);
+            }
+        }
+        if let Some(mut sum) = start {
+            for value in &mut values[first..] {
+                sum = sum.wrapping_add(*value);
+                *value = sum;
+            }
+        }
+        Ok(())
     }
-    Ok(())
+
+    fn unpack(&mut self, input: &mut Input, width: usize) -> Result<&[u32; CHUNK]> {
+        let packed = &mut self.packed[..bit_packing::words(width)];
+        bytemuck::cast_slice_mut(packed).copy_from_slice(input.take(128 * width)?);
+        bit_packing::unpack(packed, &mut self.codes);
+        Ok(&self.codes)
+    }
 }

@@ -57,6 +57,10 @@ pub fn split(bytes: &[u8], place: usize) -> Result<(Option<usize>, &[u8])> {
 }
 
 pub fn add(mut differences: Values, base: &Values) -> Values {
-    differences.words.iter_mut().zip(&base.words).for_each(|(word, base)| *word = word.wrapping_add(*base));
+    let pairs = differences.words.iter_mut().zip(&base.words);
+    simd::run(
+        #[inline(always)]
+        || pairs.for_each(|(word, base)| *word = word.wrapping_add(*base)),
+    );
     Values::new(differences.form, differences.words, differences.strings, differences.valid)
 }

@@ -31,6 +31,8 @@ struct Footer {
 struct Column {
     section: Section,
     range: Option<(i64, i64)>,
+    /// The place of the column that is read with it, or else its own. Only a hint: the section says what holds.
+    base: usize,
     block: Slot<Block>,
 }
 
@@ -49,7 +51,8 @@ impl ColumnFile {
                 }
             };
             let section = writer.section(|output| distinct.push(encode(output))).await?;
-            columns.push(Column { section, range: values.range(), block: Slot::default() });
+            let base = base.unwrap_or(columns.len());
+            columns.push(Column { section, base, range: values.range(), block: Slot::default() });
         }
         let summary =
             writer.section(|output| Summary::new(rows, distinct, table_rows).encode(output)).await?;
@@ -59,6 +62,7 @@ impl ColumnFile {
                 put_range(column.range, output);
             }
             summary.put(output);
+            columns.iter().for_each(|column| output.count(column.base));
         };
         Ok(ColumnFile {
             file: writer.finish(footer).await?,
@@ -100,15 +104,22 @@ impl ColumnFile {
             return Ok(footer);
         }
         let parse = |input: &mut Input| {
-            let column = |_| {
+            let column = |place| {
                 Ok(Column {
                     section: Section::read(input)?,
                     range: read_range(input)?,
+                    base: place,
                     block: Slot::default(),
                 })
             };
-            let columns = self.attributes.iter().map(column).collect::<Result<_>>()?;
-            Ok(Footer { columns, summary: Section::read(input)? })
+            let mut columns: Vec<_> = (0..self.attributes.len()).map(column).collect::<Result<_>>()?;
+            let summary = Section::read(input)?;
+            if !input.0.is_empty() {
+                for column in &mut columns {
+                    column.base = input.count(column.base)?;
+                }
+            }
+            Ok(Footer { columns, summary })
         };
         let footer = self.file.footer(parse).await?;
         Ok(self.footer.get_or_init(|| footer))
@@ -119,11 +130,18 @@ impl ColumnFile {
     }
 
     pub fn read_ahead(&self, place: usize) {
-        if let Some(column) =
-            self.footer.get().map(|footer| &footer.columns[place]).filter(|column| !column.block.is_filled())
-        {
-            self.file.read_ahead(column.section);
+        let Some(Footer { columns, .. }) = self.footer.get() else { return };
+        let Column { section, base, block, .. } = &columns[place];
+        if !block.is_filled() {
+            self.file.read_ahead(*section);
+            if *base != place {
+                self.file.read_ahead(columns[*base].section);
+            }
         }
+    }
+
+    pub fn read_summary_ahead(&self) {
+        self.footer.get().inspect(|footer| self.file.read_ahead(footer.summary));
     }
 
     pub fn cached_block(&self, place: usize) -> Option<Rc<Block>> {

@@ -22,6 +22,8 @@ pub struct SimulatedDisk {
     /// Writes that would take the total past this many bytes stop there.
     pub capacity: Cell<usize>,
     pub fails_syncs: Cell<bool>,
+    /// The bytes that it was asked to read ahead.
+    pub hinted_bytes: Cell<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -33,8 +35,8 @@ struct File {
 
 impl SimulatedDisk {
     pub fn new(dice: Dice) -> SimulatedDisk {
-        let (files, removed) = Default::default();
-        SimulatedDisk { dice, files, removed, capacity: Cell::new(usize::MAX), fails_syncs: Cell::new(false) }
+        let (files, removed, fails_syncs, hinted_bytes) = Default::default();
+        SimulatedDisk { dice, files, removed, capacity: Cell::new(usize::MAX), fails_syncs, hinted_bytes }
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -133,6 +135,10 @@ impl Disk for SimulatedDisk {
             }
             Ok(())
         })
+    }
+
+    fn read_ahead(&self, _: &str, _: u64, length: usize) {
+        self.hinted_bytes.update(|bytes| bytes + length);
     }
 
     fn pause(&self) -> LocalBoxFuture<'_, ()> {

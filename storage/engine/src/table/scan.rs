@@ -16,7 +16,8 @@ use crate::columns::summary::Summary;
 use crate::engine::Core;
 use crate::transactions::View;
 
-const FOOTERS_READ_AT_ONCE: usize = 32;
+/// The files whose footers, or statistics, the disk is asked for together.
+const FILES_READ_AT_ONCE: usize = 32;
 
 struct Scanned {
     data: Data,
@@ -88,7 +89,7 @@ pub async fn all_rows(
             cache: core.cache.clone(),
         }));
     }
-    for files in unopened.chunks(FOOTERS_READ_AT_ONCE) {
+    for files in unopened.chunks(FILES_READ_AT_ONCE) {
         try_join_all(files.iter().map(|file| file.open())).await?;
     }
     Ok(scanned)
@@ -154,7 +155,6 @@ pub async fn statistics(
 ) -> Result<TableStatistics> {
     /// Merging in steps bounds the memory that a large table takes.
     const PARTS_MERGED_AT_ONCE: usize = 256;
-    const SUMMARIES_READ_AT_ONCE: usize = 8;
     table.tidy(core.horizon.get(), &core.tails);
     let all_rows = table.groups.borrow().iter().map(Group::remaining_rows).sum::<usize>().max(1);
     let share = |rows: usize| (sample_rows * rows).div_ceil(all_rows);
@@ -176,10 +176,11 @@ pub async fn statistics(
         }
     }
     let merge = |parts: &[TableStatistics]| TableStatistics::merge(&parts.iter().collect::<Vec<_>>());
-    for files in files.chunks(SUMMARIES_READ_AT_ONCE) {
-        let summaries = try_join_all(files.iter().map(|(file, _)| file.summary())).await?;
-        for (summary, &(_, live)) in summaries.iter().zip(files) {
-            parts.push(summary.statistics(attributes, live, share(live)));
+    for files in files.chunks(FILES_READ_AT_ONCE) {
+        try_join_all(files.iter().map(|(file, _)| file.open())).await?;
+        files.iter().for_each(|(file, _)| file.read_summary_ahead());
+        for &(ref file, live) in files {
+            parts.push(file.summary().await?.statistics(attributes, live, share(live)));
             core.files.disk.pause().await;
         }
         if parts.len() >= PARTS_MERGED_AT_ONCE {

@@ -166,6 +166,20 @@ fn a_column_that_follows_another_takes_little_room() {
 }
 
 #[test]
+fn a_column_that_follows_another_is_read_ahead_with_it() {
+    let (mut fixture, dice) = (Fixture::new(&[Type::Int8, Type::Int8], SMALL), Dice::new(1));
+    let starts = (0..4096).map(|_| dice.below(1 << 30) as i64);
+    fixture.load(&starts.map(|start| vec![Value::Int(start), Value::Int(start + 3)]).collect::<Vec<_>>());
+    fixture.crash();
+    let groups = fixture.tasks.run(fixture.engine.row_groups(fixture.begin(), STORAGE, None)).unwrap();
+    let [start, end] = [0, 1].map(|place| {
+        groups[0].read_ahead(&fixture.attributes[place..=place]);
+        fixture.disk.hinted_bytes.take()
+    });
+    assert!(start < end && end < start + 100, "{start} {end}");
+}
+
+#[test]
 fn an_added_column_has_its_default_in_old_rows() {
     let mut fixture = Fixture::of_pairs();
     fixture.load(&pairs(0..20));
