@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::{Buf, BufMut};
 use damson_types::{Error, Result, SqlState};
 
 use crate::message::{LogUpdate, MasterIdentity};
@@ -31,6 +32,33 @@ impl LogImage {
         let edits = self.entries.iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect();
         LogUpdate { position: self.position, whole: true, edits }
     }
+}
+
+/// A key and its new value, or `None` to delete it.
+pub type LogEdit = (String, Option<Vec<u8>>);
+
+/// In place of a value's length.
+const DELETED: u32 = u32::MAX;
+
+/// As the master's journal and the hosts' copies store it: the key and the value, each after its 32-bit length.
+pub fn put_edit(output: &mut Vec<u8>, key: &str, value: Option<&[u8]>) {
+    output.put_u32_le(key.len() as u32);
+    output.put_slice(key.as_bytes());
+    output.put_u32_le(value.map_or(DELETED, |value| value.len() as u32));
+    output.put_slice(value.unwrap_or_default());
+}
+
+pub fn read_edits(mut bytes: &[u8]) -> Option<Vec<LogEdit>> {
+    let mut edits = Vec::new();
+    while let Ok(length) = bytes.try_get_u32_le() {
+        let key = str::from_utf8(bytes.split_off(..length as usize)?).ok()?.to_owned();
+        let value = match bytes.try_get_u32_le().ok()? {
+            DELETED => None,
+            length => Some(bytes.split_off(..length as usize)?.to_vec()),
+        };
+        edits.push((key, value));
+    }
+    Some(edits)
 }
 
 impl MasterIdentity {

@@ -9,8 +9,9 @@ use damson_control::failover::{PROBE_INTERVAL, PROBE_LIMIT};
 use damson_control::message::{FromHost, MasterIdentity, ToHost, Welcome};
 use damson_control::stream::{HANDSHAKE_TIMEOUT, HostStream};
 use damson_control::topology::HostId;
+use damson_reactor::{sleep, timeout};
 use damson_types::{Error, Result, SqlState};
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval};
 
 use super::Monitor;
 
@@ -67,7 +68,7 @@ async fn open(monitor: &Monitor, host: HostId, name: &str) -> Result<(HostStream
 }
 
 pub async fn answer(stream: &mut HostStream) -> Result<FromHost> {
-    match timeout(HANDSHAKE_TIMEOUT, stream.recv()).await.map_err(|_| failure("it does not answer"))?? {
+    match timeout(HANDSHAKE_TIMEOUT, stream.recv()).await.ok_or_else(|| failure("it does not answer"))?? {
         FromHost::Refused(error) => Err(error),
         message => Ok(message),
     }

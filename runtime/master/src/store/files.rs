@@ -48,7 +48,7 @@ impl Files {
         let held = contents.get(GROUP_KEY)?.unwrap_or(0);
         let (journal, groups) = Journal::open(&directory.join(JOURNAL_FILE), held)?;
         let group = held + groups.len() as u64;
-        let pending: BTreeMap<_, _> = groups.into_iter().flatten().map(Edit::into_pair).collect();
+        let pending: BTreeMap<_, _> = groups.into_iter().flatten().collect();
         for (key, value) in pending.clone() {
             match value {
                 Some(value) => contents.0.insert(key, value),

@@ -9,7 +9,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use bytes::{Buf, BufMut};
+use bytes::Buf;
+use damson_control::master_log::{LogEdit, put_edit, read_edits};
 use damson_types::{Error, Result, SqlState};
 
 use super::Edit;
@@ -17,7 +18,6 @@ use super::Edit;
 const BYTES: usize = 1 << 20;
 const SECTOR_BYTES: usize = 512;
 const HEADER_BYTES: usize = 16;
-const DELETED: u32 = u32::MAX;
 
 pub struct Journal {
     file: File,
@@ -26,7 +26,7 @@ pub struct Journal {
 
 impl Journal {
     /// Also returns the groups that follow number `after`.
-    pub fn open(path: &Path, after: u64) -> Result<(Journal, Vec<Vec<Edit>>)> {
+    pub fn open(path: &Path, after: u64) -> Result<(Journal, Vec<Vec<LogEdit>>)> {
         if !path.exists() && after > 0 {
             return Err(damaged(path));
         } else if !path.exists() {
@@ -37,7 +37,7 @@ impl Journal {
             entry(&bytes[end..]).filter(|(group, _)| *group == after + 1 + groups.len() as u64)
         {
             end += (HEADER_BYTES + edits.len()).next_multiple_of(SECTOR_BYTES).min(bytes.len() - end);
-            groups.push(decode(edits).ok_or_else(|| damaged(path))?);
+            groups.push(read_edits(edits).ok_or_else(|| damaged(path))?);
         }
         // A crash tears only the last entry, so a later one means that an earlier was lost.
         let mut rest = (end..bytes.len()).step_by(SECTOR_BYTES).filter_map(|start| entry(&bytes[start..]));
@@ -50,16 +50,7 @@ impl Journal {
     /// Makes the group durable, or returns false if there is no room for it.
     pub fn append(&mut self, group: u64, edits: &[Edit]) -> io::Result<bool> {
         let mut bytes = vec![0; HEADER_BYTES];
-        for edit in edits {
-            let (key, value) = edit.parts();
-            bytes.put_u32_le(key.len() as u32);
-            bytes.put_slice(key.as_bytes());
-            bytes.put_u32_le(value.map_or(DELETED, |value| value.len() as u32));
-            bytes.put_slice(value.unwrap_or_default());
-            if self.end + bytes.len() > BYTES {
-                break;
-            }
-        }
+        edits.iter().map(Edit::parts).for_each(|(key, value)| put_edit(&mut bytes, key, value));
         if self.end + bytes.len() > BYTES {
             return Ok(false);
         }
@@ -85,18 +76,6 @@ fn entry(bytes: &[u8]) -> Option<(u64, &[u8])> {
     let (checksum, length, group) = (header.get_u32_le(), header.get_u32_le() as usize, header.get_u64_le());
     let whole = bytes.get(..HEADER_BYTES + length)?;
     (crc32fast::hash(&whole[4..]) == checksum).then(|| (group, &whole[HEADER_BYTES..]))
-}
-
-fn decode(mut bytes: &[u8]) -> Option<Vec<Edit>> {
-    let mut edits = vec![];
-    while let Ok(length) = bytes.try_get_u32_le() {
-        let key = std::str::from_utf8(bytes.split_off(..length as usize)?).ok()?.to_owned();
-        edits.push(match bytes.try_get_u32_le().ok()? {
-            DELETED => Edit::Delete(key),
-            length => Edit::Put(key, bytes.split_off(..length as usize)?.into()),
-        });
-    }
-    Some(edits)
 }
 
 fn damaged(path: &Path) -> Error {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
 use bytes::{Buf, BufMut};
-use damson_control::master_log::LogImage;
+use damson_control::master_log::{LogImage, put_edit, read_edits};
 use damson_control::message::{FromHost, LogUpdate, MasterIdentity};
 use damson_control::stream::Outbox;
 use damson_control::write_private;
@@ -162,16 +162,9 @@ fn encode_identity(identity: &MasterIdentity) -> Vec<u8> {
     record(&body)
 }
 
-const DELETED: u32 = u32::MAX;
-
 fn encode_update(update: &LogUpdate) -> Vec<u8> {
     let mut body = update.position.to_le_bytes().to_vec();
-    for (key, value) in &update.edits {
-        body.put_u32_le(key.len() as u32);
-        body.put_slice(key.as_bytes());
-        body.put_u32_le(value.as_ref().map_or(DELETED, |value| value.len() as u32));
-        body.put_slice(value.as_deref().unwrap_or_default());
-    }
+    update.edits.iter().for_each(|(key, value)| put_edit(&mut body, key, value.as_deref()));
     record(&body)
 }
 
@@ -208,16 +201,7 @@ fn decode(mut bytes: &[u8]) -> Result<(MasterIdentity, LogImage)> {
 }
 
 fn decode_update(mut body: &[u8]) -> Option<LogUpdate> {
-    let mut update = LogUpdate { position: body.try_get_u64_le().ok()?, ..LogUpdate::default() };
-    while let Ok(length) = body.try_get_u32_le() {
-        let key = String::from_utf8(body.split_off(..length as usize)?.to_vec()).ok()?;
-        let value = match body.try_get_u32_le().ok()? {
-            DELETED => None,
-            length => Some(body.split_off(..length as usize)?.to_vec()),
-        };
-        update.edits.push((key, value));
-    }
-    Some(update)
+    Some(LogUpdate { position: body.try_get_u64_le().ok()?, whole: false, edits: read_edits(body)? })
 }
 
 #[cfg(test)]
