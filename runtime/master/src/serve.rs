@@ -11,8 +11,8 @@ use damson_types::{Error, Result, SqlState};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
-use tokio_rustls::TlsAcceptor;
 
+use crate::login::tls::Tls;
 use crate::{Master, login, metrics, session};
 
 /// Connections that have not yet logged in. Further ones wait in the kernel's backlog.
@@ -41,7 +41,7 @@ async fn run(process: Process) -> Result<()> {
     let listener = listen(&process.config.master.listen).await?;
     let for_metrics = listen(process.config.master.metrics.as_ref().unwrap_or(&Address::loopback(0))).await?;
     socket2::SockRef::from(&listener).listen(MAX_LOGINS as i32)?;
-    let tls = login::tls::acceptor(&process, listener.local_addr()?.ip().is_loopback())?;
+    let tls = login::tls::load(&process, listener.local_addr()?.ip().is_loopback())?;
     let master = Master::start(process).await?;
     tracing::info!(address = %listener.local_addr()?, metrics = %for_metrics.local_addr()?, "the master is ready");
     master.metrics.address.set(Some(for_metrics.local_addr()?));
@@ -62,7 +62,7 @@ async fn listen(address: &Address) -> Result<TcpListener> {
     })
 }
 
-async fn accept(master: Rc<Master>, listener: TcpListener, tls: Option<TlsAcceptor>) {
+async fn accept(master: Rc<Master>, listener: TcpListener, tls: Option<Tls>) {
     let logins = Arc::new(Semaphore::new(MAX_LOGINS));
     while let Ok(permit) = logins.clone().acquire_owned().await {
         match listener.accept().await {

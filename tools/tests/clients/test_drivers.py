@@ -78,6 +78,10 @@ def test_asyncpg(url):
             async with connection.transaction():
                 rows = [row["a"] async for row in connection.cursor("TABLE numbers ORDER BY a", prefetch=7)]
             assert rows == list(range(100))
+            # It keeps the statement, and prepares it again when told that its columns have changed.
+            assert len(await connection.fetchrow("TABLE numbers")) == 2
+            await connection.execute("ALTER TABLE numbers ADD c int")
+            assert len(await connection.fetchrow("TABLE numbers")) == 3
 
     asyncio.run(run())
 

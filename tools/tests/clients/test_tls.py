@@ -30,3 +30,11 @@ def test_only_encrypted_logins_are_admitted(strict):
         assert connection.execute("SELECT 1 + 1").fetchone() == (2,)
     with pytest.raises(psycopg.OperationalError, match="requires TLS"):
         psycopg.connect(url, sslmode="disable")
+
+
+def test_the_password_is_bound_to_the_certificate(strict):
+    url, _ = strict
+    for binding in ("require", "disable"):
+        with psycopg.connect(url, sslmode="require", channel_binding=binding) as connection:
+            assert connection.execute("SELECT 1 + 1").fetchone() == (2,)
+    assert subprocess.check_output([DAMSON, "--url", url, "sql", "-tAc", "SELECT 1 + 1"]) == b"2\n"

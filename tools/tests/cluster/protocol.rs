@@ -63,6 +63,49 @@ fn portals_pipelines_and_errors() {
 }
 
 #[test]
+fn a_named_portal_sees_the_rows_of_when_it_was_bound() {
+    let (_cluster, config, session) = started();
+    let mut raw = Raw::log_in(&config);
+    raw.query(b"BEGIN", b'Z');
+    raw.send(b"P", b"\0TABLE numbers\0\0\0");
+    raw.send(b"B", b"p\0\0\0\0\0\0\0\0");
+    assert_eq!(raw.sync(), "12Z(T)");
+    raw.query(b"DELETE FROM numbers WHERE n > 2", b'Z');
+    session.query("INSERT INTO numbers VALUES (6)");
+    raw.send(b"E", b"p\0\0\0\0\0");
+    assert_eq!(raw.sync(), "DDDDDCZ(T)");
+
+    raw.query(b"SELECT nothing", b'Z');
+    raw.send(b"E", b"p\0\0\0\0\0");
+    assert_eq!(raw.sync(), "E(25P02)Z(E)");
+}
+
+#[test]
+fn a_statement_that_must_stand_alone_does_so_in_a_pipeline() {
+    let (_cluster, config, session) = started();
+    let mut raw = Raw::log_in(&config);
+    let mut pipeline = |statements: [&str; 2]| {
+        for statement in statements {
+            raw.bind(statement);
+            raw.execute(0);
+        }
+        raw.sync()
+    };
+    assert_eq!(pipeline(["DELETE FROM numbers", "VACUUM numbers"]), "12C12E(25001)Z(I)");
+    assert_eq!(pipeline(["CREATE DATABASE kept", "INSERT INTO numbers VALUES (1)"]), "12C12E(23505)Z(I)");
+    session.query("DROP DATABASE kept");
+}
+
+#[test]
+fn drivers_are_told_to_prepare_a_stale_statement_again() {
+    let (_cluster, _, session) = started();
+    let statement = session.wait(session.client.prepare("TABLE numbers")).unwrap();
+    session.query("ALTER TABLE numbers ADD m int");
+    let error = session.wait(session.client.query(&statement, &[])).unwrap_err();
+    assert_eq!(error.as_db_error().unwrap().routine(), Some("RevalidateCachedQuery"));
+}
+
+#[test]
 fn bad_logins_and_messages_end_only_their_own_connection() {
     let (cluster, config, session) = started();
     let refusal = |url: String| Session::connect(&url).err().unwrap().code().unwrap().code().to_owned();

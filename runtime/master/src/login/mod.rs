@@ -11,8 +11,8 @@ use damson_reactor::timeout;
 use damson_types::ids::Oid;
 use damson_types::{Error, Result, SqlState, text};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
 
+use self::tls::Tls;
 use crate::Master;
 use crate::settings::definitions::MAX_CONNECTIONS;
 use crate::wire::backend::{self, Authentication, Severity};
@@ -35,7 +35,7 @@ pub struct Login {
 
 /// `None` for a cancel request, or a client that was refused or went away. The caller registers the session
 /// before it next waits, so that the limits on connections hold.
-pub async fn admit(master: &Master, socket: TcpStream, tls: Option<&TlsAcceptor>) -> Option<(Client, Login)> {
+pub async fn admit(master: &Master, socket: TcpStream, tls: Option<&Tls>) -> Option<(Client, Login)> {
     let peer = socket.peer_addr().ok()?;
     let attempt = async {
         let (client, startup, encrypted) = negotiate(socket, tls).await.ok()?;
@@ -45,7 +45,7 @@ pub async fn admit(master: &Master, socket: TcpStream, tls: Option<&TlsAcceptor>
                 return None;
             }
             Ok(Opening::Startup { minor_version, parameters }) => {
-                let startup = Startup { minor_version, parameters, peer, encrypted };
+                let startup = Startup { minor_version, parameters, peer, tls: tls.filter(|_| encrypted) };
                 startup.authenticate(master, &client).await
             }
             Ok(_) => Err(violation("encryption was requested twice")),
@@ -72,10 +72,7 @@ async fn refuse(client: &Client, peer: SocketAddr, error: &Error) {
 }
 
 /// Answers requests for encryption, one of each kind, and returns the message that follows them.
-async fn negotiate(
-    socket: TcpStream,
-    tls: Option<&TlsAcceptor>,
-) -> Result<(Client, Result<bytes::Bytes>, bool)> {
+async fn negotiate(socket: TcpStream, tls: Option<&Tls>) -> Result<(Client, Result<bytes::Bytes>, bool)> {
     socket.set_nodelay(true)?;
     let keepalive = socket2::TcpKeepalive::new()
         .with_time(Duration::from_secs(60))
@@ -90,7 +87,7 @@ async fn negotiate(
             _ => return Ok((client, body, encrypted)),
         };
         answered.push(wants_tls);
-        let acceptor = tls.filter(|_| wants_tls);
+        let acceptor = tls.filter(|_| wants_tls).map(|tls| &tls.acceptor);
         client.output().push(if acceptor.is_some() { b'S' } else { b'N' });
         client.flush().await?;
         if let Some(acceptor) = acceptor {
@@ -104,7 +101,8 @@ struct Startup<'a> {
     minor_version: u16,
     parameters: Vec<(&'a str, &'a str)>,
     peer: SocketAddr,
-    encrypted: bool,
+    /// Set if the connection is encrypted.
+    tls: Option<&'a Tls>,
 }
 
 impl Startup<'_> {
@@ -122,7 +120,7 @@ impl Startup<'_> {
             backend::negotiate_version(&mut client.output(), &extensions);
         }
         let is_remote = !self.peer.ip().to_canonical().is_loopback();
-        if master.process.config.master.require_tls.unwrap_or(is_remote) && !self.encrypted {
+        if master.process.config.master.require_tls.unwrap_or(is_remote) && self.tls.is_none() {
             return Err(unauthorized("this server requires TLS".into()).hint("Connect with sslmode=require."));
         }
         let name = self
@@ -132,7 +130,7 @@ impl Startup<'_> {
         let role = claimed.as_ref().and_then(|object| object.role());
         let current = role.filter(|role| role.valid_until.is_none_or(|end| text::now() < end));
         let verifier = current.and_then(|role| role.password.as_deref());
-        password::check(client, name, verifier, &master.process.credentials.secret()?).await?;
+        password::check(client, self.tls, name, verifier, &master.process.credentials.secret()?).await?;
         backend::authentication(&mut client.output(), Authentication::Ok, &[]);
 
         let catalog = master.catalog();
@@ -148,7 +146,7 @@ impl Startup<'_> {
         let mut settings = command_line_settings(self.get("options").unwrap_or_default())?;
         for &(name, value) in &self.parameters {
             match name {
-                "replication" if !["false", "off", "no", "0"].contains(&value) => {
+                "replication" if !["false", "off", "no", "0"].contains(&value.to_lowercase().as_str()) => {
                     return Err(Error::unsupported("a replication connection"));
                 }
                 "user" | "database" | "options" | "replication" => {}

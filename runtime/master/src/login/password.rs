@@ -1,4 +1,4 @@
-//! The SCRAM-SHA-256 exchange.
+//! The SCRAM-SHA-256 exchange, with channel binding under TLS.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,20 +6,32 @@ use damson_types::{Error, Result, SqlState};
 use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramSecret, ScramServerAuth};
 use ring::hmac;
 
-use super::MAX_LOGIN_BYTES;
+use super::{MAX_LOGIN_BYTES, Tls};
 use crate::wire::backend::{self, Authentication};
 use crate::wire::{Client, frontend, violation};
 
 const MECHANISM: &str = "SCRAM-SHA-256";
+const BOUND_MECHANISM: &str = "SCRAM-SHA-256-PLUS";
 
 /// A role that does not exist, or has no password, gets a made-up salt and the same error as a wrong password.
-pub async fn check(client: &Client, user: &str, verifier: Option<&str>, cluster_secret: &[u8]) -> Result<()> {
+pub async fn check(
+    client: &Client,
+    tls: Option<&Tls>,
+    user: &str,
+    verifier: Option<&str>,
+    cluster_secret: &[u8],
+) -> Result<()> {
     let secret = verifier.and_then(parse_verifier).unwrap_or_else(|| decoy(user, cluster_secret));
-    let first = ask(client, Authentication::Sasl, format!("{MECHANISM}\0\0").as_bytes()).await?;
-    let (MECHANISM, first) = frontend::sasl_initial_response(&first)? else {
-        return Err(violation("client selected an invalid SASL authentication mechanism"));
+    let (scram, offer) = match tls {
+        Some(tls) => (tls.scram.clone(), format!("{BOUND_MECHANISM}\0{MECHANISM}\0\0")),
+        None => (ScramServerAuth::new(), format!("{MECHANISM}\0\0")),
     };
-    let (challenge, exchange) = ScramServerAuth::new()
+    let first = ask(client, Authentication::Sasl, offer.as_bytes()).await?;
+    let (chosen, first) = frontend::sasl_initial_response(&first)?;
+    if chosen != if first.starts_with(b"p=") { BOUND_MECHANISM } else { MECHANISM } {
+        return Err(violation("client selected an invalid SASL authentication mechanism"));
+    }
+    let (challenge, exchange) = scram
         .on_client_first_message_with_secret(first, secret)
         .map_err(|_| violation("malformed SCRAM message"))?;
     let proof = ask(client, Authentication::SaslContinue, challenge.as_bytes()).await?;

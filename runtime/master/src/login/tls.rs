@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use damson_control::{Process, write_private};
 use damson_types::{Error, Result, SqlState};
+use pgwire::api::auth::sasl::scram::ScramServerAuth;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
@@ -12,9 +13,16 @@ use tokio_rustls::TlsAcceptor;
 const CERTIFICATE_FILE: &str = "server.crt";
 const KEY_FILE: &str = "server.key";
 
+#[derive(Clone)]
+pub struct Tls {
+    pub acceptor: TlsAcceptor,
+    /// Knows the certificate, to which a client may bind its proof of the password.
+    pub scram: ScramServerAuth,
+}
+
 /// `None` if only this machine can connect and nobody asked for TLS. Without a configured certificate, the
 /// master makes and keeps its own.
-pub fn acceptor(process: &Process, loopback_only: bool) -> Result<Option<TlsAcceptor>> {
+pub fn load(process: &Process, loopback_only: bool) -> Result<Option<Tls>> {
     let config = &process.config.master;
     let (certificate, key) = match (&config.tls_certificate, &config.tls_key) {
         (Some(certificate), Some(key)) => (process.directory.join(certificate), process.directory.join(key)),
@@ -36,7 +44,10 @@ pub fn acceptor(process: &Process, loopback_only: bool) -> Result<Option<TlsAcce
             ));
         }
     };
-    let chain = CertificateDer::pem_file_iter(&certificate).and_then(Iterator::collect);
+    let (pem, mut scram) =
+        (std::fs::read(&certificate).map_err(unusable(&certificate))?, ScramServerAuth::new());
+    scram.configure_certificate(&pem).map_err(unusable(&certificate))?;
+    let chain: Result<_, _> = CertificateDer::pem_slice_iter(&pem).collect();
     let chain: Vec<_> = chain.map_err(unusable(&certificate))?;
     let secret = PrivateKeyDer::from_pem_file(&key).map_err(unusable(&key))?;
     #[expect(deprecated, reason = "ring is the only provider that is built")]
@@ -44,7 +55,7 @@ pub fn acceptor(process: &Process, loopback_only: bool) -> Result<Option<TlsAcce
         .with_no_client_auth()
         .with_single_cert(chain, secret)
         .map_err(unusable(&certificate))?;
-    Ok(Some(Arc::new(server).into()))
+    Ok(Some(Tls { acceptor: Arc::new(server).into(), scram }))
 }
 
 fn unusable<E: std::fmt::Display>(path: &Path) -> impl Fn(E) -> Error {

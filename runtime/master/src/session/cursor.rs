@@ -7,6 +7,7 @@ use damson_sql::Direction;
 use damson_types::ids::{Oid, StatementNumber};
 use damson_types::{Error, Result, SqlState, Value};
 
+use super::transaction::{Block, failed_block};
 use super::{Prepared, Session};
 use crate::query::{Completion, Held, Rows};
 use crate::wire::frontend::{Format, Formats};
@@ -51,6 +52,13 @@ impl Portal {
         self.formats.get(0) == Format::Binary
     }
 
+    pub fn only_reads(&self) -> bool {
+        let compiled = self.prepared.compiled.borrow();
+        compiled.as_ref().is_some_and(|compiled| {
+            compiled.bound.tag == "SELECT" && compiled.columns.is_some() && !compiled.bound.writes
+        })
+    }
+
     /// Gives back what `take_rows` took.
     pub fn put_rows(&self, rows: Rows, read: u64) {
         self.state.replace(State::Open(rows));
@@ -60,8 +68,11 @@ impl Portal {
 
 impl Session {
     pub(super) fn find_portal(&self, name: &str) -> Result<Rc<Portal>> {
-        let missing =
-            || Error::new(SqlState::INVALID_CURSOR_NAME, format!("cursor \"{name}\" does not exist"));
+        let missing = || match self.block() {
+            // The error has closed it.
+            Block::Failed => failed_block(),
+            _ => Error::new(SqlState::INVALID_CURSOR_NAME, format!("cursor \"{name}\" does not exist")),
+        };
         self.portals.borrow().get(name).cloned().ok_or_else(missing)
     }
 

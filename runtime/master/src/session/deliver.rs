@@ -49,6 +49,7 @@ impl Session {
     }
 
     pub(super) fn complete(&self, completion: Completion, returned: u64) {
+        self.transaction.borrow_mut().has_completed = true;
         match completion.rows(returned) {
             Some(count) => {
                 backend::command_complete(&mut self.client.output(), &format!("{} {count}", completion.tag))

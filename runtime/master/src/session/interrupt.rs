@@ -4,7 +4,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::panic::AssertUnwindSafe;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -67,10 +66,10 @@ impl Session {
 
     /// Runs a statement until it ends or is interrupted.
     pub(super) async fn attend<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut work = std::pin::pin!(AssertUnwindSafe(work).catch_unwind());
+        let mut work = std::pin::pin!(damson_control::caught(work));
         let mut deadline = self.settings().statement_timeout.map(sleep);
         let outcome = poll_fn(|cx| match work.poll_unpin(cx) {
-            Poll::Ready(outcome) => Poll::Ready(outcome.unwrap_or_else(|panic| Err(panicked(&*panic)))),
+            Poll::Ready(outcome) => Poll::Ready(outcome),
             Poll::Pending if self.interrupts.is_committing.get() => Poll::Pending,
             Poll::Pending => self.poll_interrupted(cx, &mut deadline).map(Err),
         });
@@ -129,10 +128,4 @@ impl Session {
         };
         Error::new(state, format!("terminating connection due to {name} timeout"))
     }
-}
-
-pub fn panicked(panic: &(dyn std::any::Any + Send)) -> Error {
-    let message =
-        panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-    Error::internal(format!("internal error: {}", message.unwrap_or("a panic")))
 }

@@ -25,7 +25,6 @@ pub use cursor::Portal;
 use damson_catalog::SearchPath;
 use damson_types::ids::{Oid, QueryId, StatementNumber};
 use damson_types::{Error, text};
-pub use interrupt::panicked;
 pub use prepared::{Prepared, parse};
 
 use self::interrupt::Interrupts;
@@ -111,7 +110,7 @@ pub async fn run(master: Rc<Master>, client: Client, login: Login) {
         client,
     });
     session.master.add_session(&session);
-    let farewell = session.converse().await.err();
+    let farewell = damson_control::caught(session.converse()).await.err();
     session.close().await;
     if let Some(error) = farewell {
         backend::report(&mut session.client.output(), Severity::Fatal, &error);

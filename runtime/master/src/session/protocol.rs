@@ -7,6 +7,7 @@ use damson_types::{Error, Result, SqlState, Type, Value, binary, text};
 use super::cursor::Portal;
 use super::prepared::parse;
 use super::{Prepared, Session};
+use crate::query::{Completion, Count};
 use crate::system;
 use crate::wire::backend::{self, Severity, Signal};
 use crate::wire::frontend::{Bind, Format, Formats, Named, Request};
@@ -71,7 +72,7 @@ impl Session {
             Request::Parse { name, text, type_oids } => {
                 Box::pin(self.attend(self.on_parse(name, text, type_oids))).await
             }
-            Request::Bind(bind) => self.attend(async { self.on_bind(bind) }).await,
+            Request::Bind(bind) => self.attend(self.on_bind(bind)).await,
             Request::Describe(named) => self.on_describe(named),
             Request::Execute { portal, max_rows } => self.attend(self.on_execute(portal, max_rows)).await,
             Request::Close(named) => {
@@ -199,13 +200,17 @@ impl Session {
         Ok(())
     }
 
-    fn on_bind(&self, bind: Bind) -> Result<()> {
+    async fn on_bind(self: &Rc<Self>, bind: Bind<'_>) -> Result<()> {
         let prepared = self.find_prepared(bind.statement)?;
         self.begin_activity(&prepared.shown);
         self.begin_if_idle();
         self.check_not_failed(&prepared)?;
         let parameters = self.read_parameters(&prepared, &bind)?;
         let portal = Portal::bound(prepared, parameters, bind.result_formats, self.portal_age());
+        // Other statements may run before a named portal is read, and it must not see what they change.
+        if !bind.portal.is_empty() && portal.only_reads() {
+            portal.put_rows(Box::pin(self.take_rows(&portal, bind.portal, false)).await?, 0);
+        }
         self.keep_portal(bind.portal, portal)?;
         self.signal(Signal::BindComplete);
         Ok(())
@@ -249,8 +254,12 @@ impl Session {
         let (columns, formats) = match named {
             Named::Statement(name) => {
                 let prepared = self.find_prepared(name)?;
+                let columns = self.promised_columns(&prepared);
+                if columns.is_some() {
+                    self.check_not_failed(&prepared)?;
+                }
                 backend::parameter_description(&mut self.client.output(), &prepared.parameter_types());
-                (self.promised_columns(&prepared), Formats::default())
+                (columns, Formats::default())
             }
             Named::Portal(name) => {
                 let portal = self.find_portal(name)?;
@@ -284,7 +293,17 @@ impl Session {
         if sent == limit as u64 {
             self.signal(Signal::PortalSuspended);
         } else {
-            self.complete(rows.completion(), sent);
+            if self.transaction.borrow().ends_with_statement {
+                Box::pin(self.commit_if_implicit()).await?;
+            }
+            // With `RETURNING` too, the count is of the rows that this message fetched.
+            let completion = match rows.completion() {
+                Completion { tag, count: Count::Exactly(_) } if rows.columns.is_some() => {
+                    Completion::returned(tag)
+                }
+                completion => completion,
+            };
+            self.complete(completion, sent);
         }
         portal.put_rows(rows, sent);
         Ok(())

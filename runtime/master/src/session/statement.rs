@@ -15,7 +15,7 @@ use crate::cluster::{Flight, is_contact_error};
 use crate::query::{Columns, Completion, Execution, Planned, Rows};
 use crate::routine;
 use crate::snapshots::Snapshot;
-use crate::wire::backend::Severity;
+use crate::wire::backend::{STALE_STATEMENT, Severity};
 
 impl Session {
     /// A query has its locks, snapshot and plan when this returns, and runs as its rows are read. Anything else
@@ -56,11 +56,7 @@ impl Session {
             return Err(Error::new(SqlState::UNDEFINED_PARAMETER, message));
         }
         if prepared.promised.get().is_some_and(|promised| !is_same_shape(promised, &compiled.columns)) {
-            // Drivers know this message, and prepare the statement again.
-            return Err(Error::new(
-                SqlState::FEATURE_NOT_SUPPORTED,
-                "cached plan must not change result type",
-            ));
+            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, STALE_STATEMENT));
         }
         let action = bound.tag.trim_end_matches(" 0");
         if bound.writes {
@@ -146,16 +142,19 @@ impl Session {
         }
     }
 
+    /// Makes the statement a transaction of its own, or fails.
     pub(super) fn forbid_block(&self, action: &str) -> Result<()> {
-        let place = if self.block() == Block::Implicit {
-            "be executed from a function"
-        } else {
-            "run inside a transaction block"
+        let mut transaction = self.transaction.borrow_mut();
+        let place = match transaction.block {
+            Block::Implicit if self.depth.get() > 0 => "be executed from a function",
+            Block::Implicit if transaction.has_completed => "be executed within a pipeline",
+            Block::Implicit => {
+                transaction.ends_with_statement = true;
+                return Ok(());
+            }
+            _ => "run inside a transaction block",
         };
-        match self.stands_alone() {
-            true => Ok(()),
-            false => Err(Error::new(SqlState::ACTIVE_SQL_TRANSACTION, format!("{action} cannot {place}"))),
-        }
+        Err(Error::new(SqlState::ACTIVE_SQL_TRANSACTION, format!("{action} cannot {place}")))
     }
 
     /// Runs work other than a plan. The outcomes are in order of segment.

@@ -36,6 +36,10 @@ pub struct Transaction {
     pub read_only: bool,
     /// Whether a statement has taken a snapshot.
     pub has_read: bool,
+    /// Whether the client has been told that one of its statements is complete.
+    pub has_completed: bool,
+    /// Set by a statement such as `VACUUM`, whose commit does not wait for the client's `Sync`.
+    pub ends_with_statement: bool,
     /// Under REPEATABLE READ, the one for all its statements.
     pub snapshot: Option<Snapshot>,
     /// Kept for other transactions to import.
@@ -61,6 +65,11 @@ pub struct Mark {
     locks: usize,
     read_only: bool,
     settings: Layers,
+}
+
+pub(super) fn failed_block() -> Error {
+    let message = "current transaction is aborted, commands ignored until end of transaction block";
+    Error::new(SqlState::IN_FAILED_SQL_TRANSACTION, message)
 }
 
 impl Session {

@@ -5,6 +5,11 @@ use damson_types::{Error, Type};
 
 use super::frontend::{Format, Formats};
 
+/// The error of a prepared statement whose columns have changed, and PostgreSQL's routine that raises it.
+/// Drivers know it by the routine, and prepare the statement again.
+pub const STALE_STATEMENT: &str = "cached plan must not change result type";
+const STALE_STATEMENT_ROUTINE: &str = "RevalidateCachedQuery";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Debug,
@@ -131,6 +136,7 @@ pub fn report(out: &mut Vec<u8>, severity: Severity, error: &Error) {
         (b'H', error.hint.as_deref()),
         (b'P', position.as_deref()),
         (b'W', error.context.as_deref()),
+        (b'R', (error.message == STALE_STATEMENT).then_some(STALE_STATEMENT_ROUTINE)),
     ];
     let tag = if matches!(severity, Severity::Error | Severity::Fatal) { b'E' } else { b'N' };
     message(out, tag, |out| {
