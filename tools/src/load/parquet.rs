@@ -25,10 +25,12 @@ pub fn columns(options: &Options, input: &Input) -> Result<Vec<Column>> {
 }
 
 pub fn load(load: &Load, input: &Input) -> Result<u64> {
-    let reader = input.parquet()?;
-    let ((positions, names), all_types) = (wanted(load.options, &reader), reader.types());
-    let types: Vec<Type> = positions.iter().map(|at| all_types[*at].clone()).collect();
+    let mut reader = input.parquet()?;
+    let (positions, names) = wanted(load.options, &reader);
     let columns = load.map_headings(&names.iter().map(String::as_str).collect::<Vec<_>>(), input)?;
+    positions.iter().zip(&columns).for_each(|(at, column)| reader.aim(*at, &column.ty));
+    let all_types = reader.types();
+    let types: Vec<Type> = positions.iter().map(|at| all_types[*at].clone()).collect();
     for (ty, column) in types.iter().zip(&columns) {
         ensure!(
             (*ty == Type::Bytea) == (column.ty == Type::Bytea),

@@ -162,12 +162,13 @@ fn parquet_from_duckdb_and_pyarrow_loads_right() {
         r#"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11 {"a": 1} {"x,y",NULL} {"n": 1, "inner": [[1], []]} {"1": true} b"#,
     );
     let widest = "1".repeat(45);
-    let pyarrow =
-        format!("1 red (empty) 2023-11-14 22:13:20.123457+00 01:02:03 00:01:30 {widest}.5 NULL {{1.5,NaN}}");
+    let pyarrow = format!(
+        r#"1 red (empty) 2023-11-14 22:13:20.123457+00 01:02:03 00:01:30 {widest}.5 NULL {{1.5,NaN}} [{{"s": "00:00:01.5"}}]"#
+    );
     for (name, first, second) in [
         ("duckdb", duckdb, format!("2{}", " NULL".repeat(20))),
-        ("pyarrow", &pyarrow, format!("2{} {{}}", " NULL".repeat(7))),
-        ("int96", "1 9999-12-31 23:59:59", "2 NULL".to_owned()),
+        ("pyarrow", &pyarrow, format!("2{} {{}} NULL", " NULL".repeat(7))),
+        ("int96", r#"1 9999-12-31 23:59:59 {"9999-12-31 23:59:59",NULL}"#, "2 NULL {}".to_owned()),
     ] {
         let file = format!("{}/tests/files/{name}.parquet", env!("CARGO_MANIFEST_DIR"));
         cluster.ok(&["load", name, &file, "--create"]);
@@ -179,4 +180,25 @@ fn parquet_from_duckdb_and_pyarrow_loads_right() {
         fs::write(cluster.path("cut.parquet"), &bytes[..bytes.len() - 20]).unwrap();
         cluster.refuses(&["load", name, "cut.parquet"], "Parquet");
     }
+}
+
+#[test]
+fn parquet_pages_are_checked_and_unmarked_strings_are_text() {
+    let cluster = TestCluster::start("--segments 1");
+    let (session, file) =
+        (cluster.connect(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/files/checked.parquet"));
+    session.query(&format!(
+        "CREATE TABLE t (unmarked text); CREATE EXTERNAL TABLE e (LIKE t) LOCATION ('file://{file}') FORMAT 'PARQUET'"
+    ));
+    cluster.ok(&["load", "t", file]);
+    assert_eq!(
+        session.query("SELECT * FROM t UNION ALL SELECT * FROM e WHERE unmarked > 'a'"),
+        "é word\né word"
+    );
+
+    let mut bytes = fs::read(file).unwrap();
+    let place = bytes.windows(4).position(|bytes| bytes == b"word").unwrap();
+    bytes[place] = b'c';
+    fs::write(cluster.path("damaged.parquet"), bytes).unwrap();
+    cluster.refuses(&["load", "t", "damaged.parquet"], "CRC");
 }

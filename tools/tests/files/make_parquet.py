@@ -31,14 +31,23 @@ columns = {
     "widest": pa.array([Decimal("1" * 45 + ".5"), None], pa.decimal256(50, 1)),
     "nothing": pa.nulls(2),
     "numbers": pa.array([[1.5, float("nan")], []], pa.large_list(pa.float64())),
+    "spans": pa.array([[{"s": 1500}], None], pa.large_list(pa.struct([("s", pa.duration("ms"))]))),
 }
 pq.write_table(pa.table(columns), here / "pyarrow.parquet", row_group_size=1)
 
 moments = pa.array([dt.datetime.fromisoformat("9999-12-31 23:59:59"), None], pa.timestamp("us"))
 pq.write_table(
-    pa.table({"id": [1, 2], "moment": moments}),
+    pa.table({"id": [1, 2], "moment": moments, "moments": pa.ListArray.from_arrays([0, 2, 2], moments)}),
     here / "int96.parquet",
     use_deprecated_int96_timestamps=True,
     store_schema=False,
     compression="gzip",
+)
+
+pq.write_table(
+    pa.table({"unmarked": ["é word".encode()]}),
+    here / "checked.parquet",
+    compression="none",
+    write_statistics=False,
+    write_page_checksum=True,
 )

@@ -182,8 +182,8 @@ impl Scan {
 
     /// Columns are found by name.
     fn parquet_batches(&self, share: &Share) -> Result<Batches> {
-        let (table, reader) = (&self.spec.table, ParquetReader::open(share.store.clone(), &share.file)?);
-        let (names, stored_types) = (reader.names(), reader.types());
+        let (table, mut reader) = (&self.spec.table, ParquetReader::open(share.store.clone(), &share.file)?);
+        let names = reader.names();
         let column_of = |position: u32| {
             let name = &table.column_names[position as usize];
             let found = names
@@ -195,6 +195,12 @@ impl Scan {
                     .detail(format!("It has {}.", names.join(", ")))
             })
         };
+        let columns =
+            self.spec.positions.iter().map(|position| column_of(*position)).collect::<Result<Vec<_>>>()?;
+        for (column, at) in columns.iter().zip(&self.spec.positions) {
+            reader.aim(*column, &table.types[*at as usize]);
+        }
+        let stored_types = reader.types();
         let mut groups: Vec<usize> = (share.turn..reader.row_groups()).step_by(share.readers).collect();
         for range in &self.spec.ranges {
             let (column, ty) = (column_of(range.position)?, &table.types[range.position as usize]);
@@ -204,8 +210,6 @@ impl Scan {
                 groups.retain(|group| possible[*group]);
             }
         }
-        let columns =
-            self.spec.positions.iter().map(|position| column_of(*position)).collect::<Result<Vec<_>>>()?;
         let types = columns
             .iter()
             .zip(&self.spec.positions)

@@ -244,7 +244,7 @@ fn micros(count: i64, unit: TimeUnit) -> Option<i64> {
         TimeUnit::Second => count.checked_mul(1_000_000),
         TimeUnit::Millisecond => count.checked_mul(1_000),
         TimeUnit::Microsecond => Some(count),
-        TimeUnit::Nanosecond => Some(count.checked_add(500)?.div_euclid(1_000)),
+        TimeUnit::Nanosecond => Some(count.div_euclid(1_000) + i64::from(count.rem_euclid(1_000) >= 500)),
     }
 }
 

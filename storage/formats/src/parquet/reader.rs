@@ -1,21 +1,22 @@
 //! Opens a Parquet file, and chooses how Arrow decodes each column.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::slice::Iter;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::{DataType, Field, Schema, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 use damson_types::column::BATCH_ROWS;
 use damson_types::copy::ColumnRange;
-use damson_types::{Batch, Result, Type, Value, rows};
+use damson_types::{Batch, Error, Result, Type, Value, rows};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
-use parquet::basic::{ConvertedType, Type as Physical};
+use parquet::basic::{Compression, ConvertedType, Type as Physical};
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
-use parquet::schema::types::{SchemaDescriptor, Type as Node, TypePtr};
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type as Node, TypePtr};
 
 use super::columns::Shape;
 use super::fetch::Fetcher;
@@ -36,6 +37,11 @@ impl ParquetReader {
             file.bytes.ok_or_else(|| bad_file("the file's size is not known"))?,
         );
         let stored = ParquetMetaDataReader::new().parse_and_finish(&file).map_err(bad_file)?;
+        let mut chunks = stored.row_groups().iter().flat_map(|group| group.columns());
+        if chunks.any(|chunk| matches!(chunk.compression(), Compression::BROTLI(_) | Compression::LZO)) {
+            return Err(Error::unsupported("Parquet compressed with Brotli or LZO")
+                .hint("Write it with Snappy, zstd, gzip or LZ4."));
+        }
         let readable = with_intervals_as_bytes(&stored).map_err(bad_file)?;
         let options = ArrowReaderOptions::new()
             .with_schema(Arc::new(decoded_schema(readable.file_metadata()).map_err(bad_file)?));
@@ -63,6 +69,13 @@ impl ParquetReader {
         self.shapes.iter().map(Shape::ty).collect()
     }
 
+    /// Says what type the column is for. Some writers, such as Impala, do not mark their strings as text.
+    pub fn aim(&mut self, column: usize, ty: &Type) {
+        if ty.is_string() && *self.metadata.schema().field(column).data_type() == DataType::Binary {
+            self.shapes[column] = Shape::Plain(Type::Text);
+        }
+    }
+
     /// The types for a table of these rows: in a file of ours, those of the table that it came from.
     pub fn table_types(&self) -> Vec<Type> {
         let declared = || {
@@ -87,10 +100,8 @@ impl ParquetReader {
         let (ty, node) = (shape.ty(), &self.metadata.parquet_schema().root_schema().get_fields()[column]);
         // Writers differ over NaN, and over the order of other types.
         let is_trusted = ty.is_integer()
-            || matches!(
-                ty,
-                Type::Numeric(_) | Type::Text | Type::Date | Type::Timestamp(_) | Type::TimestampTz(_)
-            );
+            || matches!(ty, Type::Numeric(_) | Type::Date | Type::Timestamp(_) | Type::TimestampTz(_))
+            || (ty == Type::Text && *self.metadata.schema().field(column).data_type() == DataType::Utf8View);
         if !is_trusted || !node.is_primitive() || node.get_physical_type() == Physical::INT96 {
             return Ok(vec![true; groups.len()]);
         }
@@ -166,20 +177,45 @@ impl ParquetReader {
 fn decoded_schema(file: &FileMetaData) -> parquet::errors::Result<Schema> {
     let plain = parquet_to_arrow_schema(file.schema_descr(), None)?;
     let written = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
-    let nodes = file.schema_descr().root_schema().get_fields();
-    let fields = plain.fields().iter().zip(written.fields()).zip(nodes).map(|((field, written), node)| {
-        let decoded = match (field.data_type(), written.data_type()) {
-            (_, duration @ DataType::Duration(_)) => duration.clone(),
-            (DataType::Utf8, _) => DataType::Utf8View,
+    let mut leaves = file.schema_descr().columns().iter();
+    let fields = plain.fields().iter().zip(written.fields());
+    Ok(Schema::new(
+        fields.map(|(field, written)| decoded_field(field, written, &mut leaves)).collect::<Fields>(),
+    ))
+}
+
+/// Takes from `leaves` the Parquet columns that make up the field.
+fn decoded_field(plain: &Field, written: &Field, leaves: &mut Iter<ColumnDescPtr>) -> FieldRef {
+    use DataType::*;
+    let decoded = match (plain.data_type(), written.data_type()) {
+        (
+            List(element),
+            List(written)
+            | LargeList(written)
+            | FixedSizeList(written, _)
+            | ListView(written)
+            | LargeListView(written),
+        ) => List(decoded_field(element, written, leaves)),
+        (Map(entries, is_sorted), Map(written, _)) => {
+            Map(decoded_field(entries, written, leaves), *is_sorted)
+        }
+        (Struct(members), Struct(written)) => Struct(
+            members
+                .iter()
+                .zip(written)
+                .map(|(member, written)| decoded_field(member, written, leaves))
+                .collect(),
+        ),
+        (List(_) | Map(..) | Struct(_), _) => return decoded_field(plain, plain, leaves),
+        (plain, written) => match (leaves.next().map(|leaf| leaf.physical_type()), plain, written) {
             // In nanoseconds, the year 9999 would overflow.
-            _ if node.is_primitive() && node.get_physical_type() == Physical::INT96 => {
-                DataType::Timestamp(TimeUnit::Microsecond, None)
-            }
-            (other, _) => other.clone(),
-        };
-        Field::clone(field).with_data_type(decoded)
-    });
-    Ok(Schema::new(fields.collect::<Vec<_>>()))
+            (Some(Physical::INT96), ..) => Timestamp(TimeUnit::Microsecond, None),
+            (_, _, Duration(_)) => written.clone(),
+            (_, Utf8, _) => Utf8View,
+            _ => plain.clone(),
+        },
+    };
+    Arc::new(plain.clone().with_data_type(decoded))
 }
 
 /// Arrow would drop the months of an interval, so it is not told which columns are intervals.

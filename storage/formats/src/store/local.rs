@@ -26,7 +26,13 @@ impl Store for Local {
         let paths = match fs::metadata(pattern) {
             Ok(found) if found.is_dir() => {
                 let all = matching(&format!("{}/**/*", Pattern::escape(pattern.trim_end_matches('/'))))?;
-                all.into_iter().filter(|path| !is_hidden(&path.to_string_lossy())).collect()
+                // The matches may lose a leading `./`.
+                let depth = Path::new(pattern).iter().filter(|name| *name != ".").count();
+                let is_data = |path: &PathBuf| {
+                    let mut names = path.iter().filter(|name| *name != ".").skip(depth);
+                    !names.any(|name| is_hidden(&name.to_string_lossy()))
+                };
+                all.into_iter().filter(is_data).collect()
             }
             Ok(_) => vec![pattern.into()],
             Err(_) if has_wildcards(pattern) => matching(pattern)?,

@@ -1,8 +1,11 @@
 //! The places where files are kept: a file system, an S3 bucket or a web server. Every call blocks.
 
+mod client;
 mod http;
 mod local;
 mod s3;
+#[cfg(test)]
+mod tests;
 
 use std::io::Read;
 use std::ops::Range;
@@ -84,9 +87,10 @@ fn has_wildcards(pattern: &str) -> bool {
     pattern.contains(['*', '?', '['])
 }
 
-/// Tools leave files such as `_SUCCESS` and `.part.crc` beside their data.
+/// Tools leave files such as `_SUCCESS` and `.part.crc` beside their data, and drafts of it in `_temporary/`.
+/// `path` is what follows the location. A name with `=` is a partition's.
 fn is_hidden(path: &str) -> bool {
-    path.rsplit('/').next().is_some_and(|name| name.is_empty() || name.starts_with(['.', '_']))
+    path.split('/').any(|name| name.starts_with('.') || (name.starts_with('_') && !name.contains('=')))
 }
 
 pub(crate) fn failed(path: &str, error: std::io::Error) -> Error {

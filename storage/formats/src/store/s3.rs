@@ -7,22 +7,19 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use damson_types::{Error, Result, SqlState};
 use glob::{MatchOptions, Pattern};
 use rusty_s3::actions::ListObjectsV2;
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 
-use super::http::{Client, checked};
+use super::client::{Client, send};
 use super::{Entry, Store, failed, has_wildcards, invalid, is_hidden};
 use crate::compression::Stream;
 
 const SIGNATURE_LIFE: Duration = Duration::from_secs(900);
 const DEFAULT_REGION: &str = "us-east-1";
-
-/// S3 expects clients to repeat a request that failed. These are the pauses before each repeat.
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
 
 pub struct Bucket {
     client: Client,
@@ -36,6 +33,7 @@ impl Bucket {
         let (mut path, mut options) = (text.trim(), HashMap::new());
         while let Some((rest, (name, value))) =
             path.rsplit_once(' ').and_then(|(rest, word)| Some((rest, word.split_once('=')?)))
+            && !name.contains('/')
         {
             if !["config", "section", "region", "endpoint"].contains(&name) {
                 return Err(invalid(format!("an s3 location has no option \"{name}\"")));
@@ -43,8 +41,12 @@ impl Bucket {
             options.insert(name, value.to_owned());
             path = rest.trim_end();
         }
-        let variable = |names: [&str; 2]| names.into_iter().find_map(|name| env::var(name).ok());
-        let region = options.remove("region").or_else(|| variable(["AWS_REGION", "AWS_DEFAULT_REGION"]));
+        let variable = |names: [&str; 2]| {
+            names.into_iter().filter_map(|name| env::var(name).ok()).find(|value| !value.is_empty())
+        };
+        let server = path.split('/').next().filter(|_| options.contains_key("config"));
+        let region = options.remove("region").or_else(|| server.and_then(region_of).map(str::to_owned));
+        let region = region.or_else(|| variable(["AWS_REGION", "AWS_DEFAULT_REGION"]));
         let region = region.unwrap_or(DEFAULT_REGION.to_owned());
         let (endpoint, credentials) = match options.get("config") {
             Some(file) => {
@@ -68,7 +70,8 @@ impl Bucket {
             endpoint.parse().map_err(|_| invalid(format!("the endpoint \"{endpoint}\" is not a URL")))?;
         let bucket =
             rusty_s3::Bucket::new(endpoint, UrlStyle::Path, name.to_owned(), region).map_err(invalid)?;
-        Ok((Bucket { client: Client::new(), bucket, credentials }, key.to_owned()))
+        // A redirect would break the signature, or turn a `PUT` into a `GET`.
+        Ok((Bucket { client: Client::new(0), bucket, credentials }, key.to_owned()))
     }
 
     fn name(&self, key: &str) -> String {
@@ -82,9 +85,9 @@ impl Bucket {
             request.with_prefix(prefix);
             token.take().into_iter().for_each(|token: String| request.with_continuation_token(token));
             let mut answer = String::new();
-            let mut stream =
-                retried(|| self.client.get(&self.name(prefix), request.sign(SIGNATURE_LIFE).as_str(), None))?;
-            stream.read_to_string(&mut answer)?;
+            let url = request.sign(SIGNATURE_LIFE);
+            let mut stream = self.client.get(self.name(prefix), move || url.to_string(), None)?;
+            stream.read_to_string(&mut answer).map_err(|error| failed(&self.name(prefix), error))?;
             let unreadable = |error| {
                 Error::new(
                     SqlState::IO_ERROR,
@@ -108,6 +111,7 @@ fn read_config(path: &str, section: &str, server: &str) -> Result<(String, Optio
     let (text, heading) =
         (fs::read_to_string(path).map_err(|error| failed(path, error))?, format!("[{section}]"));
     let lines = text
+        .trim_start_matches('\u{feff}')
         .lines()
         .map(str::trim)
         .skip_while(|line| *line != heading)
@@ -115,7 +119,7 @@ fn read_config(path: &str, section: &str, server: &str) -> Result<(String, Optio
         .take_while(|line| !line.starts_with('['));
     let settings: HashMap<&str, &str> = lines
         .filter_map(|line| line.split_once('='))
-        .map(|(name, value)| (name.trim(), value.trim().trim_matches('"')))
+        .map(|(name, value)| (name.trim(), value.trim().trim_matches(['"', '\''])))
         .collect();
     let setting = |name: &str| {
         settings.get(name).copied().ok_or_else(|| invalid(format!("{path} has no {name} under {heading}")))
@@ -128,44 +132,50 @@ fn read_config(path: &str, section: &str, server: &str) -> Result<(String, Optio
     Ok((format!("{scheme}://{server}"), Some(credentials)))
 }
 
-fn retried<T>(request: impl Fn() -> Result<T>) -> Result<T> {
-    for pause in RETRY_PAUSES {
-        match request() {
-            Err(error) if error.state == SqlState::IO_ERROR => thread::sleep(pause),
-            outcome => return outcome,
-        }
-    }
-    request()
+/// That of `s3.us-west-2.amazonaws.com`, or of the older `s3-us-west-2.amazonaws.com`.
+pub(super) fn region_of(server: &str) -> Option<&str> {
+    let name = server.split(':').next()?.trim_end_matches(".cn").strip_suffix(".amazonaws.com")?;
+    let region = name.rsplit('.').next()?.trim_start_matches("s3-");
+    (region.split('-').count() >= 3).then_some(region)
 }
 
 impl Store for Bucket {
     /// Without wildcards, a key that is no object is a prefix, as in Greenplum.
     fn list(&self, pattern: &str) -> Result<Vec<Entry>> {
         let mut entries = self.starting_with(pattern.split(['*', '?', '[']).next().unwrap_or(pattern))?;
-        if entries.iter().any(|entry| entry.path == pattern && !pattern.ends_with('/')) {
+        // These stand for directories.
+        entries.retain(|entry| !entry.path.ends_with('/') && !entry.path.ends_with("_$folder$"));
+        if entries.iter().any(|entry| entry.path == pattern) {
             entries.retain(|entry| entry.path == pattern);
         } else if has_wildcards(pattern) {
-            let (pattern, options) = (
-                Pattern::new(pattern).map_err(invalid)?,
-                MatchOptions { require_literal_separator: true, ..MatchOptions::new() },
-            );
-            entries.retain(|entry| pattern.matches_with(&entry.path, options) && !entry.path.ends_with('/'));
+            let pattern = Pattern::new(pattern).map_err(invalid)?;
+            let options = MatchOptions {
+                require_literal_separator: true,
+                require_literal_leading_dot: true,
+                ..MatchOptions::new()
+            };
+            entries.retain(|entry| pattern.matches_with(&entry.path, options));
         } else {
-            entries.retain(|entry| !is_hidden(&entry.path));
+            // A name that the location has begun is not hidden.
+            let is_data = |rest: &str| match pattern.is_empty() || pattern.ends_with('/') {
+                true => !is_hidden(rest),
+                false => rest.split_once('/').is_none_or(|(_, below)| !is_hidden(below)),
+            };
+            entries.retain(|entry| entry.path.strip_prefix(pattern).is_some_and(is_data));
         }
+        entries.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(entries)
     }
 
     fn open(&self, key: &str, range: Option<Range<u64>>) -> Result<Stream> {
-        let request = self.bucket.get_object(self.credentials.as_ref(), key);
-        retried(|| self.client.get(&self.name(key), request.sign(SIGNATURE_LIFE).as_str(), range.clone()))
+        let (bucket, credentials, object) = (self.bucket.clone(), self.credentials.clone(), key.to_owned());
+        let url = move || bucket.get_object(credentials.as_ref(), &object).sign(SIGNATURE_LIFE).into();
+        self.client.get(self.name(key), url, range)
     }
 
     fn put(&self, key: &str, bytes: &[u8]) -> Result<()> {
         let request = self.bucket.put_object(self.credentials.as_ref(), key);
-        retried(|| {
-            checked(&self.name(key), self.client.0.put(request.sign(SIGNATURE_LIFE).as_str()).send(bytes))
-        })
-        .map(drop)
+        send(&self.name(key), || self.client.agent.put(request.sign(SIGNATURE_LIFE).as_str()).send(bytes))
+            .map(drop)
     }
 }
