@@ -51,11 +51,12 @@ impl Options {
         let (name, directory) = (self.file.display(), std::path::absolute(&self.file)?.with_file_name(""));
         ensure!(self.overwrite || !self.file.exists(), "{name} exists: --overwrite replaces it");
         let draft =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory);
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&directory);
         let mut draft = draft.with_context(|| name.to_string())?;
         let rows = self.write_compressed(&client, draft.as_file_mut())?;
         draft.as_file().sync_all()?;
         draft.persist(&self.file)?;
+        File::open(directory)?.sync_all()?;
         target.report(
             &format!("Wrote {} rows to {name}.", HumanCount(rows)),
             json!({ "file": self.file, "rows": rows }),

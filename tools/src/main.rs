@@ -24,7 +24,7 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use serde_json::json;
 use target::Target;
 
@@ -85,7 +85,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-fn run(command: Command, target: &Target) -> Result<ExitCode> {
+fn run(command: Command, target: &Target, matches: &ArgMatches) -> Result<ExitCode> {
     match command {
         Command::Demo(options) => options.run(target)?,
         Command::Start(options) => options.run(target)?,
@@ -96,7 +96,7 @@ fn run(command: Command, target: &Target) -> Result<ExitCode> {
         }
         Command::Status => return status::run(target),
         Command::Doctor => return doctor::run(target),
-        Command::Sql(options) => options.run(target)?,
+        Command::Sql(options) => options.run(target, matches.subcommand_matches("sql").unwrap_or(matches))?,
         Command::Load(options) => options.run(target)?,
         Command::Export(options) => options.run(target)?,
         Command::Fileserver(options) => options.run(target)?,
@@ -119,8 +119,10 @@ fn run(command: Command, target: &Target) -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, target } = Arguments::parse();
-    run(command, &target).unwrap_or_else(|error| {
+    let matches = Arguments::command().get_matches();
+    let Arguments { command, target } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    run(command, &target, &matches).unwrap_or_else(|error| {
         // A reader such as `head` that has seen enough is no fault.
         if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) {
             eprintln!("damson: {}", client::describe(&error));

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use damson_types::text::quote_literal;
 
 use super::output::Format;
@@ -23,6 +23,10 @@ const HELP: &str = r"\d [TABLE]   list tables and views, or one's columns
 pub fn run(shell: &mut Shell, line: &str, input: &mut dyn Lines) -> Result<()> {
     let line = line.trim_end_matches(';');
     let (command, argument) = line.split_once(char::is_whitespace).map_or((line, ""), |(a, b)| (a, b.trim()));
+    ensure!(
+        shell.restriction.is_none() || command == "\\unrestrict",
+        "{command} is not allowed after \\restrict"
+    );
     let switched = |is_on: bool| match argument {
         "" => Ok(!is_on),
         "on" | "off" => Ok(argument == "on"),
@@ -37,6 +41,9 @@ pub fn run(shell: &mut Shell, line: &str, input: &mut dyn Lines) -> Result<()> {
         "\\x" => shell.format = format(Format::Expanded)?,
         "\\csv" => shell.format = format(Format::Csv)?,
         "\\i" => shell.include(Path::new(argument.trim_matches('\'')))?,
+        // pg_dump writes these, so that psql runs no command that a dumped name holds.
+        "\\restrict" => shell.restriction = Some(argument.to_owned()),
+        "\\unrestrict" if shell.restriction.as_deref() == Some(argument) => shell.restriction = None,
         "\\copy" => copy(shell, &line[1..], input)?,
         _ => shell.execute(&listing(command, argument)?, input)?,
     }

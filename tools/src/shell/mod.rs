@@ -12,7 +12,7 @@ use std::pin::pin;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
+use clap::{ArgMatches, Args};
 use futures::TryStreamExt;
 use output::{Format, Printer};
 pub use output::{table, visible};
@@ -56,6 +56,8 @@ struct Shell {
     timing: bool,
     depth: usize,
     has_quit: bool,
+    /// The key of a `\restrict`.
+    restriction: Option<String>,
 }
 
 /// Where statements come from, and the data of a `COPY FROM STDIN` after them.
@@ -95,18 +97,31 @@ impl Lines for Script<'_> {
 }
 
 impl Options {
-    pub fn run(&self, target: &Target) -> Result<()> {
+    /// `matches` has the order of `-c` and `-f`.
+    pub fn run(&self, target: &Target, matches: &ArgMatches) -> Result<()> {
         let chosen =
             [(target.json, Format::Json), (self.csv, Format::Csv), (self.no_align, Format::Unaligned)];
         let format =
             chosen.into_iter().find(|(is_chosen, _)| *is_chosen).map_or(Format::Table, |(_, format)| format);
         let (client, Options { tuples_only, timing, .. }) = (target.connect()?, self);
-        let mut shell =
-            Shell { client, format, tuples_only: *tuples_only, timing: *timing, depth: 0, has_quit: false };
-        for command in &self.command {
+        let mut shell = Shell {
+            client,
+            format,
+            tuples_only: *tuples_only,
+            timing: *timing,
+            depth: 0,
+            has_quit: false,
+            restriction: None,
+        };
+        let places = |name| matches.indices_of(name).into_iter().flatten();
+        let mut files = places("file").zip(&self.file).peekable();
+        for (place, command) in places("command").zip(&self.command) {
+            while let Some((_, path)) = files.next_if(|(earlier, _)| *earlier < place) {
+                shell.include(path)?;
+            }
             shell.execute(command, &mut Data(io::stdin().lock()))?;
         }
-        self.file.iter().try_for_each(|path| shell.include(path))?;
+        files.try_for_each(|(_, path)| shell.include(path))?;
         match self.command.is_empty() && self.file.is_empty() {
             true if io::stdin().is_terminal() => prompt::run(&mut shell, target),
             true => shell.include(Path::new("-")),

@@ -86,7 +86,7 @@ fn is_word_byte(byte: u8) -> bool {
 fn token_length(text: &str) -> Option<usize> {
     let word = |text: &str| text.bytes().take_while(|byte| is_word_byte(*byte)).count();
     match text.as_bytes() {
-        [b'-', b'-', ..] => Some(text.find('\n').unwrap_or(text.len())),
+        [b'-', b'-', ..] => Some(text.find(['\n', '\r']).unwrap_or(text.len())),
         [b'/', b'*', ..] => comment_length(text.as_bytes()),
         [quote @ (b'\'' | b'"'), ..] => Some(text[1..].find(char::from(*quote))? + 2),
         [b'e' | b'E', b'\'', ..] => escape_string_length(text.as_bytes()),
@@ -176,6 +176,7 @@ mod tests {
             "select ';', \";\", E'\\';''', (1;2) -- ;\n /* ; /* ; */\n ; */ ;",
             " do $a$ ; $$\n\\x ; $a$;",
             "\ncreate function f() returns int begin atomic select case when true then $1 end; end;",
+            " -- ;\rselect 1;",
             "\nselect a$b$",
         ];
         let (script, mut statements) = (expected.concat(), Statements::default());

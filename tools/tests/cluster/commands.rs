@@ -81,6 +81,10 @@ fn the_shell_runs_scripts_and_stops_at_an_error() {
     assert_eq!(print(&[]), " a | b\n---+------\n 1 | x;y\n 2 |\n 3 |\n 4 | a,\"b\n(4 rows)\n\n");
     let rows: serde_json::Value = serde_json::from_str(&print(&["--json"])).unwrap();
     assert_eq!(rows[1], serde_json::json!({ "a": "2", "b": null }));
+
+    fs::write(cluster.path("dump.sql"), "\\restrict k\n-- two\rSELECT 2;\n\\unrestrict k\n").unwrap();
+    assert_eq!(cluster.ok(&["sql", "-tAc", "SELECT 1", "-f", "dump.sql", "-c", "SELECT 3"]), "1\n2\n3\n");
+    cluster.refuses(&["sql", "-c", "\\restrict k", "-c", "\\i dump.sql"], "not allowed");
 }
 
 #[test]
