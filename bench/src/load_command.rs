@@ -84,7 +84,7 @@ impl Options {
     }
 }
 
-fn timed(command: &mut Command) -> Result<Duration> {
+pub fn timed(command: &mut Command) -> Result<Duration> {
     let (start, output) = (Instant::now(), command.output()?);
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(start.elapsed())

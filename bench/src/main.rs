@@ -1,5 +1,6 @@
 //! The `damson-bench` command.
 
+mod admin_command;
 mod fetch_command;
 mod interconnect;
 mod load_command;
@@ -42,6 +43,8 @@ enum Command {
     Statements(statements::Options),
     /// Fetch many rows through psql and psycopg, beside PostgreSQL
     Fetch(fetch_command::Options),
+    /// The administrator's commands, from `start` to `expand`, beside PostgreSQL's
+    Admin(admin_command::Options),
     /// Draw JSON reports as an SVG chart, on standard output
     Chart {
         #[arg(required = true)]
@@ -66,6 +69,7 @@ fn run(command: Command) -> Result<()> {
         Command::Star(options) => options.run(star::suite(options.scale), None),
         Command::Interconnect(options) => options.run(),
         Command::Fetch(options) => options.run(),
+        Command::Admin(options) => options.run(),
         Command::Load(options) => options.run(),
         Command::Statements(options) => options.run(),
         Command::Chart { reports } => {

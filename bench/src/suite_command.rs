@@ -66,7 +66,7 @@ pub struct SuiteOptions {
     cluster: ClusterOptions,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "A cluster of its own")]
 pub struct ClusterOptions {
     /// Host processes
@@ -84,6 +84,10 @@ pub struct ClusterOptions {
 }
 
 impl ClusterOptions {
+    pub fn with_mirrors(&self) -> ClusterOptions {
+        ClusterOptions { mirrors: true, ..self.clone() }
+    }
+
     pub fn start(&self, directory: &Path) -> Result<Cluster> {
         let program = env::current_exe()?.with_file_name("damson");
         ensure!(program.exists(), "{} is missing: build it with `cargo build --release`", program.display());

@@ -68,7 +68,7 @@ impl Client {
 }
 
 /// A URL as libpq's variables.
-fn environment(url: &str) -> Result<Vec<(&'static str, String)>> {
+pub fn environment(url: &str) -> Result<Vec<(&'static str, String)>> {
     let config = damson_bench::tls::config(url)?;
     let Some(Host::Tcp(host)) = config.get_hosts().first() else { anyhow::bail!("the URL must name a host") };
     let variables = [

@@ -1,7 +1,7 @@
 //! `damson-bench statements`: statements of unusual size, each at a tenth of its size and in full, beside PostgreSQL.
 
 mod case;
-mod client;
+pub mod client;
 
 use std::path::PathBuf;
 
