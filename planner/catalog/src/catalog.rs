@@ -18,6 +18,8 @@ pub struct Catalog {
     names: OrdSet<(Oid, Namespace, Arc<str>, Oid)>,
     /// An object, and one that needs it. Indexes come last, so that finding them skips a table's partitions.
     dependents: OrdSet<(Oid, IsIndex, Oid)>,
+    /// By their parents. They are dependents too, but are listed faster from here.
+    partitions: OrdMap<(Oid, Oid), Arc<Object>>,
     /// The table or index that holds each constraint.
     constraints: OrdMap<Oid, Oid>,
     statistics: OrdMap<StorageId, Arc<TableStatistics>>,
@@ -82,6 +84,8 @@ impl Catalog {
             object.requirements().iter().map(|needed| (needed.object, object.index().is_some(), object.oid)),
         );
         self.constraints.extend(object.constraint_oids().map(|constraint| (constraint, object.oid)));
+        self.partitions
+            .extend(object.partition_parent().map(|parent| ((parent, object.oid), object.clone())));
         self.objects.insert(object.oid, object);
     }
 
@@ -90,6 +94,9 @@ impl Catalog {
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
         let Some(object) = self.objects.remove(&oid) else { return };
         self.names.remove(&(object.parent, object.namespace(), object.name.as_str().into(), oid));
+        if let Some(parent) = object.partition_parent() {
+            self.partitions.remove(&(parent, oid));
+        }
         for constraint in object.constraint_oids() {
             self.constraints.remove(&constraint);
         }
@@ -190,7 +197,7 @@ impl Catalog {
 
     /// A table's own partitions, in the order in which they were made.
     pub fn partitions(&self, table: Oid) -> impl Iterator<Item = &Arc<Object>> + use<'_> {
-        self.dependents(table).filter(move |object| object.partition_parent() == Some(table))
+        self.partitions.range((table, Oid(0))..=(table, Oid(u32::MAX))).map(|(_, partition)| partition)
     }
 
     /// A table and its partitions at every level, parents first.

@@ -1,6 +1,6 @@
 //! Functions and procedures: those that users create, and the signatures of the master's own.
 
-use damson_types::{RecordField, Type};
+use damson_types::{Polymorph, RecordField, Type};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +93,25 @@ impl Function {
         self.inputs().map(|argument| argument.ty.clone()).collect()
     }
 
+    pub fn is_polymorphic(&self) -> bool {
+        self.inputs().any(|input| matches!(input.ty, Type::Polymorphic(_)))
+    }
+
+    /// With the types that `anyelement` and its kin stand for in a call whose inputs have these types.
+    pub fn for_inputs<'t>(&self, given: impl IntoIterator<Item = &'t Type>) -> Function {
+        let element = self.inputs().zip(given).find_map(|(input, given)| match input.ty {
+            Type::Polymorphic(Polymorph::Array | Polymorph::CompatibleArray) => given.element(),
+            Type::Polymorphic(_) => Some(given),
+            _ => None,
+        });
+        let mut function = self.clone();
+        if let Some(element) = element.map(Type::bare) {
+            let types = function.arguments.iter_mut().map(|argument| &mut argument.ty);
+            types.chain([&mut function.returns]).for_each(|ty| settle(ty, &element));
+        }
+        function
+    }
+
     /// Its columns in `FROM`, where a lone value without a name takes `name`.
     pub fn result_columns(&self, name: &str) -> Vec<RecordField> {
         if let Type::Record(fields) = &self.returns {
@@ -101,5 +120,18 @@ impl Function {
         let output = self.arguments.iter().find(|argument| argument.is_output());
         let name = output.and_then(|argument| argument.name.as_deref()).unwrap_or(name);
         vec![RecordField { name: name.to_owned(), ty: self.returns.clone() }]
+    }
+}
+
+fn settle(ty: &mut Type, element: &Type) {
+    match ty {
+        Type::Polymorphic(Polymorph::Array | Polymorph::CompatibleArray)
+            if !matches!(element, Type::Array(_)) =>
+        {
+            *ty = Type::array_of(element.clone())
+        }
+        Type::Polymorphic(_) => *ty = element.clone(),
+        Type::Record(outputs) => outputs.iter_mut().for_each(|output| settle(&mut output.ty, element)),
+        _ => {}
     }
 }

@@ -8,8 +8,8 @@ use damson_types::text::number::{integer_range, parse_float};
 use damson_types::text::{self, compound};
 use damson_types::view_builder::ViewBuilder;
 use damson_types::{
-    ArrayRef, ColumnBuilder, ColumnFormatter, Error, Interval, Layout, Numeric, RecordField, Result, Type,
-    Value, column, json, rows, simd,
+    ArrayRef, ColumnBuilder, ColumnFormatter, Error, Interval, Layout, Network, Numeric, RecordField, Result,
+    Type, Value, column, json, rows, simd,
 };
 
 use crate::errors::{bad_argument, float_out_of_range, out_of_range};
@@ -58,6 +58,11 @@ pub fn apply(
         (Type::Jsonb, _) => Kernel::Any(from_jsonb),
         (Type::Record(from), Type::Record(to)) => return records(&call, from, to, kind),
         (_, Type::Array(_)) => return arrays(&call, kind),
+        (Type::Inet, _) => Kernel::Any(|r, out| {
+            out.push(&Value::Bytes(Network::decode(r.bytes(0)).without_host().encode()));
+            Ok(())
+        }),
+        (Type::TimeTz(_), _) | (_, Type::TimeTz(_)) => Kernel::Int(time::zoned::cast),
         (_, Type::Bool) => Kernel::Bool(|r| Ok(r.int(0) != 0)),
         (_, Type::Float4 | Type::Float8) => Kernel::Float(to_float),
         (_, Type::Numeric(_)) => Kernel::Any(|r, out| {
@@ -80,7 +85,9 @@ pub fn keeps_values(from: &Type, to: &Type) -> bool {
         (Type::Numeric(Some(narrow)), Type::Numeric(Some(wide))) => {
             narrow.scale == wide.scale && narrow.precision <= wide.precision
         }
-        (Type::Oid | Type::Reg(_), Type::Oid | Type::Reg(_) | Type::Int8) | (Type::Jsonb, Type::Json) => true,
+        (Type::Oid | Type::Reg(_), Type::Oid | Type::Reg(_) | Type::Int8)
+        | (Type::Jsonb, Type::Json)
+        | (Type::Cidr, Type::Inet) => true,
         (Type::Record(from), Type::Record(to)) => {
             from.iter().zip(to).all(|(from, to)| keeps_values(&from.ty, &to.ty))
         }
@@ -96,7 +103,7 @@ pub fn volatility(from: &Type, to: &Type) -> Volatility {
         _ if from.element().is_some() || to.element().is_some() => {
             return volatility(from.element().unwrap_or(from), to.element().unwrap_or(to));
         }
-        (Type::TimestampTz(_), _) | (_, Type::TimestampTz(_)) => true,
+        (Type::TimestampTz(_), _) | (_, Type::TimestampTz(_) | Type::TimeTz(_)) => true,
         (_, Type::Date | Type::Time(_) | Type::Timestamp(_)) => from.layout() == Layout::Text,
         _ => false,
     };
@@ -275,7 +282,12 @@ fn from_jsonb(r: &Row, out: &mut ColumnBuilder) -> Result<()> {
 
 fn to_strings(call: &Call, kind: CastKind) -> Result<ArrayRef> {
     let (column, from, to) = (&call.args[0].values, &call.arg_types[0], call.result);
-    let formatter = ColumnFormatter::new(column, from, &call.settings.context()?);
+    // Unlike its output, the cast of an `inet` always shows the prefix.
+    let formatter = ColumnFormatter::new(
+        column,
+        if *from == Type::Inet { &Type::Cidr } else { from },
+        &call.settings.context()?,
+    );
     let (strings, unbounded) = (column.as_string_view_opt(), matches!(to, Type::Text | Type::Varchar(None)));
     let (mut views, mut written) = (ViewBuilder::with_capacity(call.rows), Vec::new());
     for row in 0..call.rows {

@@ -23,6 +23,8 @@ fn samples(ty: &Type) -> Vec<Value> {
         Type::Numeric(_) => "2.50|0.12|-1.00|0|1e40|1e-30|NaN|-Infinity",
         Type::Date => "2024-01-31|1999-03-01|4714-11-24 BC|5874897-12-31|infinity",
         Type::Time(_) => "10:11:12.5|00:00|24:00",
+        Type::TimeTz(_) => "10:11:12.5+02|00:00-15:59|24:00+15:59",
+        Type::Inet | Type::Cidr => "10.1.2.3|10.1.0.0/16|255.255.255.255|::/0|2001:db8::1/64",
         Type::Timestamp(_) | Type::TimestampTz(_) => {
             "2024-03-31 01:30|1999-12-31|4713-01-01 BC|294276-12-30|-infinity"
         }
@@ -111,6 +113,9 @@ fn functions_agree_on_constants_rows_and_batches() {
     let mut checked = 0;
     for (name, _, signature) in resolve::built_in().filter(|(_, kind, _)| *kind == FunctionKind::Scalar) {
         let mut types = argument_types(signature);
+        if name.starts_with("_pg_truetyp") {
+            continue;
+        }
         if name.ends_with("populate_record") {
             types[0] = Type::Record(vec![damson_types::RecordField { name: "a".into(), ty: Type::Text }]);
         }

@@ -1,9 +1,10 @@
 //! Routes rows to partitions, and finds the partitions that a scan can skip.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use damson_catalog::{Bound, Catalog, Object, RangeDatum};
+use damson_catalog::{Bound, Catalog, Object, RangeDatum, compare_keys};
 use damson_expr::{Comparison, Expr, ExprKind, Settings, eval};
 use damson_plan::partition::{at_least, bound_of, holds, key_of, key_places};
 use damson_types::ids::Oid;
@@ -60,10 +61,9 @@ impl Router<'_> {
             .partitions(object.oid)
             .map(|partition| &**partition)
             .partition(|partition| *bound_of(partition) == Bound::Default);
-        bounded.sort_by(|a, b| match (bound_of(a), bound_of(b)) {
-            (Bound::Range { from: a, .. }, Bound::Range { from: b, .. }) => compare_bounds(a, b, &key),
-            _ => Ordering::Equal,
-        });
+        let types = table_of(object).partition_key_types();
+        bounded
+            .sort_by(|a, b| compare_keys(&start(bound_of(a), &types), &start(bound_of(b), &types), &types));
         let otherwise = match defaults.first() {
             Some(default) => self.route(default)?,
             None => {
@@ -71,16 +71,19 @@ impl Router<'_> {
                 Expr::raise(&Error::new(SqlState::CHECK_VIOLATION, message), Type::Int4)
             }
         };
-        Ok(coalesce(self.search(&bounded, &key)?, otherwise))
+        Ok(coalesce(self.search(&bounded, &key, &types)?, otherwise))
     }
 
-    /// Bisects sorted ranges, and tries other bounds in turn. NULL if none holds the key.
-    fn search(&self, partitions: &[&Object], key: &[Expr]) -> Result<Expr> {
+    /// Bisects partitions that are sorted by their starts, as far as those divide them, and tries the rest in turn.
+    /// NULL if none holds the key.
+    fn search(&self, partitions: &[&Object], key: &[Expr], types: &[Type]) -> Result<Expr> {
         let (lower, upper) = partitions.split_at(partitions.len() / 2);
-        if let (false, Some(Bound::Range { from, .. })) =
-            (lower.is_empty(), upper.first().map(|first| bound_of(first)))
+        if let ([_, ..], [first, ..]) = (lower, upper)
+            && let from = start(bound_of(first), types)
+            && lower.iter().all(|partition| ends_before(bound_of(partition), &from, types))
         {
-            return Ok(case([(at_least(key, from), self.search(upper, key)?)], self.search(lower, key)?));
+            let in_upper = (at_least(key, &from), self.search(upper, key, types)?);
+            return Ok(case([in_upper], self.search(lower, key, types)?));
         }
         let arms =
             partitions.iter().map(|partition| Ok((holds(bound_of(partition), key)?, self.route(partition)?)));
@@ -88,17 +91,26 @@ impl Router<'_> {
     }
 }
 
-fn compare_bounds(a: &[RangeDatum], b: &[RangeDatum], key: &[Expr]) -> Ordering {
-    let rank = |datum: &RangeDatum| match datum {
-        RangeDatum::Min => 0,
-        RangeDatum::Value(_) => 1,
-        RangeDatum::Max => 2,
+/// The least key of a range or a list. NULL comes first, since it is at least no other key.
+fn start<'b>(bound: &'b Bound, types: &[Type]) -> Cow<'b, [RangeDatum]> {
+    let least = match bound {
+        Bound::Range { from, .. } => return from.into(),
+        Bound::List(values) if !values.contains(&Value::Null) => {
+            values.iter().min_by(|a, b| key::compare(a, b, &types[0]))
+        }
+        _ => None,
     };
-    let mut orders = a.iter().zip(b).zip(key).map(|(pair, column)| match pair {
-        (RangeDatum::Value(a), RangeDatum::Value(b)) => key::compare(a, b, &column.ty),
-        (a, b) => rank(a).cmp(&rank(b)),
-    });
-    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    vec![least.cloned().map_or(RangeDatum::Min, RangeDatum::Value)].into()
+}
+
+/// Whether all the keys of a bound come before `next`, where a later one starts. Lists may interleave.
+fn ends_before(bound: &Bound, next: &[RangeDatum], types: &[Type]) -> bool {
+    match (bound, next) {
+        (Bound::List(values), [RangeDatum::Value(next)]) => {
+            values.iter().all(|value| value.is_null() || key::compare(value, next, &types[0]).is_lt())
+        }
+        _ => matches!(bound, Bound::Range { .. }),
+    }
 }
 
 /// Finds the leaves that may hold rows for which a filter is true.

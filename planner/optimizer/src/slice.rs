@@ -152,10 +152,7 @@ impl Slicer<'_> {
                 }
             };
             let receive = leaf(Operator::Receive { slice, order: vec![] }, columns.to_vec(), 1.0);
-            let root = &mut self.slices[reader].root;
-            let binding = leaf(Operator::Let { first_parameter }, root.columns.clone(), root.estimated_rows);
-            let main = std::mem::replace(root, binding);
-            root.inputs = vec![main, receive];
+            bind_parameters(&mut self.slices[reader].root, first_parameter, receive);
         }
         Ok(())
     }
@@ -339,6 +336,17 @@ impl Slicer<'_> {
         }
         Ok(Node { operator, inputs, columns, estimated_rows: physical.rows })
     }
+}
+
+/// Makes a slice take parameters from `row`, before those that it takes already.
+fn bind_parameters(root: &mut Node, first_parameter: u32, row: Node) {
+    if let Operator::Let { first_parameters } = &mut root.operator {
+        first_parameters.insert(0, first_parameter);
+        return root.inputs.insert(1, row);
+    }
+    let operator = Operator::Let { first_parameters: vec![first_parameter] };
+    let main = std::mem::replace(root, leaf(operator, root.columns.clone(), root.estimated_rows));
+    root.inputs = vec![main, row];
 }
 
 fn undefined(column: &Column) -> Error {

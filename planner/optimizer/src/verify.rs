@@ -106,7 +106,7 @@ impl<'a> Verifier<'a> {
             Operator::Append => self.append(node, &inputs)?,
             Operator::Let { .. } | Operator::Recursive { .. } => {
                 require(
-                    matches!(inputs[1], Rows::Whole | Rows::Unchecked),
+                    inputs[1..].iter().all(|rows| matches!(rows, Rows::Whole | Rows::Unchecked)),
                     "a member lacks rows that it needs whole",
                 )?;
                 inputs.swap_remove(0)

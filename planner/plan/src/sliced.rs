@@ -131,10 +131,10 @@ pub enum Operator {
     },
     /// Adds an `int8` column that differs in every row of the whole gang.
     Number(ColumnId),
-    /// Inputs: main, then one of at most one row (else 21000), whose columns become parameters of the main
-    /// input, from `first_parameter` up. They reach no other slice. Has the main input's columns.
+    /// Inputs: main, then some of at most one row (else 21000). The columns of each become parameters of the main
+    /// input, numbered from its place in `first_parameters`. They reach no other slice. Has the main input's columns.
     Let {
-        first_parameter: u32,
+        first_parameters: Vec<u32>,
     },
     /// Inputs: start, then step, which runs again while it returns rows. Columns as for `Append`.
     Recursive {

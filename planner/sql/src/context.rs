@@ -22,8 +22,7 @@ pub struct Context<'a> {
     pub segments: u16,
     /// The names that stand for parameters, within a function. A later one hides an earlier.
     pub variables: &'a [Variable],
-    /// Whether a name that is both a variable and a column is an error, as in PL/pgSQL. Otherwise it is the column.
-    pub strict_variables: bool,
+    pub name_conflict: NameConflict,
     /// The setting of that name.
     pub check_function_bodies: bool,
     pub supplier: &'a dyn Supplier,
@@ -37,6 +36,15 @@ pub struct Variable {
     pub name: String,
     /// Counted from 0.
     pub parameter: u32,
+}
+
+/// What a name means that is both a variable's and a column's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NameConflict {
+    #[default]
+    UseColumn,
+    UseVariable,
+    Error,
 }
 
 /// What DDL needs and a pure function cannot make. No id is ever given twice.

@@ -8,9 +8,9 @@ mod parse;
 mod statement;
 
 pub use command::{Command, Direction, Discard, ExplainOptions, Isolation, TransactionModes};
-pub use context::{Context, Supplier, Variable};
+pub use context::{Context, NameConflict, Supplier, Variable};
 use damson_types::{Result, Type};
-pub use parse::{MAX_DEPTH, Parsed, parse, parse_name, parse_type};
+pub use parse::{Lexeme, MAX_DEPTH, Parsed, first_lexeme, parse, parse_name, parse_type};
 pub use statement::{Bound, Copy, Ddl, LockMode, Move, ResultColumn, Statement, Step};
 
 /// Parameters that are `Type::Unknown`, or beyond `parameters`, take their types from their uses.

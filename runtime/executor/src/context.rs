@@ -181,7 +181,7 @@ fn dispatch(task: Task<'_>) -> Pending<'_, Flow> {
         Operator::Repeat { ids, variants } => Box::pin(expand::repeat(task, ids, variants)),
         Operator::Expand { calls, ordinality } => Box::pin(expand::run(task, calls, *ordinality)),
         Operator::Number(id) => Box::pin(streaming::number(task, *id)),
-        Operator::Let { first_parameter } => Box::pin(streaming::with_parameters(task, *first_parameter)),
+        Operator::Let { first_parameters } => Box::pin(streaming::with_parameters(task, first_parameters)),
         Operator::Recursive { work_table, distinct } => {
             Box::pin(replay::recursive(task, *work_table, *distinct))
         }

@@ -106,18 +106,21 @@ pub fn more_than_one_row() -> Error {
 
 pub async fn with_parameters(
     Task { context, node, filters, sink }: Task<'_>,
-    first_parameter: u32,
+    first_parameters: &[u32],
 ) -> Result<Flow> {
-    let (input, scalar) = (&node.inputs[0], &node.inputs[1]);
-    let mut row: Option<Batch> = None;
-    let keep_one = async |batch: Batch| match batch.rows == 1 && row.replace(batch).is_none() {
-        true => Ok(()),
-        false => Err(more_than_one_row()),
-    };
-    context.drain(scalar, &[], keep_one).await?;
-    for (position, column) in scalar.columns.iter().enumerate() {
-        let value = row.as_ref().map_or(Value::Null, |row| rows::get(&row.columns[position], &column.ty, 0));
-        context.parameters.borrow_mut().insert(first_parameter + position as u32, value);
+    let input = &node.inputs[0];
+    for (scalar, first_parameter) in node.inputs[1..].iter().zip(first_parameters) {
+        let mut row: Option<Batch> = None;
+        let keep_one = async |batch: Batch| match batch.rows == 1 && row.replace(batch).is_none() {
+            true => Ok(()),
+            false => Err(more_than_one_row()),
+        };
+        context.drain(scalar, &[], keep_one).await?;
+        for (position, column) in scalar.columns.iter().enumerate() {
+            let value =
+                row.as_ref().map_or(Value::Null, |row| rows::get(&row.columns[position], &column.ty, 0));
+            context.parameters.borrow_mut().insert(first_parameter + position as u32, value);
+        }
     }
     let mut output = Output::new(context, node, &ids(input), sink)?;
     context.run(input, filters, &mut async |batch| output.push(batch).await).await

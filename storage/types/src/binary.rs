@@ -2,9 +2,15 @@
 
 use crate::text::compound::{self, MAX_DIMENSIONS};
 use crate::text::{self, Context};
-use crate::{Error, Interval, Layout, Numeric, RecordField, Result, SqlState, Type, Value, calendar};
+use crate::{
+    Error, Interval, Layout, Network, Numeric, RecordField, Result, SqlState, Type, Value, calendar,
+    zoned_time,
+};
 
 const JSONB_VERSION: u8 = 1;
+/// The protocol's numbers for the families of addresses.
+const IPV4: u8 = 2;
+const IPV6: u8 = 3;
 
 pub fn read(bytes: &[u8], ty: &Type) -> Result<Value> {
     let mut input = Input(bytes);
@@ -24,6 +30,18 @@ pub fn read(bytes: &[u8], ty: &Type) -> Result<Value> {
             micros @ 0..=calendar::DAY => Value::Int(calendar::round_seconds(micros, *digits)),
             _ => return Err(calendar::out_of_range("time")),
         },
+        Type::TimeTz(digits) => match (input.int64()?, i64::from(input.int32()?) * calendar::SECOND) {
+            (time @ 0..=calendar::DAY, behind) if behind.abs() < 16 * calendar::HOUR => {
+                Value::Int(zoned_time::pack(calendar::round_seconds(time, *digits), -behind))
+            }
+            _ => return Err(calendar::out_of_range("time")),
+        },
+        Type::Inet | Type::Cidr => {
+            let [family, prefix, _is_cidr, length] = input.take()?;
+            let is_known = matches!((family, length), (IPV4, 4) | (IPV6, 16));
+            let network = Network::of_octets(input.bytes(length.into())?, prefix).filter(|_| is_known);
+            Value::Bytes(network.ok_or_else(|| invalid("invalid network address"))?.fit(ty)?.encode())
+        }
         Type::Timestamp(digits) | Type::TimestampTz(digits) => match input.int64()? {
             infinity if !calendar::is_finite(infinity) => Value::Int(infinity),
             micros => {
@@ -139,6 +157,12 @@ pub fn write(value: &Value, ty: &Type, out: &mut Vec<u8>) {
             out.extend(interval.months.to_be_bytes());
         }
         (Value::Text(string), _) => write_string(string, ty, out),
+        (Value::Bytes(stored), Type::Inet | Type::Cidr) => {
+            let network = Network::decode(stored);
+            let family = if network.family() == 4 { IPV4 } else { IPV6 };
+            out.extend([family, network.prefix, (*ty == Type::Cidr).into(), network.width / 8]);
+            out.extend(network.octets());
+        }
         (Value::Bytes(bytes), _) => out.extend_from_slice(bytes),
         (Value::List(values), Type::Record(fields)) => {
             out.extend((values.len() as u32).to_be_bytes());
@@ -155,6 +179,11 @@ pub fn write(value: &Value, ty: &Type, out: &mut Vec<u8>) {
 pub(crate) fn write_integer(integer: i64, ty: &Type, out: &mut Vec<u8>) {
     match ty.layout() {
         Layout::Int16 => out.extend((integer as i16).to_be_bytes()),
+        Layout::Int64 if matches!(ty, Type::TimeTz(_)) => {
+            let (time, offset) = zoned_time::unpack(integer);
+            out.extend(time.to_be_bytes());
+            out.extend(((-offset / calendar::SECOND) as i32).to_be_bytes());
+        }
         Layout::Int64 if !matches!(ty, Type::Oid | Type::Reg(_)) => out.extend(integer.to_be_bytes()),
         _ => out.extend((integer as i32).to_be_bytes()),
     }

@@ -76,7 +76,7 @@ pub fn column(column: &ArrayRef, ty: &Type) -> Vec<u64> {
             reader => rows.map(|row| numeric(&reader.get(row))).collect(),
         },
         (Layout::Text, _) if *ty != Type::Jsonb => each_string(column, string),
-        (_, Type::Bytea | Type::Uuid) => each_string(column, bytes),
+        _ if ty.is_plain_bytes() => each_string(column, bytes),
         _ => rows.map(|row| value(&rows::get(column, ty, row), ty)).collect(),
     };
     mark_nulls(hashes, column)

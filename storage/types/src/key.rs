@@ -71,7 +71,7 @@ pub fn is_comparable(ty: &Type) -> bool {
     match ty.layout() {
         Layout::Float32 | Layout::Float64 | Layout::Numeric | Layout::Interval => false,
         Layout::Text => !matches!(ty, Type::Char(None) | Type::Jsonb),
-        Layout::Bytes => matches!(ty, Type::Bytea | Type::Uuid),
+        Layout::Bytes => ty.is_plain_bytes(),
         _ => true,
     }
 }

@@ -34,9 +34,7 @@ pub fn get(column: &dyn Array, ty: &Type, row: usize) -> Value {
             Some(coded) => get(coded.values(), ty, coded.keys().value(row).into()),
             None => Value::Text(column.as_string_view().value(row).to_owned()),
         },
-        Layout::Bytes if matches!(ty, Type::Bytea | Type::Uuid) => {
-            Value::Bytes(column.as_binary_view().value(row).to_vec())
-        }
+        Layout::Bytes if ty.is_plain_bytes() => Value::Bytes(column.as_binary_view().value(row).to_vec()),
         Layout::Bytes => Value::List(list::decode(column.as_binary_view().value(row))),
     }
 }

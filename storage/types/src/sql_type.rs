@@ -53,6 +53,15 @@ pub enum Type {
     OidVector,
     Array(#[rkyv(omit_bounds)] Box<Type>),
     Record(#[rkyv(omit_bounds)] Vec<RecordField>),
+    /// A time and its offset, as `zoned_time` packs them, and the declared digits of a second.
+    TimeTz(Option<u8>),
+    /// The stored form of a `Network`.
+    Inet,
+    Cidr,
+    /// The name of a cursor.
+    RefCursor,
+    /// Stands in a function's head for a type that each call chooses.
+    Polymorphic(Polymorph),
 }
 
 #[derive(
@@ -112,6 +121,27 @@ pub struct RecordField {
     pub ty: Type,
 }
 
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
+pub enum Polymorph {
+    Element,
+    Array,
+    NonArray,
+    Compatible,
+    CompatibleArray,
+}
+
 /// The Arrow array that holds a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -140,7 +170,7 @@ impl Type {
             Type::Int2 => Layout::Int16,
             Type::Int4 | Type::Date => Layout::Int32,
             Type::Int8 | Type::Oid | Type::Reg(_) => Layout::Int64,
-            Type::Time(_) | Type::Timestamp(_) | Type::TimestampTz(_) => Layout::Int64,
+            Type::Time(_) | Type::TimeTz(_) | Type::Timestamp(_) | Type::TimestampTz(_) => Layout::Int64,
             Type::Float4 => Layout::Float32,
             Type::Float8 => Layout::Float64,
             Type::Numeric(Some(Digits { precision: ..=18, scale: scale @ 0..=18 })) => {
@@ -150,9 +180,16 @@ impl Type {
             Type::Interval => Layout::Interval,
             Type::Unknown | Type::Void | Type::Text | Type::Varchar(_) | Type::Char(_) => Layout::Text,
             Type::Name | Type::InternalChar | Type::Json | Type::Jsonb => Layout::Text,
+            Type::RefCursor | Type::Polymorphic(_) => Layout::Text,
             Type::Bytea | Type::Uuid | Type::Int2Vector | Type::OidVector => Layout::Bytes,
-            Type::Array(_) | Type::Record(_) => Layout::Bytes,
+            Type::Array(_) | Type::Record(_) | Type::Inet | Type::Cidr => Layout::Bytes,
         }
+    }
+
+    /// Whether a value is a `Value::Bytes`, which sorts and hashes as it is. Others of that layout are lists.
+    #[inline]
+    pub fn is_plain_bytes(&self) -> bool {
+        matches!(self, Type::Bytea | Type::Uuid | Type::Inet | Type::Cidr)
     }
 
     pub fn array_of(element: Type) -> Type {

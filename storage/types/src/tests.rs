@@ -60,6 +60,17 @@ fn values(ty: &Type) -> BoxedStrategy<Value> {
         Type::Timestamp(_) | Type::TimestampTz(_) => {
             prop_oneof![-2_000_000 * DAY..i64::MAX / 2, -DAY << 15..DAY << 15].prop_map(Value::Int).boxed()
         }
+        Type::TimeTz(_) => (0..=DAY, -57_599..57_600i64)
+            .prop_map(|(time, seconds)| Value::Int(crate::zoned_time::pack(time, seconds * calendar::SECOND)))
+            .boxed(),
+        Type::Inet => {
+            (prop::collection::vec(prop::sample::select(&[0, 0, 0, 1, 255][..]), 16), any::<bool>(), 0..=32u8)
+                .prop_map(|(octets, long, prefix)| {
+                    let (length, prefix) = if long { (16, 4 * prefix) } else { (4, prefix) };
+                    Value::Bytes(crate::Network::of_octets(&octets[..length], prefix).unwrap().encode())
+                })
+                .boxed()
+        }
         Type::Float4 => any::<f32>().prop_map(|float| Value::Float(float.into())).boxed(),
         Type::Float8 => any::<f64>().prop_map(Value::Float).boxed(),
         Type::Numeric(_) => numerics()
@@ -84,7 +95,7 @@ fn values(ty: &Type) -> BoxedStrategy<Value> {
 }
 
 fn types() -> Vec<Type> {
-    let names = "bool int2 int4 int8 oid float4 float8 numeric text bpchar bytea uuid date time timestamp timestamptz interval jsonb _text _numeric";
+    let names = "bool int2 int4 int8 oid float4 float8 numeric text bpchar bytea uuid date time timestamp timestamptz timetz inet interval jsonb _text _numeric";
     let field = |name| RecordField { name: "f".into(), ty: named(name) };
     let modified = [("numeric", &[6, 2][..]), ("numeric", &[30, 5]), ("bpchar", &[16])]
         .map(|(name, modifiers)| Type::named(name, modifiers).unwrap());

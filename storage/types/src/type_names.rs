@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Digits, Error, ObjectKind, Result, SqlState, Type};
+use crate::{Digits, Error, ObjectKind, Polymorph, Result, SqlState, Type};
 
 /// PostgreSQL's `typcategory`. Implicit casts and overload resolution work within one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +11,7 @@ pub enum Category {
     Array = b'A',
     Boolean = b'B',
     DateTime = b'D',
+    Network = b'I',
     Number = b'N',
     Pseudo = b'P',
     String = b'S',
@@ -45,7 +46,11 @@ const fn reg(kind: ObjectKind, name: &'static str, oids: (u32, u32)) -> Entry {
     entry(Type::Reg(kind), (name, name), oids, 4, Category::Number)
 }
 
-static ENTRIES: [Entry; 32] = [
+const fn polymorphic(kind: Polymorph, name: &'static str, oid: u32, length: i16) -> Entry {
+    entry(Type::Polymorphic(kind), (name, name), (oid, 0), length, Category::Pseudo)
+}
+
+static ENTRIES: [Entry; 41] = [
     entry(Type::Int4, ("int4", "integer"), (23, 1007), 4, Category::Number),
     entry(Type::Text, ("text", "text"), (25, 1009), -1, Category::String),
     entry(Type::Int8, ("int8", "bigint"), (20, 1016), 8, Category::Number),
@@ -90,16 +95,25 @@ static ENTRIES: [Entry; 32] = [
     entry(Type::Int2Vector, ("int2vector", "int2vector"), (22, 1006), -1, Category::Array),
     entry(Type::OidVector, ("oidvector", "oidvector"), (30, 1013), -1, Category::Array),
     entry(Type::Void, ("void", "void"), (2278, 0), 4, Category::Pseudo),
+    entry(Type::TimeTz(None), ("timetz", "time with time zone"), (1266, 1270), 12, Category::DateTime),
+    entry(Type::Inet, ("inet", "inet"), (869, 1041), -1, Category::Network),
+    entry(Type::Cidr, ("cidr", "cidr"), (650, 651), -1, Category::Network),
+    entry(Type::RefCursor, ("refcursor", "refcursor"), (1790, 2201), -1, Category::User),
+    polymorphic(Polymorph::Element, "anyelement", 2283, 4),
+    polymorphic(Polymorph::Array, "anyarray", 2277, -1),
+    polymorphic(Polymorph::NonArray, "anynonarray", 2776, 4),
+    polymorphic(Polymorph::Compatible, "anycompatible", 5077, 4),
+    polymorphic(Polymorph::CompatibleArray, "anycompatiblearray", 5078, -1),
 ];
 
 static RECORD: Entry =
     entry(Type::Record(Vec::new()), ("record", "record"), (2249, 2287), -1, Category::Pseudo);
 
 /// PostgreSQL's types that we lack, so that naming one is "not supported" and not "does not exist".
-const MISSING: &str = "timetz money bit varbit inet cidr macaddr macaddr8 xml point line lseg box path polygon circle \
+const MISSING: &str = "money bit varbit macaddr macaddr8 xml point line lseg box path polygon circle \
     tsvector tsquery int4range int8range numrange daterange tsrange tstzrange jsonpath pg_lsn tid xid xid8 cid \
     int4multirange int8multirange nummultirange datemultirange tsmultirange tstzmultirange regconfig regoper \
-    regoperator regcollation regdictionary refcursor cstring pg_snapshot txid_snapshot";
+    regoperator regcollation regdictionary cstring pg_snapshot txid_snapshot";
 
 const MAX_STRING_LENGTH: i64 = 10_485_760;
 const MAX_PRECISION: i64 = 1000;
@@ -136,16 +150,25 @@ impl Type {
             _ => name,
         };
         if let Some(entry) = entries().find(|entry| entry.catalog_name == name || entry.sql_name == name) {
-            return entry.ty.modified(modifiers);
+            return match entry.ty {
+                Type::Polymorphic(_) => Err(Error::unsupported(format_args!("type {name} in this place"))),
+                _ => entry.ty.modified(modifiers),
+            };
         }
         let element = name.strip_prefix('_');
         match entries().find(|entry| Some(entry.catalog_name) == element && entry.array_oid != 0) {
             Some(entry) => Ok(Type::array_of(entry.ty.modified(modifiers)?)),
-            None if name == "time with time zone" || MISSING.split(' ').any(|missing| missing == name) => {
+            None if MISSING.split(' ').any(|missing| missing == name) => {
                 Err(Error::unsupported(format_args!("type {name}")))
             }
             None => Err(Error::new(SqlState::UNDEFINED_OBJECT, format!("type \"{name}\" does not exist"))),
         }
+    }
+
+    /// `anyelement` or one of its kin, which `named` refuses.
+    pub fn polymorphic(name: &str) -> Option<Type> {
+        let entry = entries().find(|entry| entry.catalog_name == name)?;
+        matches!(entry.ty, Type::Polymorphic(_)).then(|| entry.ty.clone())
     }
 
     fn modified(&self, modifiers: &[i64]) -> Result<Type> {
@@ -163,6 +186,7 @@ impl Type {
             (Type::Varchar(_), &[n]) => Type::Varchar(length(n, "varchar")?),
             (Type::Char(_), &[n]) => Type::Char(length(n, "char")?),
             (Type::Time(_), &[n]) => Type::Time(second_digits(n)?),
+            (Type::TimeTz(_), &[n]) => Type::TimeTz(second_digits(n)?),
             (Type::Timestamp(_), &[n]) => Type::Timestamp(second_digits(n)?),
             (Type::TimestampTz(_), &[n]) => Type::TimestampTz(second_digits(n)?),
             (Type::Numeric(_), &[precision]) => numeric(precision, 0)?,
@@ -191,6 +215,7 @@ impl Type {
         match (self, other) {
             (Type::Array(a), Type::Array(b)) => a.is_like(b),
             (Type::Reg(a), Type::Reg(b)) => a == b,
+            (Type::Polymorphic(a), Type::Polymorphic(b)) => a == b,
             _ => std::mem::discriminant(self) == std::mem::discriminant(other),
         }
     }
@@ -212,9 +237,10 @@ impl Type {
             Type::Numeric(Some(Digits { precision, scale })) => {
                 (i32::from(*precision) << 16 | i32::from(*scale) & 0x7ff) + HEADER_BYTES
             }
-            Type::Time(Some(digits)) | Type::Timestamp(Some(digits)) | Type::TimestampTz(Some(digits)) => {
-                i32::from(*digits)
-            }
+            Type::Time(Some(digits))
+            | Type::TimeTz(Some(digits))
+            | Type::Timestamp(Some(digits))
+            | Type::TimestampTz(Some(digits)) => i32::from(*digits),
             Type::Array(element) => element.typmod(),
             _ => -1,
         }
@@ -239,6 +265,7 @@ impl Type {
             Type::Varchar(_) => Type::Varchar(None),
             Type::Char(_) => Type::Char(None),
             Type::Time(_) => Type::Time(None),
+            Type::TimeTz(_) => Type::TimeTz(None),
             Type::Timestamp(_) => Type::Timestamp(None),
             Type::TimestampTz(_) => Type::TimestampTz(None),
             Type::Array(element) => Type::array_of(element.bare()),
@@ -269,7 +296,13 @@ impl Type {
     pub fn is_preferred(&self) -> bool {
         matches!(
             self,
-            Type::Bool | Type::Text | Type::Float8 | Type::Oid | Type::TimestampTz(_) | Type::Interval
+            Type::Bool
+                | Type::Text
+                | Type::Float8
+                | Type::Oid
+                | Type::TimestampTz(_)
+                | Type::Interval
+                | Type::Inet
         )
     }
 
@@ -330,6 +363,7 @@ impl fmt::Display for Type {
             }
             Type::Numeric(Some(Digits { precision, scale })) => write!(f, "numeric({precision},{scale})"),
             Type::Time(Some(digits)) => write!(f, "time({digits}) without time zone"),
+            Type::TimeTz(Some(digits)) => write!(f, "time({digits}) with time zone"),
             Type::Timestamp(Some(digits)) => write!(f, "timestamp({digits}) without time zone"),
             Type::TimestampTz(Some(digits)) => write!(f, "timestamp({digits}) with time zone"),
             _ => f.write_str(self.entry().sql_name),

@@ -49,20 +49,34 @@ fn statements() {
     check(&[
         ("", format!("SELECT {} FROM t", nested(900, "abs(", "id", ")"))),
         ("", format!("SELECT count(*) FROM {}", nested(200, "(SELECT * FROM ", "t", " LIMIT 9) s"))),
-        ("", format!("SELECT {}", list(400, ",", |n| format!("(SELECT max(id) FROM t WHERE id < {n})")))),
+        ("", format!("SELECT {}", list(1664, ",", |n| format!("(SELECT max(id) FROM t WHERE id < {n})")))),
         ("54001", format!("SELECT {}", nested(20_000, "(", "1", ")"))),
         ("54001", format!("SELECT {}", nested(20_000, "", "1", "+1"))),
         ("54001", format!("SELECT {}", nested(2000, "(SELECT ", "1", ")"))),
         ("54001", format!("SELECT FROM {}", list(2000, " CROSS JOIN ", |n| format!("t t{n}")))),
         (
             "54001",
-            format!("SELECT {}", list(1000, ",", |n| format!("(SELECT max(id) FROM t WHERE id < {n})"))),
+            format!(
+                "SELECT {} FROM t s",
+                list(601, ",", |n| format!("(SELECT note FROM t WHERE id = s.id + {n})"))
+            ),
+        ),
+        (
+            "54001",
+            format!("SELECT FROM ({}) s", list(10_001, " UNION ALL ", |_| "(SELECT FROM t LIMIT 1)".into())),
         ),
         ("54001", format!("SELECT {}", nested(20, "ROW(", "'\"'", ")"))),
         ("54001", format!("SELECT {}1", "~/**/".repeat(101))),
         ("54001", format!("SELECT FROM t GROUP BY CUBE ({})", list(13, ",", |n| format!("id + {n}")))),
         ("54001", format!("SELECT 1{}", " ".repeat(10_000_000))),
-        ("54001", format!("CREATE VIEW v0 AS SELECT 1; {}", list(3, ";", view))),
+        ("", format!("CREATE VIEW v0 AS SELECT 1; {}", list(3, ";", view))),
+        ("54001", "TABLE v3".into()),
+        ("54001", list(70, " UNION ALL ", |_| "TABLE v2".into())),
+        (
+            "",
+            format!("CREATE VIEW wide AS SELECT {}", list(1600, ",", |n| format!("id AS c{n}")) + " FROM t"),
+        ),
+        ("54001", list(700, " UNION ALL ", |_| "SELECT FROM wide".into())),
         ("42P02", "SELECT $65536".into()),
         ("54011", format!("SELECT {}", list(1665, ",", |n| n.to_string()))),
     ]);
@@ -101,12 +115,15 @@ fn values() {
         ("54000", "SELECT array_fill(1, ARRAY[10000, 10000])".into()),
         ("54000", "SELECT '{{{{{{{1}}}}}}}'::int[]".into()),
         ("54000", "SELECT max(length(repeat(repeat(note, 10000), 1000 + id))) FROM t".into()),
+        ("54000", "SELECT max(length(lpad(note, 10000000 + id))) FROM t".into()),
+        ("54000", "SELECT max(length(repeat('x', 10000000) || id)) FROM t".into()),
         ("53200", "SELECT length(string_agg(repeat(a.note, 1000), '')) FROM t a, t b".into()),
         ("22003", "SELECT 1e131072".into()),
         ("22003", "SELECT 9.9 ^ 1000000000".into()),
         ("54001", format!("SELECT '{}'::jsonb", nested(100_000, "[", "", "]"))),
         ("54001", format!("SELECT jsonb_path_exists('1', '${}')", ".a".repeat(201))),
         ("2201B", "SELECT 'a' ~ '((a{255}){255}){255}'".into()),
+        ("2201B", r"SELECT repeat('a', 60) ~ '^(a|aa)+\1b'".into()),
         ("2201B", format!("SELECT 'a' ~ '{}'", nested(100_000, "(", "", ")"))),
     ]);
 }
@@ -120,6 +137,13 @@ fn functions() {
     };
     check(&[
         ("", function("finite", "int", "BEGIN RETURN CASE WHEN n > 0 THEN finite(n - 1) END; END")),
+        (
+            "",
+            format!(
+                "DO $$ DECLARE v0 int := 0; {} BEGIN ASSERT v5000 = 5000; END $$",
+                list(5000, "", |n| format!("v{n} int := v{} + 1;", n - 1))
+            ),
+        ),
         ("54001", function("endless", "int", "BEGIN RETURN endless(n); END")),
         ("54001", format!("DO $$ {} $$", nested(100_000, "BEGIN ", "", "END; "))),
         ("54001", "DO $$ DECLARE r record := ROW(1); BEGIN LOOP r := ROW(r, r); END LOOP; END $$".into()),
@@ -148,6 +172,22 @@ fn sessions_and_messages() {
     eventually("there is room for one more", || Session::connect(&url).is_ok());
     assert_eq!(crowd[1].query(b"SELECT 1", b'Z'), "TDCZ(I)");
     assert_eq!(session.query("SELECT count(*) >= 999 FROM pg_stat_activity"), "t");
+}
+
+#[test]
+fn copied_rows_logins_and_segments() {
+    TestCluster::empty().refuses(&["start", "--port", "0", "--segments", "1025"], "1024");
+    let cluster = TestCluster::start("--segments 1");
+    let session = cluster.connect();
+    session.query("CREATE TABLE t (note text)");
+    cluster.cap_memory("master", MEMORY_CAP);
+    let error = session.copy_in("COPY t FROM STDIN", &vec![b'x'; 257 << 20]).unwrap_err();
+    assert_eq!(error.code().map(|state| state.code()), Some("54000"), "{error:?}");
+
+    let mut stranger = Raw::open(&cluster.url().parse().unwrap());
+    stranger.socket.write_all(&10_005u32.to_be_bytes()).unwrap();
+    assert_eq!(stranger.until(0), "E(08P01)");
+    assert_eq!(session.query("SELECT count(*) FROM t"), "0");
 }
 
 #[test]

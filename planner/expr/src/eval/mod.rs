@@ -12,6 +12,7 @@ mod entries;
 mod in_list;
 pub(crate) mod like;
 mod run;
+mod simple;
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use damson_types::ids::ColumnId;
@@ -23,6 +24,7 @@ pub use self::compare::compare;
 use self::compile::Step;
 pub use self::conditional::Piece;
 use self::run::Frame;
+pub use self::simple::simple;
 use crate::{Expr, SessionFunction, Settings};
 
 /// What an expression may ask of the statement that it runs in.
@@ -158,14 +160,11 @@ impl Evaluation<'_> {
 
 /// The value of an expression that reads no column.
 pub async fn value(expr: &Expr, session: &dyn Session) -> Result<Value> {
-    match &expr.kind {
-        crate::ExprKind::Constant(value) => Ok(value.clone()),
-        crate::ExprKind::Parameter(number) => session.parameter(*number),
-        _ => {
-            let column = Program::new([expr], &[], session)?.start(&Batch::new(vec![], 1)).column(0).await?;
-            Ok(rows::get(&column, &expr.ty, 0))
-        }
+    if let Some(value) = simple(expr, &|number| session.parameter(number).ok()) {
+        return Ok(value);
     }
+    let column = Program::new([expr], &[], session)?.start(&Batch::new(vec![], 1)).column(0).await?;
+    Ok(rows::get(&column, &expr.ty, 0))
 }
 
 /// The value of an expression that reads no column and calls no session function.

@@ -323,7 +323,8 @@ fn join(r: &Row, out: &mut String) -> Result<()> {
 
 /// Whether any, and whether all, of one array's elements are in another. NULL is in none.
 fn found(r: &Row, sought: usize, within: usize) -> Result<(bool, bool)> {
-    let (ty, mut any, mut all) = (element(r, 0), false, true);
+    let (bare, mut any, mut all) = (element(r, 0).bare(), false, true);
+    let ty = if element(r, 0) == element(r, 1) { element(r, 0) } else { &bare };
     let (nests, mut note) = (compound::nests(ty), |is_in: bool| (any, all) = (any || is_in, all && is_in));
     check_equality(ty)?;
     if is_canonical(ty) && r.bytes(sought).len().min(r.bytes(within).len()) <= 256 {

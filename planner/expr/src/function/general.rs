@@ -29,9 +29,18 @@ pub const LIST: &[Function] = functions! {
     "least(...anycompatible) anycompatible" => Syntax(|args| extreme_call("least", args)),
     "least(...anycompatible) anycompatible" [sees_nulls, internal] => Column(|call| extreme(call, Comparison::Less)),
     "pg_typeof(any) regtype" => Syntax(|args| match args.as_slice() {
-        [arg] => Ok(Expr::constant(Value::Int(arg.ty.oid().into()), Type::Reg(ObjectKind::Type))),
+        [arg] => {
+            let ty = Expr::constant(Value::Int(arg.ty.oid().into()), Type::Reg(ObjectKind::Type));
+            // The argument still runs: it may return a set, fail, or read a column that is not grouped.
+            let is_inert = matches!(arg.kind, ExprKind::Constant(_) | ExprKind::Parameter(_));
+            Ok(if is_inert { ty } else { internal("pg_typeof", vec![arg.clone(), ty], Type::Reg(ObjectKind::Type)) })
+        }
         _ => fail(SqlState::UNDEFINED_FUNCTION, "function pg_typeof takes one argument"),
     }),
+    "pg_typeof(any, regtype) regtype" [sees_nulls, internal] => Column(|call| Ok(call.column(1))),
+    // With no domains, a column's true type is its own.
+    "_pg_truetypid(record, record) oid" => Rewrite(|mut args| resolve::field(args.swap_remove(0), "atttypid")),
+    "_pg_truetypmod(record, record) int4" => Rewrite(|mut args| resolve::field(args.swap_remove(0), "atttypmod")),
     "num_nulls(...any) int4" [sees_nulls] => Int(|r| Ok((0..r.count()).filter(|arg| r.is_null(*arg)).count() as i64)),
     "num_nonnulls(...any) int4" [sees_nulls] => Int(|r| Ok((0..r.count()).filter(|arg| !r.is_null(*arg)).count() as i64)),
     "row(...any) record" [sees_nulls, internal] => Bytes(|r, out| {

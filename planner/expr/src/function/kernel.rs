@@ -139,6 +139,20 @@ impl Call<'_> {
         kernel.run(self, self.nulls())
     }
 
+    /// Likewise for a kernel that can make far more than it reads. Results that would be too large are refused before
+    /// any is made: `least_bytes` says how large a row's must be.
+    pub(crate) fn each_row_if_small(
+        &self,
+        least_bytes: impl Fn(&Row) -> usize,
+        kernel: Kernel,
+    ) -> Result<ArrayRef> {
+        let mut total = 0;
+        each(self, self.nulls(), |row, skip| {
+            check_sizes(if skip { 0 } else { least_bytes(row) }, &mut total)
+        })?;
+        self.each_row(kernel)
+    }
+
     /// A function of two integer arguments for every row, NULL or not.
     #[inline(always)]
     pub(crate) fn zip_integers<T>(&self, function: impl Fn(i64, i64) -> T) -> Vec<T> {

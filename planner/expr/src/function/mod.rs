@@ -8,6 +8,7 @@ mod hashes;
 pub(crate) mod json;
 mod kernel;
 mod math;
+mod network;
 pub(crate) mod numeric_math;
 pub(crate) mod pattern;
 mod quoting;
@@ -37,6 +38,8 @@ pub(crate) static FUNCTIONS: LazyLock<Registry<Function>> = LazyLock::new(|| {
         hashes::LIST,
         pattern::LIST,
         time::LIST,
+        time::zoned::LIST,
+        network::LIST,
         formatting::LIST,
         arrays::LIST,
         json::LIST,

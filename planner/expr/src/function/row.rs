@@ -177,9 +177,7 @@ impl<'a> Row<'a> {
             _ if self.is_null(arg) => out.extend_from_slice(list::Item::NULL.bytes),
             Layout::Int16 | Layout::Int32 | Layout::Int64 => list::push_int(self.int(arg), out),
             Layout::Text => list::push_text(self.text(arg), out),
-            Layout::Bytes if !matches!(self.ty(arg), Type::Bytea | Type::Uuid) => {
-                list::push_list(self.bytes(arg), out)
-            }
+            Layout::Bytes if !self.ty(arg).is_plain_bytes() => list::push_list(self.bytes(arg), out),
             _ => list::push(&self.value(arg), out),
         }
     }

@@ -14,7 +14,7 @@ use memchr::memmem::Finder;
 
 use super::kernel::part_view;
 use super::{Call, Function, Kernel, Row, functions};
-use crate::errors::{bad_argument, check_size, fail};
+use crate::errors::{bad_argument, check_size, check_sizes, fail};
 use crate::eval::Operand;
 use crate::needle::Needle;
 use crate::{CastKind, Expr, resolve};
@@ -75,12 +75,13 @@ pub const LIST: &[Function] = functions! {
     "strpos position(text, text) int4" => Column(positions),
     "starts_with ^@(text, text) bool" => Bool(|r| Ok(r.text(0).starts_with(r.text(1)))),
 
-    "lpad(text, int4, text = ' ') text" => Text(|r, out| pad(r, out).map(|kept| out.push_str(kept))),
-    "rpad(text, int4, text = ' ') text" => Text(|r, out| pad(r, out).map(|kept| out.insert_str(0, kept))),
-    "repeat(text, int4) text" => Text(|r, out| {
-        let (text, count) = (r.text(0), if r.text(0).is_empty() { 0 } else { r.int(1).max(0) as usize });
-        check_size(text.len() * count).map(|()| out.extend(std::iter::repeat_n(text, count)))
+    "lpad(text, int4, text = ' ') text" => Column(|call| {
+        call.each_row_if_small(least_padded, Kernel::Text(|r, out| pad(r, out).map(|kept| out.push_str(kept))))
     }),
+    "rpad(text, int4, text = ' ') text" => Column(|call| {
+        call.each_row_if_small(least_padded, Kernel::Text(|r, out| pad(r, out).map(|kept| out.insert_str(0, kept))))
+    }),
+    "repeat(text, int4) text" => Column(|call| call.each_row_if_small(repeated_bytes, Kernel::Text(repeat))),
     "reverse(text) text" => Text(|r, out| {
         out.extend(r.text(0).chars().rev());
         Ok(())
@@ -244,12 +245,15 @@ fn change_case(call: &Call, change: impl Fn(&mut [u8])) -> Result<ArrayRef> {
 fn join_two(call: &Call) -> Result<ArrayRef> {
     let [left, right] = [0, 1].map(|arg| Views::of(&call.args[arg].values));
     let (mut joined, nulls) = (ViewBuilder::with_capacity(call.rows), call.nulls());
-    for row in 0..call.rows {
-        let (left, right) = match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-            true => (&[][..], &[][..]),
-            false => (left.bytes(call.args[0].position(row)), right.bytes(call.args[1].position(row))),
-        };
-        check_size(left.len() + right.len())?;
+    let parts = |row: usize| match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+        true => (&[][..], &[][..]),
+        false => (left.bytes(call.args[0].position(row)), right.bytes(call.args[1].position(row))),
+    };
+    let mut total = 0;
+    (0..call.rows)
+        .map(parts)
+        .try_for_each(|(left, right)| check_sizes(left.len() + right.len(), &mut total))?;
+    for (left, right) in (0..call.rows).map(parts) {
         joined.write(|out| {
             out.extend_from_slice(left);
             out.extend_from_slice(right);
@@ -367,6 +371,24 @@ pub fn split(r: &Row, mut each: impl FnMut(Option<&str>)) {
 }
 
 /// Writes the padding, and returns what is kept of the string.
+fn repeated_bytes(r: &Row) -> usize {
+    r.text(0).len() * r.int(1).max(0) as usize
+}
+
+fn repeat(r: &Row, out: &mut String) -> Result<()> {
+    let (text, length) = (r.text(0), repeated_bytes(r));
+    out.reserve(length);
+    out.push_str(&text[..length.min(text.len())]);
+    while out.len() < length {
+        out.extend_from_within(..out.len().min(length - out.len()));
+    }
+    Ok(())
+}
+
+fn least_padded(r: &Row) -> usize {
+    if r.text(2).is_empty() { 0 } else { r.int(1).max(0) as usize }
+}
+
 fn pad<'a>(r: &Row<'a>, out: &mut String) -> Result<&'a str> {
     let (text, length) = (r.text(0), r.int(1).max(0) as usize);
     check_size(4 * length)?;

@@ -37,6 +37,10 @@ fn context(from: &Type, to: &Type) -> Option<CastKind> {
         (Type::Timestamp(_) | Type::TimestampTz(_), Type::Date | Type::Time(_) | Type::Timestamp(_)) => {
             Assignment
         }
+        (Type::Time(_), Type::TimeTz(_)) | (Type::Cidr, Type::Inet) => Implicit,
+        (Type::TimeTz(_), Type::Time(_))
+        | (Type::TimestampTz(_), Type::TimeTz(_))
+        | (Type::Inet, Type::Cidr) => Assignment,
         (Type::Interval, Type::Time(_)) | (Type::Json, Type::Jsonb) | (Type::Jsonb, Type::Json) => Assignment,
         (Type::Bool | Type::InternalChar, Type::Int4) | (Type::Int4, Type::Bool | Type::InternalChar) => {
             Explicit
@@ -92,7 +96,9 @@ pub fn coerce(mut expr: Expr, to: &Type, kind: CastKind) -> Result<Expr> {
             match cast::apply(&column, from, to, kind, &Settings::default()) {
                 Ok(column) if cast::volatility(from, to) == Volatility::Immutable || is_text => {
                     Ok(match (to.element().unwrap_or(to), is_text) {
-                        (Type::TimestampTz(_) | Type::Record(_), true) => expr.cast(to.clone(), kind),
+                        (Type::TimestampTz(_) | Type::TimeTz(_) | Type::Record(_), true) => {
+                            expr.cast(to.clone(), kind)
+                        }
                         _ => Expr::constant(rows::get(&column, to, 0), to.clone()),
                     })
                 }
@@ -138,14 +144,15 @@ fn named(expr: Expr) -> Result<Expr> {
     }
 }
 
-/// False for text such as `today`, which reads differently in each transaction.
+/// False for text such as `today`, which reads differently in each transaction, and for a catalog vector, which must
+/// stay in sight since it counts from 0.
 fn is_fixed(value: &Value, from: &Type, to: &Type) -> bool {
     match value {
         Value::Text(text) if cast::volatility(from, to) != Volatility::Immutable => {
             let text = text.to_ascii_lowercase();
             !["now", "today", "tomorrow", "yesterday"].iter().any(|word| text.contains(word))
         }
-        _ => true,
+        _ => !matches!(from, Type::Int2Vector | Type::OidVector),
     }
 }
 

@@ -1,17 +1,16 @@
 //! PostgreSQL's functions that we lack, so that calling one is "not supported" and not "does not exist".
 
-const NAMES: &str = "setseed xpath to_ascii notlike textlen dexp dlog1 dlog10 dround dtrunc cash_words oidvectortypes \
+const NAMES: &str = "setseed xpath to_ascii notlike textlen dexp dlog1 dlog10 dround dtrunc cash_words \
     makeaclitem mxid_age row_security_active satisfies_hash_partition \
     enum_first enum_last enum_range \
     int4range int8range numrange daterange tsrange tstzrange int4multirange int8multirange nummultirange \
     datemultirange tsmultirange tstzmultirange multirange isempty lower_inc lower_inf upper_inc upper_inf \
     range_merge range_agg range_intersect_agg \
-    abbrev broadcast family host hostmask masklen netmask network set_masklen \
-    area bound_box box center circle diagonal diameter height isclosed isopen line lseg npoints path pclose point \
+    abbrev area bound_box box center circle diagonal diameter height isclosed isopen line lseg npoints path pclose point \
     polygon popen radius slope width \
     numnode querytree setweight strip get_current_ts_config tsquery_phrase loread lowrite \
-    has_foreign_data_wrapper_privilege has_language_privilege has_parameter_privilege has_server_privilege \
-    has_tablespace_privilege has_type_privilege";
+    has_foreign_data_wrapper_privilege has_parameter_privilege has_server_privilege \
+    has_tablespace_privilege";
 
 /// PostgreSQL keeps the names that start with `pg_` for itself.
 const PREFIXES: &str =

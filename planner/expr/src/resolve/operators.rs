@@ -89,6 +89,7 @@ fn comparison_type(left: &Type, right: &Type) -> Option<Type> {
         }
         (ty @ (Type::InternalChar | Type::Name), Type::Unknown)
         | (Type::Unknown, ty @ (Type::InternalChar | Type::Name)) => ty.clone(),
+        (Type::Cidr, Type::Unknown) | (Type::Unknown, Type::Cidr) => Type::Inet,
         _ if is_text(left) && is_text(right) => Type::Text,
         _ if is_oid(left) || is_oid(right) => {
             Some(Type::Oid).filter(|oid| implicit(left, oid) && implicit(right, oid))?

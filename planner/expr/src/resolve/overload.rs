@@ -127,7 +127,11 @@ impl Candidate<'_> {
         {
             return fail(SqlState::DATATYPE_MISMATCH, "polymorphic arguments are not all alike");
         }
-        Ok(Some(common))
+        // A literal is not cut to the length or the scale of the other arguments.
+        let is_polymorphic = |argument| !matches!(self.accepts(argument), Accepts::Type(_) | Accepts::Any);
+        let has_literal =
+            (0..types.len()).any(|argument| *types[argument] == Type::Unknown && is_polymorphic(argument));
+        Ok(Some(if has_literal { common.bare() } else { common }))
     }
 
     fn bind(&self, values: Vec<Expr>) -> Result<Chosen> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use damson_types::text::{self, Context};
-use damson_types::{Category, RecordField, Type};
+use damson_types::{Category, Polymorph, RecordField, Type};
 
 use crate::Expr;
 
@@ -42,12 +42,18 @@ impl Accepts {
     fn parse(name: &str) -> Accepts {
         match name {
             "any" => Accepts::Any,
-            "anyelement" => Accepts::Element,
-            "anyarray" => Accepts::Array,
-            "anynonarray" => Accepts::NonArray,
-            "anycompatible" => Accepts::Compatible,
-            "anycompatiblearray" => Accepts::CompatibleArray,
-            _ => Accepts::Type(parse_type(name)),
+            _ => Accepts::of(Type::polymorphic(name).unwrap_or_else(|| parse_type(name))),
+        }
+    }
+
+    fn of(ty: Type) -> Accepts {
+        match ty {
+            Type::Polymorphic(Polymorph::Element) => Accepts::Element,
+            Type::Polymorphic(Polymorph::Array) => Accepts::Array,
+            Type::Polymorphic(Polymorph::NonArray) => Accepts::NonArray,
+            Type::Polymorphic(Polymorph::Compatible) => Accepts::Compatible,
+            Type::Polymorphic(Polymorph::CompatibleArray) => Accepts::CompatibleArray,
+            exact => Accepts::Type(exact),
         }
     }
 
@@ -104,11 +110,11 @@ impl Signature {
 
     /// A user's function. Each parameter has a name, which may be empty, a type and perhaps a default.
     pub fn new(parameters: Vec<(String, Type, Option<Expr>)>, result: Type) -> Signature {
-        let parameter = |(name, ty, default)| Parameter { name, accepts: Accepts::Type(ty), default };
+        let parameter = |(name, ty, default)| Parameter { name, accepts: Accepts::of(ty), default };
         Signature {
             parameters: parameters.into_iter().map(parameter).collect(),
             variadic: false,
-            result: Accepts::Type(result),
+            result: Accepts::of(result),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use damson_expr::{Expr, ExprKind};
 use damson_plan::logical::JoinKind;
+use damson_types::ids::ColumnId;
 
 use crate::tree::{Forest, Node, Operator, Scalar, Subplan};
 
@@ -22,7 +23,11 @@ pub fn hoist(forest: &mut Forest) {
         let parameters = output.iter().zip(next_parameter..).map(|(column, number)| {
             (column.id, Expr::new(ExprKind::Parameter(number), vec![], column.ty.clone()))
         });
-        *node = node.inputs.remove(0).project(parameters.collect());
+        *node = node.inputs.remove(0);
+        match &mut node.operator {
+            Operator::Project(earlier) if earlier.iter().all(is_parameter) => earlier.extend(parameters),
+            _ => *node = node.take().project(parameters.collect()),
+        }
         let first_parameter = next_parameter;
         next_parameter += output.len() as u32;
         scalars.push(Scalar { plan: Subplan { root, output }, first_parameter });
@@ -39,4 +44,8 @@ pub fn hoist(forest: &mut Forest) {
 
 fn is_scalar_subquery(node: &Node) -> bool {
     matches!(&node.operator, Operator::Join { kind: JoinKind::Single, condition } if condition.is_empty())
+}
+
+fn is_parameter((_, definition): &(ColumnId, Expr)) -> bool {
+    matches!(definition.kind, ExprKind::Parameter(_))
 }

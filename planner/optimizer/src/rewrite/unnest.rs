@@ -13,7 +13,7 @@ use damson_types::{Error, Result, Type};
 use crate::column_set::ColumnSet;
 use crate::lower::numbering;
 use crate::scalar::{
-    self, arithmetic, coalesce, equality_sides, inline, is_volatile, not_null, rejects_nulls,
+    self, arithmetic, cannot_fail, coalesce, equality_sides, inline, is_volatile, not_null, rejects_nulls,
 };
 use crate::tree::{Aggregate, Forest, Limit, Node, Operator, Shared, check_size, deep};
 
@@ -49,6 +49,8 @@ struct Scope<'a> {
     read_once: ColumnSet,
     /// The work tables that have been given bindings.
     work_tables: Vec<u32>,
+    /// Conditions on the outer columns alone, without which the rows that are being bound would be dropped above.
+    gates: Vec<Expr>,
 }
 
 /// A node with a binding for each outer column.
@@ -137,6 +139,11 @@ impl Unnester {
         {
             return Ok(left.filter(condition));
         }
+        if let JoinKind::Semi | JoinKind::Anti | JoinKind::Mark { test: None, .. } = kind {
+            let mut read = ColumnSet::default();
+            condition.iter().for_each(|term| read.add_reads(term));
+            drop_unread_outer_joins(&mut right, read);
+        }
         if !right.reads_any(&outer) {
             return Ok(left.join(kind, right, condition));
         }
@@ -214,7 +221,7 @@ impl Unnester {
         });
         let (outer_set, read_once) =
             (ids().collect(), ids().filter(|id| !merges && !repeated.contains(*id)).collect());
-        Scope { left, outer, outer_set, read_once, work_tables: vec![] }
+        Scope { left, outer, outer_set, read_once, work_tables: vec![], gates: vec![] }
     }
 
     fn bind(&mut self, node: Node, scope: &mut Scope) -> Result<Bound> {
@@ -224,7 +231,36 @@ impl Unnester {
         {
             return Ok(self.bind_filters(node, scope));
         }
+        if matches!(node.operator, Operator::Aggregate(_) | Operator::Limit(_) | Operator::Window(_))
+            && scope.work_tables.is_empty()
+        {
+            let mut read = scope.outer.clone();
+            read.retain(|outer| node.reads_any(&ColumnSet::from_iter([outer.id])));
+            if read.len() < scope.outer.len() {
+                return deep(|| self.bind_some(node, read, scope));
+            }
+        }
         deep(|| self.bind_operator(node, scope))
+    }
+
+    /// Computes a node only for the values of the outer columns that it reads, and joins the others to its result.
+    fn bind_some(&mut self, node: Node, read: Vec<Column>, scope: &mut Scope) -> Result<Bound> {
+        let outer_set: ColumnSet = read.iter().map(|outer| outer.id).collect();
+        let gates = scope.gates.iter().filter(|gate| outer_set.covers(gate)).cloned().collect();
+        let read_once = scope.read_once.clone();
+        let mut narrow = Scope {
+            left: &mut *scope.left,
+            outer: read.clone(),
+            outer_set,
+            read_once,
+            work_tables: vec![],
+            gates,
+        };
+        let (part, domain) = (self.bind_operator(node, &mut narrow)?, self.domain(scope));
+        let (mut condition, definitions) =
+            (part.matches(read.iter().map(Column::expr)), scope.definitions(&domain.bindings));
+        condition.iter_mut().for_each(|term| inline(term, &definitions));
+        Ok(Bound { node: join_in_order(domain.node, part.node, condition), bindings: domain.bindings })
     }
 
     fn bind_operator(&mut self, node: Node, scope: &mut Scope) -> Result<Bound> {
@@ -341,9 +377,12 @@ impl Unnester {
                     left.values().zip(right.values()).map(|(left, right)| coalesce(left, right)).collect();
                 (left.bindings, vec![left.node, right.node], merged)
             } else {
+                let gates = [scope.gates.clone(), gates_of(&left, &scope.outer_set)].concat();
                 let left = self.bind(left, scope)?;
                 let right = if scope.reaches(&right) {
+                    let earlier = std::mem::replace(&mut scope.gates, gates);
                     let right = self.bind(right, scope)?;
+                    scope.gates = earlier;
                     condition.extend(right.matches(left.values()));
                     right.node
                 } else {
@@ -416,10 +455,7 @@ impl Unnester {
                     binding.strict =
                         condition.iter().any(|term| rejects_nulls(term, &ColumnSet::from_iter([outer.id])));
                 }
-                // Keeps a sort in sight of the limit above it.
-                let order = node.order().to_vec();
-                let node = domain.node.join(JoinKind::Inner, node, vec![]).then(Operator::Sort(order));
-                Bound { node, bindings: domain.bindings }
+                Bound { node: join_in_order(domain.node, node, vec![]), bindings: domain.bindings }
             }
         };
         let definitions = scope.definitions(&bound.bindings);
@@ -443,7 +479,52 @@ impl Unnester {
         let bindings = self.fresh_bindings(scope);
         let values = scope.outer.iter().map(|outer| Expr::column(renamed[&outer.id], outer.ty.clone()));
         let keys = bindings.iter().map(|binding| binding.column.id).zip(values).collect();
-        Bound { node: copy.then(Operator::Aggregate(Aggregate { keys, calls: vec![] })), bindings }
+        let (mut gates, definitions) = (scope.gates.clone(), scope.definitions(&bindings));
+        gates.iter_mut().for_each(|gate| inline(gate, &definitions));
+        Bound {
+            node: copy.then(Operator::Aggregate(Aggregate { keys, calls: vec![] })).filter(gates),
+            bindings,
+        }
+    }
+}
+
+/// Keeps the node's sort in sight of a limit above it.
+fn join_in_order(domain: Node, node: Node, condition: Vec<Expr>) -> Node {
+    let order = node.order().to_vec();
+    domain.join(JoinKind::Inner, node, condition).then(Operator::Sort(order))
+}
+
+/// The conditions on outer columns alone without which a node has no rows.
+fn gates_of(node: &Node, outer: &ColumnSet) -> Vec<Expr> {
+    let (mut gates, mut pending) = (vec![], vec![node]);
+    while let Some(node) = pending.pop() {
+        if let Operator::Filter(terms) | Operator::Join { kind: JoinKind::Inner, condition: terms } =
+            &node.operator
+        {
+            gates.extend(terms.iter().filter(|term| outer.covers(term) && cannot_fail(term)).cloned());
+        }
+        pending.extend(&node.inputs[..liftable_inputs(&node.operator)]);
+    }
+    gates
+}
+
+/// Where it matters only whether a row exists, an outer join adds nothing but its columns.
+fn drop_unread_outer_joins(mut node: &mut Node, mut read: ColumnSet) {
+    loop {
+        match &node.operator {
+            Operator::Join { kind: JoinKind::Left, .. }
+                if !read.intersects(&node.inputs[1].columns()) && !node.changes_tables() =>
+            {
+                *node = node.inputs.remove(0)
+            }
+            Operator::Filter(_) | Operator::Project(_) | Operator::Join { kind: JoinKind::Left, .. }
+                if !node.operator.any_expr(&is_volatile) =>
+            {
+                node.operator.visit_exprs(&mut |expr| read.add_reads(expr));
+                node = &mut node.inputs[0];
+            }
+            _ => return,
+        }
     }
 }
 

@@ -1,19 +1,16 @@
 //! A catalog with made-up statistics, and no rows.
 
-use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use damson_catalog::{Catalog, Column, oids};
-use damson_expr::Settings;
+use damson_catalog::Column;
 use damson_optimizer::optimize;
 use damson_plan::explain::Explain;
-use damson_sql::{Statement, Supplier};
-use damson_types::ids::{IndexId, Oid, StorageId};
+use damson_sql::Statement;
 use damson_types::statistics::{ColumnStatistics, DistinctCounter, SAMPLE_ROWS, TableStatistics};
 use damson_types::{Type, Value};
 
-const SEGMENTS: u16 = 3;
+use crate::session::{SEGMENTS, Session};
 
 /// Each table's definition, its rows, and the distinct values of each column. With 0, most rows are NULL.
 const TABLES: [(&str, u64, &[u64]); 10] = [
@@ -41,40 +38,13 @@ const TABLES: [(&str, u64, &[u64]); 10] = [
     ("february PARTITION OF events FOR VALUES FROM ('2024-02-01') TO ('2024-03-01')", 50_000, &[50_000, 29]),
 ];
 
-pub struct Database {
-    catalog: Catalog,
-    last_id: Cell<u32>,
-}
-
-impl Supplier for Database {
-    fn oid(&self) -> Oid {
-        Oid(self.last_id.replace(self.last_id.get() + 1))
-    }
-
-    fn storage(&self) -> StorageId {
-        StorageId(self.oid().0.into())
-    }
-
-    fn index(&self) -> IndexId {
-        IndexId(self.oid().0.into())
-    }
-
-    fn password_verifier(&self, password: &str) -> String {
-        password.into()
-    }
-}
+pub struct Database(Session);
 
 impl Database {
     pub fn new() -> Database {
-        let mut database = Database { catalog: Catalog::new(), last_id: Cell::new(100_000) };
-        Catalog::first_objects("admin", None, "shop")
-            .into_iter()
-            .for_each(|object| database.catalog.put(object));
+        let mut database = Session::new();
         for (definition, rows, distinct) in TABLES {
-            let Statement::Ddl(ddl) = database.bind(&format!("CREATE TABLE {definition}")) else {
-                panic!("not DDL")
-            };
-            database.catalog = database.catalog.apply(&ddl.changes).unwrap();
+            database.run(&format!("CREATE TABLE {definition}")).unwrap();
             let object =
                 database.catalog.objects().find(|object| definition.split(' ').next() == Some(&object.name));
             let table = object.unwrap().table().unwrap();
@@ -86,32 +56,14 @@ impl Database {
                 .collect();
             database.catalog.set_statistics(table.storage, Some(Arc::new(TableStatistics { rows, columns })));
         }
-        database
+        Database(database)
     }
 
-    fn bind(&self, sql: &str) -> Statement {
-        let path = self.catalog.search_path(oids::FIRST_DATABASE, oids::ADMINISTRATOR, 1, &["public".into()]);
-        let context = damson_sql::Context {
-            catalog: &self.catalog,
-            role: oids::ADMINISTRATOR,
-            session: 1,
-            path: &path,
-            settings: &Settings::default(),
-            map_version: 0,
-            variables: &[],
-            segments: SEGMENTS,
-            strict_variables: false,
-            check_function_bodies: true,
-            supplier: self,
-        };
-        let bound = damson_sql::parse(sql).and_then(|parsed| damson_sql::bind(&parsed[0], &context, &[]));
-        bound.unwrap_or_else(|error| panic!("{sql}: {error}")).statement
-    }
-
-    pub fn explain(&self, sql: &str) -> String {
-        let Statement::Query(query) = self.bind(sql) else { panic!("not a query: {sql}") };
+    pub fn explain(&mut self, sql: &str) -> String {
+        let bound = self.0.run(sql).unwrap_or_else(|error| panic!("{sql}: {error}"));
+        let Statement::Query(query) = bound.statement else { panic!("not a query: {sql}") };
         let context = damson_optimizer::Context {
-            catalog: &self.catalog,
+            catalog: &self.0.catalog,
             segments: SEGMENTS,
             map_version: 0,
             execution: None,

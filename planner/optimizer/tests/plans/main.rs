@@ -1,12 +1,14 @@
 //! Plans, motions included, for the statements in `cases`. Review a change with `cargo insta review`.
 
 mod database;
+#[path = "../../../sql/tests/binder/session.rs"]
+mod session;
 
 use self::database::Database;
 
 /// Each statement of a file, with the comments before it, followed by its plan on three segments.
 fn plans(cases: &str) -> String {
-    let database = Database::new();
+    let mut database = Database::new();
     let statements = cases.split_terminator(";\n").map(str::trim);
     statements.map(|statement| format!("{statement};\n{}\n\n", database.explain(statement))).collect()
 }
@@ -25,7 +27,7 @@ topics!(scans, joins, subqueries, aggregates, writes);
 /// A star, a chain and a clique are each joined by hash alone, however the search gets there.
 #[test]
 fn wide_joins_have_no_cross_product() {
-    let database = Database::new();
+    let mut database = Database::new();
     let shapes: [fn(usize) -> String; 3] = [
         |table| format!("t0.quantity + {table} = t{table}.id"),
         |table| format!("t{}.customer = t{table}.id", table - 1),
@@ -41,7 +43,7 @@ fn wide_joins_have_no_cross_product() {
 
 #[test]
 fn deep_and_doubling_statements_are_planned() {
-    let database = Database::new();
+    let mut database = Database::new();
     let excepts = format!("SELECT id FROM regions{}", " EXCEPT SELECT 2".repeat(100));
     assert_eq!(database.explain(&excepts).matches("Anti Join").count(), 100);
 

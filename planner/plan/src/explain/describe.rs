@@ -59,8 +59,10 @@ impl Printer<'_> {
                 vec![],
             ),
             Operator::Number(_) => ("Number Rows".into(), vec![]),
-            Operator::Let { first_parameter } => {
-                (format!("InitPlan (returns ${})", first_parameter + 1), vec![])
+            Operator::Let { first_parameters } => {
+                let names: Vec<String> =
+                    first_parameters.iter().map(|first| format!("${}", first + 1)).collect();
+                (format!("InitPlan (returns {})", names.join(", ")), vec![])
             }
             Operator::Recursive { .. } => ("Recursive Union".into(), vec![]),
             Operator::WorkTable { .. } => ("WorkTable Scan".into(), vec![]),

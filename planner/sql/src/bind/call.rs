@@ -143,6 +143,11 @@ impl Binder<'_> {
         if kind.is_none() && routines.is_empty() {
             return self.function_style_cast(name, arguments).map(Callee::Scalar);
         }
+        if routines.is_empty()
+            && let Some(call) = self.call_on_vector(name.last(), &mut arguments)?
+        {
+            return Ok(Callee::Scalar(call));
+        }
         if kind.is_some() && name.last() == "nullif" && !arguments.values.is_empty() {
             arguments.values[0] = self.share(arguments.values[0].clone())?;
         }
@@ -206,8 +211,13 @@ impl Binder<'_> {
         Ok(arguments)
     }
 
-    /// `date(x)` or `int4(x)`, where no function has that name.
+    /// `date(x)`, `int4(x)` or `field(row)`, where no function has that name.
     fn function_style_cast(&mut self, name: &Name, mut arguments: Arguments) -> Result<Expr> {
+        if let ([row @ Expr { ty: Type::Record(_), .. }], [field]) = (&arguments.values[..], &name.parts[..])
+        {
+            return resolve::field(row.clone(), field)
+                .map_err(|_| no_such_function(field, &arguments.values));
+        }
         match Type::named(name.last(), &[]) {
             Ok(ty)
                 if self.may_be_built_in(name)

@@ -15,6 +15,7 @@ impl Binder<'_> {
     pub fn expr(&mut self, syntax: &ast::Expr) -> Result<Expr> {
         let mut expr = self.nested(|binder| binder.expr_unsettled(syntax))?;
         self.settle_relations(&mut expr)?;
+        super::vectors::check_comparison(&expr)?;
         Ok(expr)
     }
 
@@ -277,10 +278,15 @@ impl Binder<'_> {
         if let (Type::Name, false, [(_, Some(index))]) = (&container.ty, sliced, bounds.as_slice()) {
             return letter(container, index.clone());
         }
-        if sliced {
-            return resolve::slice(container, bounds);
-        }
-        resolve::subscript(container, bounds.into_iter().filter_map(|(_, index)| index).collect())
+        let (written, container) = (container.ty.clone(), self.with_true_bounds(container)?);
+        let is_uncast = container.ty != written;
+        let (part, ty) = if sliced {
+            (resolve::slice(container, bounds)?, &written)
+        } else {
+            let indexes = bounds.into_iter().filter_map(|(_, index)| index).collect();
+            (resolve::subscript(container, indexes)?, written.element().unwrap_or(&written))
+        };
+        if is_uncast { resolve::coerce(part, ty, CastKind::Explicit) } else { Ok(part) }
     }
 
     /// The columns of `table.*` or `(record).*`, if it is one of those.

@@ -80,7 +80,9 @@ impl Binder<'_> {
     pub(super) fn may_be_built_in(&self, name: &Name) -> bool {
         !matches!(self.pinned(name.range.start), Some(Referent::Function(_)))
             && match self.qualifier(name) {
-                Ok(Some("information_schema")) => name.last() == "_pg_expandarray",
+                Ok(Some("information_schema")) => {
+                    matches!(name.last(), "_pg_expandarray" | "_pg_truetypid" | "_pg_truetypmod")
+                }
                 schema => matches!(schema, Ok(None | Some("pg_catalog"))),
             }
     }
@@ -115,8 +117,14 @@ impl Binder<'_> {
     /// Locks a table against statements on itself, its partitions, and the tables that it is a partition of.
     /// Other statements lock only the table that they name.
     pub fn lock_tree(&mut self, object: &Object, mode: LockMode) {
-        let tree =
-            self.catalog.partition_tree(object.oid).into_iter().chain(self.catalog.ancestors(object.oid));
-        self.locks.extend(tree.filter(|table| !table.is_system()).map(|table| (table.oid, mode)));
+        self.lock_with_ancestors(object, mode);
+        let partitions = self.catalog.partition_tree(object.oid).into_iter().skip(1);
+        self.locks.extend(partitions.map(|partition| (partition.oid, mode)));
+    }
+
+    /// Likewise, but leaves its partitions free.
+    pub fn lock_with_ancestors(&mut self, object: &Object, mode: LockMode) {
+        self.lock(object, mode);
+        self.locks.extend(self.catalog.ancestors(object.oid).map(|ancestor| (ancestor.oid, mode)));
     }
 }

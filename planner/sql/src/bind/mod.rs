@@ -22,6 +22,7 @@ mod query;
 mod routine;
 mod scope;
 mod select;
+mod size;
 mod statement;
 mod stored;
 mod table;
@@ -30,6 +31,7 @@ mod target;
 mod through;
 mod traverse;
 mod update;
+mod vectors;
 mod window;
 
 use std::borrow::Cow;
@@ -47,17 +49,12 @@ pub use self::cte::is_write;
 pub use self::expr::{assign, check_collation, typed, unnested};
 pub use self::query::{Output, Relation};
 pub use self::scope::{Clause, Scope};
+use self::size::{Forecast, Size};
 pub use self::statement::bind;
 pub use self::target::places;
 use self::traverse::each_expression;
 use crate::parse::{MAX_DEPTH, too_deep};
 use crate::{Context, LockMode};
-
-/// How many columns a plan may define, its views and functions expanded.
-const MAX_PLAN_COLUMNS: usize = 4_000_000;
-
-/// How many views, function bodies and stored expressions a statement may expand.
-const MAX_EXPANSIONS: usize = 200_000;
 
 pub struct Binder<'a> {
     pub context: &'a Context<'a>,
@@ -84,6 +81,10 @@ pub struct Binder<'a> {
     only_checking: bool,
     depth: usize,
     expansions: usize,
+    /// Set while a statement that turns out large is only counted, to be bound again.
+    forecast: Option<Forecast>,
+    /// The types of the arrays that its queries have made from catalog vectors.
+    vector_outputs: Vec<Type>,
     work_tables: u32,
     /// The views and functions that are being expanded.
     expanding: Vec<Oid>,
@@ -147,6 +148,8 @@ impl<'a> Binder<'a> {
             only_checking: false,
             depth: 0,
             expansions: 0,
+            forecast: None,
+            vector_outputs: vec![],
             work_tables: 0,
             expanding: vec![],
             witnesses: HashMap::default(),
@@ -174,23 +177,13 @@ impl<'a> Binder<'a> {
 
     /// Fails if a tree of this height may not be built here.
     fn check_depth(&self, height: usize) -> Result<()> {
-        if self.ids.count() > MAX_PLAN_COLUMNS {
-            let message =
-                format!("statement has more than {MAX_PLAN_COLUMNS} columns, counting those of its views");
-            return Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, message));
-        }
+        Size { expansions: self.expansions, columns: self.ids.count() }.check()?;
         if self.depth + height > MAX_DEPTH { Err(too_deep()) } else { Ok(()) }
     }
 
     /// Runs `work` on other text than the statement's.
     fn in_frame<T>(&mut self, frame: Frame<'a>, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.expansions += 1;
-        if self.expansions > MAX_EXPANSIONS {
-            return fail(
-                SqlState::STATEMENT_TOO_COMPLEX,
-                format!("statement uses views and SQL functions more than {MAX_EXPANSIONS} times"),
-            );
-        }
         let outer = std::mem::replace(&mut self.frame, frame);
         let result = self.nested(work);
         self.frame = outer;

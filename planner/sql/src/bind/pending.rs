@@ -182,7 +182,8 @@ impl Binder<'_> {
         while !producers.is_empty() {
             node = attach(node, producers.remove(0), &mut producers);
             height += 1;
-            self.check_depth(height)?;
+            // Each counts as half a level, so that every column of a result may be a subquery.
+            self.check_depth(height / 2)?;
         }
         Ok(node)
     }

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use damson_catalog::{ArgumentMode, Function, Language, Object, Privileges};
+use damson_catalog::{ArgumentMode, Definition, Function, Language, Object, Privileges};
 use damson_expr::resolve::{self, Arguments, ResolvedTable, Signature};
 use damson_expr::{CastKind, Expr, ExprKind, SessionFunction, Volatility};
 use damson_plan::logical::{Node, Operator};
@@ -134,6 +134,10 @@ impl<'a> Binder<'a> {
         )?;
         let mut invocation =
             Invocation { object: routines[chosen.position].clone(), args: chosen.args, returns: Type::Void };
+        if invocation.function().is_polymorphic() {
+            let function = invocation.function().for_inputs(invocation.args.iter().map(|arg| &arg.ty));
+            Arc::make_mut(&mut invocation.object).definition = Definition::Function(function);
+        }
         let function = invocation.function().clone();
         invocation.returns = function.returns.clone();
         if function.procedure != procedure {
@@ -269,6 +273,9 @@ impl<'a> Binder<'a> {
             return Ok(());
         }
         parse::parse(&function.body).map_err(parse::without_position)?;
+        if function.is_polymorphic() {
+            return Ok(());
+        }
         let inputs = function.inputs().zip(0..);
         let args = inputs
             .map(|(argument, number)| Expr::new(ExprKind::Parameter(number), vec![], argument.ty.clone()))

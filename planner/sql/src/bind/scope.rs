@@ -12,6 +12,7 @@ use sqlparser::ast::{Ident, TableAlias};
 use super::pending::Pending;
 use super::window::Specification;
 use super::{Binder, Located, Output, fail, refuse};
+use crate::NameConflict;
 
 /// PostgreSQL gives these to every row that a statement reads or stores.
 const SYSTEM_COLUMNS: [&str; 5] = ["xmin", "xmax", "cmin", "cmax", "ctid"];
@@ -284,11 +285,12 @@ impl Binder<'_> {
             None => None,
         };
         let variable = self.variable(parts);
-        if let Some(column) = column {
-            if variable.is_some()
-                && matches!(self.frame.origin, super::Origin::Statement)
-                && self.context.strict_variables
-            {
+        let conflict = match (&variable, &self.frame.origin) {
+            (Some(_), super::Origin::Statement) => self.context.name_conflict,
+            _ => NameConflict::UseColumn,
+        };
+        if let Some(column) = column.filter(|_| conflict != NameConflict::UseVariable) {
+            if conflict == NameConflict::Error {
                 let message = format!("column reference \"{}\" is ambiguous", last.value);
                 return Err(Error::new(SqlState::AMBIGUOUS_COLUMN, message)
                     .detail("It could be a variable or a column."));

@@ -4,6 +4,7 @@ use damson_catalog::{Definition, Privileges};
 use damson_types::{Result, SqlState, Type};
 
 use super::scope::Clause;
+use super::size::Forecast;
 use super::{Binder, Output, Relation, Scope, assign, fail};
 use crate::parse::syntax::{Name, Syntax};
 use crate::{Bound, Context, LockMode, Parsed, ResultColumn, Statement, ddl, parse};
@@ -16,11 +17,19 @@ pub fn bind(
     results: Option<&[Type]>,
 ) -> Result<Bound> {
     let attempt = |parameters: Vec<Type>| {
-        let mut binder = Binder::new(context, parsed.source(), parameters);
-        let bound = binder
-            .statement(parsed, results)
-            .map_err(|error| parse::count_characters(error, parsed.source()))?;
-        Ok((bound, binder.inferred))
+        let mut forecast = Some(Forecast::default());
+        loop {
+            let mut binder = Binder {
+                forecast: forecast.take(),
+                ..Binder::new(context, parsed.source(), parameters.clone())
+            };
+            let bound = binder
+                .statement(parsed, results)
+                .map_err(|error| parse::count_characters(error, parsed.source()))?;
+            if !binder.forecast.is_some_and(|forecast| forecast.is_large()) {
+                return Ok((bound, binder.inferred));
+            }
+        }
     };
     let (mut bound, inferred) = attempt(parameters.to_vec())?;
     if !bound.parameters.contains(&Type::Unknown) {

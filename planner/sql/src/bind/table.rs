@@ -10,6 +10,7 @@ use damson_plan::logical::{Column, Field, Node, Operator, RowIdentity, Sample, S
 use damson_types::{Error, Result, SqlState, Type, Value};
 
 use super::scope::{Clause, Item, Named, Scope};
+use super::size::Forecast;
 use super::{Binder, Frame, Located, Origin, Use, fail};
 use crate::parse::syntax::Name;
 use crate::{LockMode, parse};
@@ -242,8 +243,18 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// The view's query, with its owner's privileges.
+    /// The view's query, with its owner's privileges. Just its columns, where the result will not run.
     fn view(&mut self, object: &Object, view: &View, locked: bool) -> Result<(Node, Vec<Column>)> {
+        if let Some(forecast) =
+            self.forecast.as_mut().filter(|_| self.expanding.is_empty() && !self.only_checking)
+        {
+            forecast.add(&self.catalog, object)?;
+        }
+        if self.only_checking || self.forecast.as_ref().is_some_and(Forecast::is_large) {
+            let columns: Vec<Column> =
+                view.columns.iter().map(|column| self.ids.column(column.ty.clone())).collect();
+            return Ok((Node::leaf(Operator::Values { columns: columns.clone(), rows: vec![] }), columns));
+        }
         let mut relation = self.stored_query(object, &view.query, locked)?;
         if relation.columns.len() != view.columns.len() {
             return Err(Error::internal(format!("view \"{}\" does not match its query", object.name)));

@@ -12,7 +12,7 @@ use super::view::set_view_options;
 use super::{Editor, table_of};
 use crate::LockMode;
 use crate::bind::fail;
-use crate::parse::syntax::{ColumnChange, Distribution, Kind, Rule, TableAction, Target};
+use crate::parse::syntax::{ColumnChange, Distribution, Kind, PartitionAction, Rule, TableAction, Target};
 
 impl Editor<'_, '_> {
     pub(super) fn alter_table(
@@ -27,8 +27,12 @@ impl Editor<'_, '_> {
             target.kind.require(&object)?;
         }
         self.require_owner(&object)?;
-        if !matches!(actions, [TableAction::Expand]) {
-            self.lock_tree(&object, LockMode::AccessExclusive);
+        match actions {
+            [TableAction::Expand] => {}
+            [TableAction::Attach { .. } | TableAction::Partition(PartitionAction::Add(_))] => {
+                self.lock_with_ancestors(&object, LockMode::AccessExclusive)
+            }
+            _ => self.lock_tree(&object, LockMode::AccessExclusive),
         }
         for (place, action) in actions.iter().enumerate() {
             let mut tree = self.tree(object.oid);

@@ -3,7 +3,7 @@
 use damson_catalog::{
     Argument, ArgumentMode, Definition, Dependency, Function, Language, Object, SearchPath, Volatility,
 };
-use damson_types::{Error, RecordField, Result, SqlState, Type};
+use damson_types::{Error, Polymorph, RecordField, Result, SqlState, Type};
 
 use super::Editor;
 use super::column::column_named;
@@ -30,6 +30,7 @@ impl Editor<'_, '_> {
             procedure: create.procedure,
             ..Function::internal(&[], returns, Volatility::Volatile)
         };
+        check_polymorphism(&function)?;
         apply(&mut function, &create.options)?;
         if function.language == Language::Internal
             || !create.options.iter().any(|option| matches!(option, FunctionOption::Body(_)))
@@ -87,6 +88,9 @@ impl Editor<'_, '_> {
         let (ty, mut default) = (self.referenced_type(&syntax.ty)?, None);
         if let Some(syntax) = &syntax.default {
             let (value, sql) = self.kept_expression(Scope::default(), syntax, "DEFAULT expressions")?;
+            if let Type::Polymorphic(_) = ty {
+                return Err(Error::unsupported(format_args!("a default for an argument of type {ty}")));
+            }
             typed(value, &ty, "DEFAULT")?;
             default = Some(sql.render(&self.catalog, &SearchPath::system(self.frame.path.database), &[]));
         }
@@ -145,7 +149,9 @@ fn check_arguments(arguments: &[Argument]) -> Result<()> {
         if argument.is_input() && earlier.iter().any(|other| other.mode == ArgumentMode::Variadic) {
             return invalid("VARIADIC parameter must be the last input parameter");
         }
-        if argument.mode == ArgumentMode::Variadic && !matches!(argument.ty, Type::Array(_)) {
+        if argument.mode == ArgumentMode::Variadic
+            && !matches!(argument.ty, Type::Array(_) | Type::Polymorphic(_))
+        {
             return invalid("VARIADIC parameter must be an array");
         }
         if argument.is_input()
@@ -156,6 +162,27 @@ fn check_arguments(arguments: &[Argument]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn check_polymorphism(function: &Function) -> Result<()> {
+    let types = function.arguments.iter().map(|argument| &argument.ty).chain([&function.returns]);
+    let families = types.filter_map(|ty| match ty {
+        Type::Polymorphic(kind) => Some(matches!(kind, Polymorph::Compatible | Polymorph::CompatibleArray)),
+        _ => None,
+    });
+    let families: Vec<bool> = families.collect();
+    let is_variadic = |input: &Argument| input.mode == ArgumentMode::Variadic;
+    let lacking = match families.first() {
+        None => return Ok(()),
+        _ if !function.is_polymorphic() => return invalid("cannot determine result data type"),
+        _ if function.procedure => "a polymorphic procedure",
+        _ if function.inputs().any(is_variadic) => "VARIADIC in a polymorphic function",
+        Some(first) if families.contains(&!first) => {
+            "a function with both anyelement's and anycompatible's kin"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::unsupported(lacking))
 }
 
 fn result_type(arguments: &[Argument], declared: Option<Type>, procedure: bool) -> Result<Type> {

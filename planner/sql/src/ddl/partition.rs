@@ -152,7 +152,7 @@ impl Editor<'_, '_> {
         storage: &Storage,
     ) -> Result<Arc<Object>> {
         let parent = self.owned_table(parent)?;
-        self.lock_tree(&parent, LockMode::AccessExclusive);
+        self.lock_with_ancestors(&parent, LockMode::AccessExclusive);
         if let Some(distribution) = &storage.distribution
             && policy(table_of(&parent), distribution)? != table_of(&parent).policy
         {
@@ -219,7 +219,7 @@ impl Editor<'_, '_> {
 
     /// No key may fit two partitions, and no row of the default partition may now belong elsewhere.
     pub(super) fn check_partitions(&mut self, parent: &Object) -> Result<()> {
-        let partitions: Vec<Arc<Object>> = self.catalog.partitions(parent.oid).cloned().collect();
+        let partitions: Vec<&Arc<Object>> = self.catalog.partitions(parent.oid).collect();
         if let Some((one, other)) = overlap(&partitions, &key_types(parent)?)? {
             let (newer, older) = if one.oid > other.oid { (one, other) } else { (other, one) };
             return fail(
@@ -227,21 +227,50 @@ impl Editor<'_, '_> {
                 format!("partition \"{}\" would overlap partition \"{}\"", newer.name, older.name),
             );
         }
-        partitions
-            .iter()
-            .filter(|partition| *bound_of(partition) == Bound::Default)
-            .try_for_each(|default| self.verify_bound(default))
+        let default =
+            partitions.into_iter().find(|partition| *bound_of(partition) == Bound::Default).cloned();
+        default.map_or(Ok(()), |default| self.verify_default(parent, &default))
+    }
+
+    /// Rows that were in the default partition already can only fit the partitions that are new.
+    fn verify_default(&mut self, parent: &Object, default: &Arc<Object>) -> Result<()> {
+        self.lock_tree(default, LockMode::AccessExclusive);
+        if self.context.catalog.get(default.oid) != Some(default) {
+            return self.verify_bound(default);
+        }
+        let changed: foldhash::HashSet<Oid> = self.ddl.changes.iter().map(|change| change.oid).collect();
+        let new: Vec<Arc<Object>> = self
+            .catalog
+            .partitions(parent.oid)
+            .filter(|partition| changed.contains(&partition.oid))
+            .cloned()
+            .collect();
+        self.refuse_rows(default, |catalog, table, row| {
+            new.iter()
+                .map(|partition| belongs(catalog, partition, table, row))
+                .collect::<Result<Vec<_>>>()
+                .map(Expr::any)
+        })
     }
 
     fn verify_bound(&mut self, partition: &Object) -> Result<()> {
+        self.refuse_rows(partition, |catalog, table, row| {
+            Ok(belongs(catalog, partition, table, row)?.negated())
+        })
+    }
+
+    /// Makes the statement fail if the partition, or a table within it, has a row that is `misplaced`.
+    fn refuse_rows(
+        &mut self,
+        partition: &Object,
+        misplaced: impl Fn(&Catalog, &Object, &[Expr]) -> Result<Expr>,
+    ) -> Result<()> {
         for member in self.tree(partition.oid) {
             let error = Error::new(
                 SqlState::CHECK_VIOLATION,
                 format!("partition constraint of relation \"{}\" is violated by some row", member.name),
             );
-            self.verify(&member, error, |binder, row| {
-                Ok(belongs(&binder.catalog, partition, &member, row)?.negated())
-            })?;
+            self.verify(&member, error, |binder, row| misplaced(&binder.catalog, &member, row))?;
         }
         Ok(())
     }
@@ -343,9 +372,9 @@ fn check_columns(parent: &Object, table: &Object) -> Result<()> {
 }
 
 /// Two partitions that one key would fit.
-fn overlap<'p>(partitions: &'p [Arc<Object>], types: &[Type]) -> Result<Option<(&'p Object, &'p Object)>> {
+fn overlap<'p>(partitions: &[&'p Arc<Object>], types: &[Type]) -> Result<Option<(&'p Object, &'p Object)>> {
     let (mut ranges, mut values, mut hashes, mut defaults) = (vec![], vec![], vec![], vec![]);
-    for partition in partitions.iter().map(|partition| &**partition) {
+    for partition in partitions.iter().map(|partition| &***partition) {
         match bound_of(partition) {
             Bound::Range { from, to } if compare_keys(from, to, types).is_ge() => {
                 return fail(
@@ -375,11 +404,12 @@ fn overlap<'p>(partitions: &'p [Arc<Object>], types: &[Type]) -> Result<Option<(
     let in_lists = values.windows(2).find(|pair| {
         pair[0].1.oid != pair[1].1.oid && compare_listed(pair[0].0, pair[1].0, &types[0]).is_eq()
     });
-    let in_hashes = hashes.iter().enumerate().find_map(|(place, (_, remainder, partition))| {
-        hashes[..place]
-            .iter()
-            .find(|(modulus, other, _)| remainder % modulus == *other)
-            .map(|(.., other)| (*partition, *other))
+    let (mut moduli, mut taken) = (vec![], foldhash::HashMap::default());
+    let in_hashes = hashes.into_iter().find_map(|(modulus, remainder, partition)| {
+        moduli.extend(Some(modulus).filter(|_| moduli.last() != Some(&modulus)));
+        let other = moduli.iter().find_map(|smaller| taken.get(&(*smaller, remainder % smaller)).copied());
+        taken.insert((modulus, remainder), partition);
+        Some((partition, other?))
     });
     let in_defaults = defaults.get(1).map(|second| (defaults[0], *second));
     Ok(in_ranges.or(in_lists.map(|pair| (pair[0].1, pair[1].1))).or(in_hashes).or(in_defaults))

@@ -1,7 +1,7 @@
 //! The grammar of `CREATE FUNCTION` and `CREATE PROCEDURE`.
 
 use damson_catalog::{ArgumentMode, Volatility};
-use damson_types::SqlState;
+use damson_types::{SqlState, Type};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -99,11 +99,12 @@ fn rewind(parser: &mut Parser, index: usize) {
 }
 
 fn type_reference(parser: &mut Parser) -> Parse<TypeReference> {
-    if ["trigger", "event_trigger", "refcursor", "anyelement", "anyarray", "anycompatible"]
-        .iter()
-        .any(|word| parser.at(word))
-    {
+    if parser.at("trigger") || parser.at("event_trigger") {
         return unsupported(format!("a function with type {}", parser.label()?));
+    }
+    if let Some(ty) = parser.word().and_then(Type::polymorphic) {
+        parser.advance_token();
+        return Ok(TypeReference::Type(ty));
     }
     let start = parser.index();
     match types::sql_type(parser) {
@@ -111,6 +112,9 @@ fn type_reference(parser: &mut Parser) -> Parse<TypeReference> {
         Err(Fault::Other(error)) if error.state == SqlState::UNDEFINED_OBJECT => {
             rewind(parser, start);
             let name = parser.name()?;
+            if parser.sees(&Token::LBracket) {
+                return unsupported("a function that takes or returns an array of a table's rows");
+            }
             if !parser.consume_token(&Token::Mod) {
                 return Ok(TypeReference::Row(name));
             }

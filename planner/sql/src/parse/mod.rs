@@ -7,7 +7,9 @@ mod command;
 mod copy;
 mod dialect;
 mod function;
+mod lexeme;
 mod missing;
+mod name;
 mod object;
 mod partition;
 mod primary;
@@ -28,6 +30,8 @@ use sqlparser::ast;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+pub use self::lexeme::{Lexeme, first_lexeme};
+pub use self::name::parse_name;
 pub use self::partition::template;
 pub use self::primary::{GROUPING_SETS, KEYWORD_CALL};
 pub use self::respell::{MARKER, ROWS_FROM};
@@ -133,6 +137,7 @@ fn with_stack_for<T>(tokens: usize, work: impl FnOnce() -> T) -> T {
 
 /// Parses statements that semicolons separate.
 pub fn parse(text: &str) -> Result<Vec<Parsed>> {
+    tokens::check_count(text)?;
     let source = Arc::<str>::from(text);
     let parse_one = |tokens: Vec<TokenWithSpan>| {
         let count = tokens.len();
@@ -146,33 +151,6 @@ pub fn parse(text: &str) -> Result<Vec<Parsed>> {
 /// Parses a type's name, as in `numeric(10, 2)[]`.
 pub fn parse_type(text: &str) -> Result<Type> {
     fragment(text, types::sql_type).map(|ty| ty.clone())
-}
-
-/// Splits a name such as `public."Orders"` into its parts, as `regclass` reads it.
-pub fn parse_name(text: &str) -> Result<Vec<String>> {
-    let invalid = || Error::new(SqlState::INVALID_NAME, "invalid name syntax");
-    let (mut parts, mut rest) = (vec![], text.trim());
-    loop {
-        let mut part = String::new();
-        if rest.starts_with('"') {
-            while let Some(quoted) = rest.strip_prefix('"') {
-                let piece;
-                (piece, rest) = quoted.split_once('"').ok_or_else(invalid)?;
-                part.extend([piece, if rest.starts_with('"') { "\"" } else { "" }]);
-            }
-        } else {
-            let end = rest.find(|next: char| next == '.' || next.is_whitespace()).unwrap_or(rest.len());
-            (part, rest) = (rest[..end].to_ascii_lowercase(), &rest[end..]);
-        }
-        if part.is_empty() {
-            return Err(invalid());
-        }
-        parts.push(truncate(&part, MAX_NAME_BYTES).to_owned());
-        if rest.is_empty() {
-            return Ok(parts);
-        }
-        rest = rest.trim_start().strip_prefix('.').ok_or_else(invalid)?.trim_start();
-    }
 }
 
 /// Parses a stored expression.

@@ -87,7 +87,10 @@ impl<'a> Output<'a> {
                     self.tokens.truncate(self.tokens.len() - 2)
                 }
                 "share" if self.ends_with(&["for", "key"]) => self.tokens.truncate(self.tokens.len() - 1),
-                "any" | "all" | "some" => self.respell_like(),
+                "any" | "all" | "some" => {
+                    self.respell_like();
+                    self.respell_qualified_operator();
+                }
                 _ => {}
             },
             _ => {}
@@ -137,6 +140,26 @@ impl<'a> Output<'a> {
         ];
         if let Some((words, operator)) = spellings.into_iter().find(|(words, _)| self.ends_with(words)) {
             self.replace_last(words.len(), operator);
+        }
+    }
+
+    /// So does `OPERATOR(pg_catalog.=) ANY (...)`.
+    fn respell_qualified_operator(&mut self) {
+        let [before @ .., symbol, TokenWithSpan { token: Token::RParen, .. }] = self.tokens.as_slice() else {
+            return;
+        };
+        let before = match before {
+            [rest @ .., schema, dot]
+                if dot.token == Token::Period && bare_word(&schema.token) == Some("pg_catalog") =>
+            {
+                rest
+            }
+            unqualified => unqualified,
+        };
+        if let [.., word, TokenWithSpan { token: Token::LParen, .. }] = before
+            && bare_word(&word.token) == Some("operator")
+        {
+            self.replace_last(self.tokens.len() - before.len() + 2, symbol.token.clone());
         }
     }
 

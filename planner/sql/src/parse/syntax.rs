@@ -7,14 +7,8 @@ use damson_types::Type;
 use damson_types::copy::{OptionValue, RejectLimit};
 use sqlparser::ast;
 
+pub use super::name::Name;
 use crate::{Command, LockMode};
-
-/// A name that may have a schema.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Name {
-    pub parts: Vec<String>,
-    pub range: Range<usize>,
-}
 
 /// An expression or query, with its bytes in the text so that the catalog can keep it.
 pub struct Fragment<T> {
@@ -582,44 +576,6 @@ pub struct Copy {
 pub enum CopySource {
     Table { name: Name, columns: Vec<String> },
     Query(Fragment<ast::Query>),
-}
-
-impl Name {
-    /// Without its qualifiers.
-    pub fn last(&self) -> &str {
-        self.parts.last().map_or("", String::as_str)
-    }
-
-    /// The table and the column of `table.column`.
-    pub fn split_last(&self) -> Option<(Name, &str)> {
-        let (last, rest) = self.parts.split_last().filter(|(_, rest)| !rest.is_empty())?;
-        Some((Name { parts: rest.to_vec(), range: self.range.clone() }, last))
-    }
-
-    pub fn position(&self) -> u32 {
-        self.range.start as u32 + 1
-    }
-}
-
-impl From<&ast::ObjectName> for Name {
-    fn from(name: &ast::ObjectName) -> Name {
-        Name::of(name.0.iter().filter_map(|part| part.as_ident()))
-    }
-}
-
-impl Name {
-    pub fn of<'a>(idents: impl Iterator<Item = &'a ast::Ident> + Clone) -> Name {
-        let range =
-            |ident: Option<&ast::Ident>| ident.map(|ident| super::byte_range(ident.span)).unwrap_or_default();
-        let range = range(idents.clone().next()).start..range(idents.clone().last()).end;
-        Name { parts: idents.map(|ident| ident.value.clone()).collect(), range }
-    }
-}
-
-impl std::fmt::Display for Name {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.parts.join("."))
-    }
 }
 
 impl Syntax {

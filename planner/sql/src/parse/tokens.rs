@@ -12,6 +12,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, TokenizerError, Word};
 
 use super::dialect::Damson;
+use super::lexeme::first_lexeme;
 use super::respell::{MARKER, Output};
 
 pub const MAX_NAME_BYTES: usize = 63;
@@ -53,6 +54,22 @@ impl Offsets<'_> {
         }
         Location::new(1, (self.length - self.rest.as_str().len()) as u64 + 1)
     }
+}
+
+/// Refuses too many tokens before any is made.
+pub fn check_count(mut text: &str) -> Result<()> {
+    let mut room = MAX_TOKENS;
+    while text.len() > room
+        && let Some((_, length)) = first_lexeme(text)
+    {
+        (text, room) = (&text[length..], room.checked_sub(1).ok_or_else(too_many)?);
+    }
+    Ok(())
+}
+
+fn too_many() -> Error {
+    let message = format!("the query has more than {MAX_TOKENS} tokens, counting spaces");
+    Error::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Load many rows with COPY.")
 }
 
 pub fn scan(text: &str) -> Result<Vec<TokenWithSpan>> {
@@ -111,6 +128,9 @@ fn scan_from(start: usize, output: &mut Output) -> Result<Option<usize>> {
                 }
             }
         }
+        if let Token::NationalStringLiteral(_) = token {
+            output.push(normalize(Token::make_word("bpchar", None))?, span);
+        }
         output.push(normalize(token).map_err(|error| error.position(position))?, span);
     }
     outcome.map(|()| None).map_err(|error| {
@@ -126,16 +146,14 @@ fn scan_from(start: usize, output: &mut Output) -> Result<Option<usize>> {
 fn tokenize(text: &str) -> Result<(Vec<TokenWithSpan>, Result<(), TokenizerError>)> {
     struct TooMany;
     let (mut tokens, mut room) = (Vec::with_capacity(text.len().min(MAX_TOKENS / 4)), 0..MAX_TOKENS);
-    // The tokenizer has no other way to be stopped. Unlike a panic, this prints nothing.
+    // It finds more tokens than `check_count` where it takes a comment for an operator, and has no other way to be
+    // stopped. Unlike a panic, this prints nothing.
     let count = |token| if room.next().is_some() { token } else { resume_unwind(Box::new(TooMany)) };
     let read =
         || Tokenizer::new(&Damson, text).tokenize_with_location_into_buf_with_mapper(&mut tokens, count);
     match catch_unwind(AssertUnwindSafe(read)) {
         Ok(outcome) => Ok((tokens, outcome)),
-        Err(cause) if cause.is::<TooMany>() => {
-            let message = format!("the query has more than {MAX_TOKENS} tokens, counting spaces");
-            Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Load many rows with COPY."))
-        }
+        Err(cause) if cause.is::<TooMany>() => Err(too_many()),
         Err(panic) => resume_unwind(panic),
     }
 }

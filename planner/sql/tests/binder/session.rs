@@ -1,4 +1,4 @@
-//! A session that binds statements and applies their catalog changes, but runs nothing.
+//! A session that binds statements and applies their catalog changes, but runs nothing. The optimizer's tests use it too.
 
 use std::cell::Cell;
 
@@ -6,6 +6,8 @@ use damson_catalog::{Catalog, Definition, Function, Object, Volatility, oids};
 use damson_sql::{Bound, Command, Context, Statement, Supplier};
 use damson_types::ids::{IndexId, Oid, StorageId};
 use damson_types::{ObjectKind, Result, Type};
+
+pub const SEGMENTS: u16 = 3;
 
 pub struct Session {
     pub catalog: Catalog,
@@ -67,9 +69,9 @@ impl Session {
             path: &self.catalog.search_path(oids::FIRST_DATABASE, self.role, 1, &["public".into()]),
             settings: &Default::default(),
             map_version: 0,
-            segments: 2,
+            segments: SEGMENTS,
             variables: &[],
-            strict_variables: false,
+            name_conflict: Default::default(),
             check_function_bodies: true,
             supplier: self,
         };

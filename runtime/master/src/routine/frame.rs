@@ -1,13 +1,14 @@
-//! One call's variables, and the SQL that reads and sets them.
+//! One call's variables, and the SQL that reads them.
 
 use std::rc::Rc;
 
 use damson_catalog::Object;
 use damson_expr::{CastKind, Expr, eval, resolve};
 use damson_types::ids::Oid;
+use damson_types::text::number::integer_range;
 use damson_types::{Error, ObjectKind, RecordField, Result, SqlState, Type, Value, rows, text};
 
-use super::syntax::{Program, Query, Slot, Sql, Target, TypeName};
+use super::syntax::{Program, Query, Slot, Sql, TypeName};
 use crate::query::Rows;
 use crate::session::{Prepared, Session};
 use crate::system;
@@ -74,6 +75,7 @@ impl Frame<'_> {
         let (table, column) = match name {
             TypeName::Known(ty) => return Ok(ty.clone()),
             TypeName::OfVariable(slot) => return Ok(self.declared[*slot].clone()),
+            TypeName::ArrayOf(element) => return self.resolve(element).map(Type::array_of),
             TypeName::OfTable { table, column } => (table, column),
         };
         let catalog = self.session.catalog()?;
@@ -100,23 +102,26 @@ impl Frame<'_> {
         }
     }
 
-    /// Slots that the SQL does not read are passed as NULL, so that they cost nothing.
     pub fn prepare(&self, sql: &Sql) -> (Rc<Prepared>, Rc<[Value]>) {
-        let mut values = vec![Value::Null; sql.slots.iter().max().map_or(0, |last| last + 1)];
-        sql.slots.iter().for_each(|&slot| values[slot] = self.variables[slot].value.clone());
-        (self.prepared(sql), values.into())
+        (self.prepared(sql), self.parameters(sql).map(|variable| variable.value.clone()).collect())
+    }
+
+    pub fn parameters(&self, sql: &Sql) -> impl Iterator<Item = &Typed> {
+        sql.slots.iter().map(|&slot| &self.variables[slot])
     }
 
     /// The statement, for the types that its variables have now.
     pub fn prepared(&self, sql: &Sql) -> Rc<Prepared> {
-        let fits = |prepared: &Rc<Prepared>| {
-            sql.slots.iter().all(|&slot| prepared.parameter_types()[slot] == self.variables[slot].ty)
-        };
+        let types = || self.parameters(sql).map(|variable| &variable.ty);
+        let fits = |prepared: &Rc<Prepared>| prepared.parameter_types().iter().eq(types());
         let prepared = sql.prepared.take().filter(fits).unwrap_or_else(|| {
-            let mut types = vec![Type::Text; sql.slots.iter().max().map_or(0, |last| last + 1)];
-            sql.slots.iter().for_each(|&slot| types[slot] = self.variables[slot].ty.clone());
-            let prepared = Prepared::in_function(sql.parsed.clone(), types, sql.variables.clone(), None);
-            Rc::new(prepared.with_strict_variables(!self.program.is_sql))
+            let prepared = Prepared::in_function(
+                sql.parsed.clone(),
+                types().cloned().collect(),
+                sql.variables.clone(),
+                None,
+            );
+            Rc::new(prepared.with_name_conflict(self.program.name_conflict))
         });
         sql.prepared.replace(Some(prepared.clone()));
         prepared
@@ -160,14 +165,25 @@ impl Frame<'_> {
     }
 
     pub async fn evaluate(&self, sql: &Sql) -> Result<Typed> {
-        if let Some(typed) = self.evaluate_in_place(sql).await? {
-            return Ok(typed);
+        match self.session.plain_expression(&self.prepared(sql)).await? {
+            Some(expr) => Ok(Typed { value: self.value_of(&expr, sql)?, ty: expr.ty.clone() }),
+            None => Box::pin(self.evaluate_by_plan(sql)).await,
         }
-        let (prepared, parameters) = self.prepare(sql);
-        if let Some((value, ty)) = self.session.evaluate_directly(&prepared, &parameters).await? {
-            return Ok(Typed { value, ty });
+    }
+
+    /// Of an expression over the parameters of `sql`.
+    pub fn value_of(&self, expr: &Expr, sql: &Sql) -> Result<Value> {
+        let parameter = |number: u32| Some(self.variables[sql.slots[number as usize]].value.clone());
+        if let Some(value) = eval::simple(expr, &parameter) {
+            return Ok(value);
         }
-        let mut rows = Box::pin(self.session.start(&prepared, parameters, false)).await?;
+        let mut expr = expr.clone();
+        self.fill_in(&mut expr, sql);
+        eval::constant(&expr, &self.session.statement_settings(), &[])
+    }
+
+    async fn evaluate_by_plan(&self, sql: &Sql) -> Result<Typed> {
+        let mut rows = self.start(sql).await?;
         let [ty] = <[Type; 1]>::try_from(rows.types()).map_err(|types| {
             Error::new(SqlState::SYNTAX_ERROR, format!("query returned {} columns", types.len()))
         })?;
@@ -190,6 +206,13 @@ impl Frame<'_> {
     pub fn convert(&self, from: Typed, to: &Type) -> Result<Value> {
         match (&from.ty, to) {
             _ if from.value.is_null() || from.ty == *to => Ok(from.value),
+            (source, _)
+                if source.is_integer()
+                    && to.is_integer()
+                    && matches!(from.value, Value::Int(integer) if integer_range(to).contains(&integer)) =>
+            {
+                Ok(from.value)
+            }
             (Type::Record(_), Type::Record(fields)) => {
                 let mut given = from.into_fields().into_iter();
                 let mut convert = |field: &RecordField| {
@@ -219,79 +242,5 @@ impl Frame<'_> {
         let (names, ty) =
             system::name_objects(self.session, &rows::column(ty, std::slice::from_ref(value)), ty)?;
         Ok(text::format(&rows::get(&names, &ty, 0), &ty, &context))
-    }
-
-    pub fn set(&mut self, slot: Slot, given: Typed) -> Result<()> {
-        let (info, declared) = (&self.program.slots[slot], &self.declared[slot]);
-        if info.not_null && given.value.is_null() {
-            let message =
-                format!("null value cannot be assigned to variable \"{}\" declared NOT NULL", info.name);
-            return Err(Error::new(SqlState::NULL_VALUE_NOT_ALLOWED, message));
-        }
-        self.variables[slot] = match (declared, &given.ty) {
-            (Type::Unknown, _) => given,
-            (declared, Type::Record(_)) if *declared == ANY_RECORD => given,
-            _ => Typed { value: self.convert(given, declared)?, ty: declared.clone() },
-        };
-        Ok(())
-    }
-
-    pub async fn assign(&mut self, target: &Target, given: Typed) -> Result<()> {
-        let index = match &target.index {
-            Some(index) => Some(self.evaluate_as(index, &Type::Int4).await?),
-            None if target.field.is_none() => return self.set(target.slot, given),
-            None => None,
-        };
-        let (name, mut ty) = (&self.program.slots[target.slot].name, &self.variables[target.slot].ty);
-        // At each level, the place to set and the least length of the list that holds it.
-        let mut path = vec![];
-        if let Some(field) = &target.field {
-            let fields = if let Type::Record(fields) = ty { &fields[..] } else { &[] };
-            let missing = || {
-                Error::new(SqlState::UNDEFINED_COLUMN, format!("record \"{name}\" has no field \"{field}\""))
-            };
-            let place = fields.iter().position(|known| known.name == *field).ok_or_else(missing)?;
-            path.push((place, fields.len()));
-            ty = &fields[place].ty;
-        }
-        if let Some(index) = index {
-            let not_array = || Error::new(SqlState::DATATYPE_MISMATCH, format!("cannot subscript type {ty}"));
-            let element = ty.element().ok_or_else(not_array)?;
-            let Value::Int(index @ 1..=super::MAX_LIST_VALUES) = index else {
-                return Err(Error::new(
-                    SqlState::ARRAY_SUBSCRIPT_ERROR,
-                    "array subscript in assignment is null or out of range",
-                ));
-            };
-            path.push((index as usize - 1, index as usize));
-            ty = element;
-        }
-        let value = self.convert(given, ty)?;
-        let mut part = &mut self.variables[target.slot].value;
-        for (place, length) in path {
-            let mut list =
-                if let Value::List(list) = std::mem::replace(part, Value::Null) { list } else { vec![] };
-            list.resize(list.len().max(length), Value::Null);
-            *part = Value::List(list);
-            let Value::List(list) = part else { unreachable!("it was just made a list") };
-            part = &mut list[place];
-        }
-        *part = value;
-        Ok(())
-    }
-
-    /// Gives a whole row to one record, or its fields to several targets. A missing row is all NULLs.
-    pub async fn assign_row(&mut self, targets: &[Target], row: Option<Vec<Value>>, ty: &Type) -> Result<()> {
-        let row = Typed { value: row.map_or(Value::Null, Value::List), ty: ty.clone() };
-        if let [Target { slot, field: None, index: None }] = targets
-            && matches!(self.declared[*slot], Type::Record(_))
-        {
-            return self.set(*slot, row);
-        }
-        let mut fields = row.into_fields().into_iter();
-        for target in targets {
-            self.assign(target, fields.next().unwrap_or(Typed::null(Type::Text))).await?;
-        }
-        Ok(())
     }
 }

@@ -5,7 +5,9 @@
 
 mod actions;
 mod arrays;
+mod assign;
 mod frame;
+mod names;
 mod parser;
 mod run;
 mod scanner;
@@ -54,7 +56,10 @@ pub async fn call_function(
     result: &Type,
     view: (&Snapshot, StatementNumber),
 ) -> Result<Vec<Value>> {
-    let (object, program) = load(session, oid)?;
+    let (mut object, program) = load(session, oid)?;
+    if definition(&object).is_polymorphic() {
+        Arc::make_mut(&mut object).definition = Definition::Function(definition(&object).for_inputs(types));
+    }
     let function = definition(&object);
     let mut nested = Nested::enter(session, false)?;
     nested.assume(&object)?;

@@ -1,13 +1,16 @@
 //! Parses a function's body: its blocks, its variables, and the extent of each piece of SQL.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
 use damson_catalog::{Function, Language};
-use damson_sql::Variable;
+use damson_sql::{NameConflict, Variable};
 use damson_types::{Error, Result, SqlState, Type};
 
+use super::names::{Meaning, Names};
 use super::scanner::{Kind, Token, scan};
+use super::statements::CASE_VALUE;
 use super::syntax::*;
 
 /// How deep blocks, loops and conditions may nest.
@@ -19,8 +22,9 @@ pub struct Parser<'a> {
     pub tokens: Vec<Token<'a>>,
     pub at: usize,
     pub slots: Vec<SlotInfo>,
-    /// The variables in sight. A later one hides an earlier.
-    pub scope: Vec<Variable>,
+    pub scope: Names,
+    /// The slot of `FOUND`, which follows those of the arguments.
+    found: Slot,
     /// The enclosing blocks and loops, with their labels. True for a loop.
     pub labels: Vec<(Option<String>, bool)>,
     nesting: usize,
@@ -34,21 +38,23 @@ pub fn parse(name: &str, function: &Function) -> Result<Program> {
         tokens: scan(body)?,
         at: 0,
         slots: vec![],
-        scope: vec![],
+        scope: Names::default(),
+        found: 0,
         labels: vec![],
         nesting: 0,
     };
     for argument in function.arguments.iter().filter(|argument| !is_sql || argument.is_input()) {
         parser.declare(argument.name.as_deref().unwrap_or_default(), Some(name));
     }
-    let found = parser.declare(if is_sql { "" } else { "found" }, Some(name));
+    parser.found = parser.declare(if is_sql { "" } else { "found" }, Some(name));
+    let name_conflict = if is_sql { NameConflict::UseColumn } else { parser.options()? };
     let body = if is_sql { parser.sql_body() } else { parser.outer_block() };
     let body = body.map_err(|mut error| {
         let line = parser.tokens.get(parser.at).or(parser.tokens.last()).map_or(1, |token| token.line);
         error.position = None;
         error.context(format!("compilation of function \"{name}\" near line {line}"))
     })?;
-    Ok(Program { body, slots: parser.slots, found, is_sql })
+    Ok(Program { body, slots: parser.slots, found: parser.found, is_sql, name_conflict })
 }
 
 impl<'a> Parser<'a> {
@@ -77,10 +83,21 @@ impl<'a> Parser<'a> {
             .collect())
     }
 
-    fn outer_block(&mut self) -> Result<Vec<Line>> {
-        if self.eat("#") {
-            return Err(Error::unsupported("a PL/pgSQL compiler option such as #variable_conflict"));
+    /// Those that come before the outermost block.
+    fn options(&mut self) -> Result<NameConflict> {
+        let mut conflict = NameConflict::Error;
+        while self.eat("#") {
+            conflict = match (self.name()?.as_str(), self.name()?.as_str()) {
+                ("variable_conflict", "error") => NameConflict::Error,
+                ("variable_conflict", "use_variable") => NameConflict::UseVariable,
+                ("variable_conflict", "use_column") => NameConflict::UseColumn,
+                (option, value) => return Err(Error::unsupported(format_args!("#{option} {value}"))),
+            };
         }
+        Ok(conflict)
+    }
+
+    fn outer_block(&mut self) -> Result<Vec<Line>> {
         let (number, label) = (self.line(), self.label()?);
         let statement = self.block(label)?;
         self.eat(";");
@@ -92,7 +109,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn block(&mut self, label: Option<String>) -> Result<Statement> {
-        let (outer, mut declarations) = (self.scope.len(), vec![]);
+        let (outer, mut declarations) = (self.scope.count(), vec![]);
         if self.eat("declare") {
             while !self.sees("begin") {
                 if !self.eat("declare") {
@@ -129,8 +146,8 @@ impl<'a> Parser<'a> {
         let name = self.name()?;
         if self.eat("alias") {
             self.expect("for")?;
-            let parameter = self.variable()? as u32;
-            self.scope.push(Variable { block: block.map(String::from), name, parameter });
+            let slot = self.variable()?;
+            self.scope.add(&name, block, slot);
             return Ok(None);
         }
         let _ = (self.eat("no"), self.eat("scroll"));
@@ -139,9 +156,13 @@ impl<'a> Parser<'a> {
             let initial = Some(self.sql(&format!("SELECT {}", damson_catalog::quote_literal(&name)), 0..0)?);
             let slot = self.declare(&name, block);
             self.slots[slot].cursor = Some(Rc::new(cursor));
-            return Ok(Some(Statement::Declare { slot, ty: TypeName::Known(Type::Text), initial }));
+            return Ok(Some(Statement::Declare { slot, ty: TypeName::Known(Type::RefCursor), initial }));
         }
-        let (is_constant, ty) = (self.eat("constant"), self.type_name(&["not", ":=", "=", "default", ";"])?);
+        let (is_constant, ty) =
+            (self.eat("constant"), self.type_name(&["collate", "not", ":=", "=", "default", ";"])?);
+        if self.sees("collate") {
+            return Err(Error::unsupported("COLLATE in the declaration of a variable"));
+        }
         let not_null = self.eat("not") && self.expect("null").map(|()| true)?;
         let initial = if self.eat(":=") || self.eat("=") || self.eat("default") {
             Some(self.expression(&[";"])?)
@@ -154,7 +175,7 @@ impl<'a> Parser<'a> {
     }
 
     fn cursor_definition(&mut self) -> Result<Cursor> {
-        let (outer, mut parameters) = (self.scope.len(), vec![]);
+        let (outer, mut parameters) = (self.scope.count(), vec![]);
         if self.eat("(") {
             parameters = self.separated(",", |parser| {
                 let name = parser.name()?;
@@ -175,7 +196,6 @@ impl<'a> Parser<'a> {
         let text = |end: usize| self.text(range.start..range.end - end).to_owned();
         Ok(match &self.tokens[range.clone()] {
             [only] if only.is("record") => TypeName::Known(Type::Record(vec![])),
-            [only] if only.is("refcursor") => TypeName::Known(Type::Text),
             [_, .., percent, last] if percent.is("%") && last.is("rowtype") => {
                 TypeName::OfTable { table: text(2), column: None }
             }
@@ -187,7 +207,13 @@ impl<'a> Parser<'a> {
             }
             _ => match damson_sql::parse_type(&text(0)) {
                 Err(error) if error.state == SqlState::UNDEFINED_OBJECT => {
-                    TypeName::OfTable { table: text(0), column: None }
+                    let row = |end| TypeName::OfTable { table: text(end), column: None };
+                    match &self.tokens[range.clone()] {
+                        [_, .., open, close] if open.is("[") && close.is("]") => {
+                            TypeName::ArrayOf(Box::new(row(2)))
+                        }
+                        _ => row(0),
+                    }
                 }
                 known => TypeName::Known(known?),
             },
@@ -250,25 +276,15 @@ impl<'a> Parser<'a> {
     }
 
     pub fn declare(&mut self, name: &str, block: Option<&str>) -> Slot {
-        self.scope.push(Variable {
-            block: block.map(String::from),
-            name: name.into(),
-            parameter: self.slots.len() as u32,
-        });
+        self.scope.add(name, block, self.slots.len());
         self.slots.push(SlotInfo { name: name.into(), ..SlotInfo::default() });
         self.slots.len() - 1
     }
 
     pub fn slot_of(&self, token: &Token) -> Option<Slot> {
         match token.kind {
-            Kind::Parameter(number) => {
-                number.checked_sub(1).filter(|&slot| slot < self.function.arguments.len())
-            }
-            _ => self
-                .scope
-                .iter()
-                .rfind(|known| token.name() == Some(&known.name))
-                .map(|known| known.parameter as Slot),
+            Kind::Parameter(number) => number.checked_sub(1).filter(|&slot| slot < self.found),
+            _ => Some(self.scope.meanings(token.name()?).last()?.slot),
         }
     }
 
@@ -276,13 +292,12 @@ impl<'a> Parser<'a> {
     pub fn variable(&mut self) -> Result<Slot> {
         if let [block, dot, name, ..] = &self.tokens[self.at..]
             && let Some(block) = block.name().filter(|_| dot.is("."))
-            && let Some(known) = self
-                .scope
-                .iter()
-                .rfind(|known| known.block.as_deref() == Some(block) && name.name() == Some(&known.name))
+            && let Some(name) = name.name()
+            && let Some(known) =
+                self.scope.meanings(name).iter().rfind(|known| known.block.as_deref() == Some(block))
         {
             self.at += 3;
-            return Ok(known.parameter as Slot);
+            return Ok(known.slot);
         }
         let token = self.tokens.get(self.at).ok_or_else(|| self.unexpected())?;
         let slot = self.slot_of(token).ok_or_else(|| unknown_variable(token.text))?;
@@ -295,14 +310,29 @@ impl<'a> Parser<'a> {
         if let SlotInfo { name, is_constant: true, .. } = &self.slots[target.slot] {
             return Err(Error::new(SqlState(*b"22005"), format!("variable \"{name}\" is declared CONSTANT")));
         }
-        if self.eat(".") {
-            target.field = Some(self.name()?);
+        loop {
+            if self.eat(".") {
+                target.path.push(Selector::Field(self.name()?));
+            } else if self.sees("[") {
+                target.path.push(Selector::Subscripts(self.subscripts()?));
+            } else {
+                return Ok(target);
+            }
         }
-        if self.eat("[") {
-            target.index = Some(self.expression(&["]"])?);
+    }
+
+    fn subscripts(&mut self) -> Result<Vec<Sql>> {
+        let mut subscripts = vec![];
+        while self.eat("[") {
+            if !self.sees(":") {
+                subscripts.push(self.expression(&["]", ":"])?);
+            }
+            if self.sees(":") {
+                return Err(Error::unsupported("assigning to a slice of an array"));
+            }
             self.expect("]")?;
         }
-        Ok(target)
+        Ok(subscripts)
     }
 
     pub fn expression(&mut self, stops: &[&str]) -> Result<Sql> {
@@ -318,20 +348,40 @@ impl<'a> Parser<'a> {
     /// `text` may name the variables that the tokens in `range` name, and those that have no name of a user's.
     pub fn sql(&self, text: &str, range: Range<usize>) -> Result<Sql> {
         let tokens = &self.tokens[range];
-        let is_named = |known: &&Variable| {
-            known.name.starts_with(' ') || tokens.iter().any(|token| token.name() == Some(&known.name))
-        };
-        let variables: Vec<_> = self.scope.iter().filter(is_named).cloned().collect();
-        let numbered =
-            tokens.iter().filter(|token| token.name().is_none()).filter_map(|token| self.slot_of(token));
-        let slots = variables
-            .iter()
-            .map(|known| known.parameter as Slot)
-            .chain(numbered)
-            .filter(|&slot| slot < self.slots.len())
-            .collect();
+        let (mut slots, mut variables) = (self.numbered_slots(tokens)?, vec![]);
+        let names: BTreeSet<&str> = tokens.iter().filter_map(Token::name).chain([CASE_VALUE]).collect();
+        for name in names {
+            for Meaning { block, slot } in self.scope.meanings(name) {
+                variables.push(Variable {
+                    block: block.clone(),
+                    name: name.into(),
+                    parameter: slots.len() as u32,
+                });
+                slots.push(*slot);
+            }
+        }
         let parsed = damson_sql::parse(text)?.pop().ok_or_else(|| self.unexpected())?;
         Ok(Sql { parsed, variables: variables.into(), slots, prepared: Default::default() })
+    }
+
+    /// The slots of `$1` and so on, up to the highest among the tokens. `FOUND` fills the gaps: it is cheap to copy.
+    fn numbered_slots(&self, tokens: &[Token]) -> Result<Vec<Slot>> {
+        let has_its_own = tokens.first().is_some_and(|first| first.is("prepare") || first.is("create"));
+        let mut slots = vec![];
+        for token in tokens.iter().filter(|token| matches!(token.kind, Kind::Parameter(_))) {
+            match self.slot_of(token) {
+                Some(slot) => {
+                    slots.resize(slots.len().max(slot + 1), self.found);
+                    slots[slot] = slot;
+                }
+                None if has_its_own => {}
+                None => {
+                    let message = format!("there is no parameter {}", token.text);
+                    return Err(Error::new(SqlState::UNDEFINED_PARAMETER, message));
+                }
+            }
+        }
+        Ok(slots)
     }
 
     /// Passes over at least one token, up to a `;` or one of `stops` outside brackets and `CASE`.

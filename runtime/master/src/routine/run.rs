@@ -1,5 +1,6 @@
 //! A function's flow of control: blocks, handlers, conditions and loops.
 
+use damson_types::text::compound;
 use damson_types::{Error, Result, SqlState, Type, Value};
 use futures::future::LocalBoxFuture;
 
@@ -147,7 +148,13 @@ impl<'p> Frame<'p> {
                     values.next().map(|next| self.variables[*slot] = next).is_some()
                 }
                 (Source::Values(values), Iteration::Elements { into, .. }) => match values.next() {
-                    Some(element) => self.assign(into, element).await.map(|()| true)?,
+                    Some(Typed { value: Value::List(fields), ty: ty @ Type::Record(_) }) => {
+                        self.assign_row(into, Some(fields), &ty).await.map(|()| true)?
+                    }
+                    Some(element) if into.len() == 1 => {
+                        self.assign(&into[0], element).await.map(|()| true)?
+                    }
+                    Some(_) => self.assign_row(into, None, &ANY_RECORD).await.map(|()| true)?,
                     None => false,
                 },
                 (Source::Rows(rows, ty), Iteration::Rows { into, .. } | Iteration::Cursor { into, .. }) => {
@@ -195,21 +202,15 @@ impl<'p> Frame<'p> {
                     numbers.map(move |number| Typed { value: Value::Int(sign * number), ty: Type::Int4 }),
                 )));
             }
-            Iteration::Elements { array, .. } => {
-                let Typed { value, ty } = self.evaluate(array).await?;
-                return match (value, ty.element().cloned()) {
-                    (Value::List(values), Some(ty)) => Ok(Source::Values(Box::new(
-                        values.into_iter().map(move |value| Typed { value, ty: ty.clone() }),
-                    ))),
-                    (Value::Null, _) => Err(Error::new(
-                        SqlState::NULL_VALUE_NOT_ALLOWED,
-                        "FOREACH expression must not be null",
-                    )),
-                    _ => Err(Error::new(
+            Iteration::Elements { into, slice, array } => {
+                let parts = slices(self.evaluate(array).await?, *slice)?;
+                if into.len() > 1 && parts.iter().any(|part| !matches!(part.ty, Type::Record(_))) {
+                    return Err(Error::new(
                         SqlState::DATATYPE_MISMATCH,
-                        format!("FOREACH expression must yield an array, not type {ty}"),
-                    )),
-                };
+                        "cannot assign non-composite value to a row variable",
+                    ));
+                }
+                return Ok(Source::Values(Box::new(parts.into_iter())));
             }
             Iteration::Rows { query, .. } => self.start_query(query).await?,
             Iteration::Cursor { into, cursor, arguments } => {
@@ -237,6 +238,36 @@ impl<'p> Frame<'p> {
         self.row_count = count;
         self.set_found(count > 0);
     }
+}
+
+/// The parts of an array that have this many dimensions. Its elements have none.
+fn slices(Typed { value, ty }: Typed, dimensions: usize) -> Result<Vec<Typed>> {
+    let (mut parts, element) = match (value, ty.element()) {
+        (Value::List(items), Some(element)) => (items, element),
+        (Value::Null, _) => {
+            return Err(Error::new(SqlState::NULL_VALUE_NOT_ALLOWED, "FOREACH expression must not be null"));
+        }
+        _ => {
+            let message = format!("FOREACH expression must yield an array, not type {ty}");
+            return Err(Error::new(SqlState::DATATYPE_MISMATCH, message));
+        }
+    };
+    let all = compound::dimensions(&parts, element).len();
+    if dimensions > all {
+        let message = format!("slice dimension ({dimensions}) is out of the valid range 0..{all}");
+        return Err(Error::new(SqlState::ARRAY_SUBSCRIPT_ERROR, message));
+    }
+    if dimensions == all && all > 0 {
+        parts = vec![Value::List(parts)];
+    }
+    for _ in dimensions + 1..all {
+        parts = parts
+            .into_iter()
+            .flat_map(|part| if let Value::List(items) = part { items } else { vec![] })
+            .collect();
+    }
+    let ty = if dimensions == 0 { element } else { &ty };
+    Ok(parts.into_iter().map(|value| Typed { value, ty: ty.clone() }).collect())
 }
 
 /// What a loop goes through.

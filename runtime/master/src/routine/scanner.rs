@@ -1,5 +1,6 @@
 //! Cuts a function's body into tokens: enough to find where each piece of SQL ends.
 
+use damson_sql::{Lexeme, first_lexeme};
 use damson_types::{Error, Result, SqlState};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,71 +46,22 @@ pub fn scan(body: &str) -> Result<Vec<Token<'_>>> {
     while start < body.len() {
         let unterminated =
             || Error::new(SqlState::SYNTAX_ERROR, format!("unterminated quote or comment at line {line}"));
-        let (kind, length) = next(&body[start..]).ok_or_else(unterminated)?;
+        let (lexeme, length) = first_lexeme(&body[start..]).ok_or_else(unterminated)?;
         let text = &body[start..start + length];
-        tokens.extend(kind.map(|kind| Token { kind, text, start, line }));
+        tokens.extend(kind_of(lexeme, text).map(|kind| Token { kind, text, start, line }));
         line += text.matches('\n').count();
         start += length;
     }
     Ok(tokens)
 }
 
-/// The first token, or `None` for space or a comment, and its length.
-fn next(text: &str) -> Option<(Option<Kind>, usize)> {
-    let span = |from: usize, belongs: fn(char) -> bool| {
-        text[from..].find(|c| !belongs(c)).map_or(text.len(), |end| from + end)
-    };
-    let is_letter = |c: char| c.is_ascii_alphanumeric() || c == '_' || !c.is_ascii();
-    Some(match text.as_bytes() {
-        [first, ..] if first.is_ascii_whitespace() => (None, 1),
-        [b'-', b'-', ..] => (None, span(0, |c| c != '\n')),
-        [b'/', b'*', ..] => (None, comment_length(text.as_bytes())?),
-        [b'\'', ..] => (Some(Kind::String), quoted_length(text.as_bytes(), false)?),
-        [b'e' | b'E', b'\'', ..] => (Some(Kind::String), 1 + quoted_length(&text.as_bytes()[1..], true)?),
-        [b'"', ..] => {
-            let length = quoted_length(text.as_bytes(), false)?;
-            (Some(Kind::Quoted(text[1..length - 1].replace("\"\"", "\""))), length)
-        }
-        [b'$', b'0'..=b'9', ..] => {
-            let end = span(1, |c| c.is_ascii_digit());
-            (Some(Kind::Parameter(text[1..end].parse().unwrap_or(usize::MAX))), end)
-        }
-        [b'$', ..] if text[span(1, is_letter)..].starts_with('$') => {
-            let tag = &text[..=span(1, is_letter)];
-            (Some(Kind::String), text[tag.len()..].find(tag)? + 2 * tag.len())
-        }
-        [b'0'..=b'9', ..] => (Some(Kind::Other), span(0, |c| c.is_ascii_digit())),
-        _ if text.starts_with(is_letter) => {
-            let end = span(0, |c| c.is_ascii_alphanumeric() || "_$".contains(c) || !c.is_ascii());
-            (Some(Kind::Word(text[..end].to_ascii_lowercase())), end)
-        }
-        [b':', b'=' | b':', ..] | [b'.', b'.', ..] | [b'<', b'<', ..] | [b'>', b'>', ..] => {
-            (Some(Kind::Other), 2)
-        }
-        _ => (Some(Kind::Other), 1),
+fn kind_of(lexeme: Lexeme, text: &str) -> Option<Kind> {
+    Some(match lexeme {
+        Lexeme::Space => return None,
+        Lexeme::Word => Kind::Word(text.to_ascii_lowercase()),
+        Lexeme::Quoted => Kind::Quoted(text[1..text.len() - 1].replace("\"\"", "\"")),
+        Lexeme::Parameter => Kind::Parameter(text[1..].parse().unwrap_or(usize::MAX)),
+        Lexeme::String => Kind::String,
+        Lexeme::Other => Kind::Other,
     })
-}
-
-fn quoted_length(text: &[u8], has_escapes: bool) -> Option<usize> {
-    let (quote, mut at) = (text[0], 1);
-    loop {
-        at += match *text.get(at)? {
-            b'\\' if has_escapes => 2,
-            byte if byte != quote => 1,
-            _ if text.get(at + 1) == Some(&quote) => 2,
-            _ => return Some(at + 1),
-        };
-    }
-}
-
-fn comment_length(text: &[u8]) -> Option<usize> {
-    let (mut depth, mut at) = (1, 2);
-    while depth > 0 {
-        (depth, at) = match text.get(at..at + 2)? {
-            b"/*" => (depth + 1, at + 2),
-            b"*/" => (depth - 1, at + 2),
-            _ => (depth, at + 1),
-        };
-    }
-    Some(at)
 }

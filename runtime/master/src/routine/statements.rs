@@ -9,7 +9,7 @@ use super::syntax::*;
 use crate::wire::backend::Severity;
 
 /// Holds the value that a simple `CASE` tests. The space keeps it apart from users' variables.
-const CASE_VALUE: &str = " case";
+pub const CASE_VALUE: &str = " case";
 
 impl Parser<'_> {
     /// Up to its semicolon. `None` for `NULL`.
@@ -101,7 +101,7 @@ impl Parser<'_> {
     }
 
     fn case(&mut self) -> Result<Statement> {
-        let (number, outer) = (self.line(), self.scope.len());
+        let (number, outer) = (self.line(), self.scope.count());
         let tested = (!self.sees("when")).then(|| self.expression(&["when"])).transpose()?;
         let tested = tested.map(|value| (self.declare(CASE_VALUE, None), value));
         let mut branches = vec![];
@@ -128,18 +128,23 @@ impl Parser<'_> {
     }
 
     fn repetition(&mut self, label: Option<String>) -> Result<Statement> {
-        let outer = self.scope.len();
+        let outer = self.scope.count();
         let over = if self.eat("while") {
             Iteration::While(self.expression(&["loop"])?)
         } else if self.eat("for") {
             self.for_header(label.as_deref())?
         } else if self.eat("foreach") {
-            let into = self.target()?;
-            if self.sees("slice") {
-                return Err(Error::unsupported("FOREACH with SLICE"));
+            let (into, mut slice) = (self.separated(",", Parser::target)?, 0);
+            if self.eat("slice") {
+                slice = self
+                    .tokens
+                    .get(self.at)
+                    .and_then(|token| token.text.parse().ok())
+                    .ok_or_else(|| self.unexpected())?;
+                self.at += 1;
             }
             self.expect("in").and_then(|()| self.expect("array"))?;
-            Iteration::Elements { into, array: self.expression(&["loop"])? }
+            Iteration::Elements { into, slice, array: self.expression(&["loop"])? }
         } else {
             Iteration::Forever
         };
@@ -378,20 +383,33 @@ impl Parser<'_> {
         Ok(Statement::Open { cursor, query: CursorQuery::Given(self.query(";")?) })
     }
 
+    /// In the order of the cursor's parameters, whose names they may give.
     fn cursor_arguments(&mut self, cursor: Slot) -> Result<Vec<Sql>> {
-        let mut arguments = vec![];
+        let mut given = vec![];
         if self.eat("(") {
-            arguments = self.separated(",", |parser| parser.expression(&[",", ")"]))?;
+            given = self.separated(",", |parser| {
+                let is_named = parser.tokens.get(parser.at + 1).is_some_and(|next| next.is(":="));
+                let name = is_named.then(|| parser.name()).transpose()?;
+                parser.eat(":=");
+                Ok((name, parser.expression(&[",", ")"])?))
+            })?;
             self.expect(")")?;
         }
-        match self.slots[cursor]
-            .cursor
-            .as_ref()
-            .is_some_and(|cursor| cursor.parameters.len() == arguments.len())
-        {
-            true => Ok(arguments),
-            false => Err(Error::new(SqlState::SYNTAX_ERROR, "wrong number of arguments for a cursor")),
+        let parameters = self.slots[cursor].cursor.as_ref().map_or(&[][..], |cursor| &cursor.parameters);
+        let place_of = |name: String| parameters.iter().position(|(slot, _)| self.slots[*slot].name == name);
+        let mut placed: Vec<(Option<usize>, Sql)> = (0..)
+            .zip(given)
+            .map(|(place, (name, value))| (name.map_or(Some(place), place_of), value))
+            .collect();
+        placed.sort_by_key(|(place, _)| *place);
+        if !placed.iter().map(|(place, _)| *place).eq((0..parameters.len()).map(Some)) {
+            let message = format!(
+                "cursor \"{}\" needs one argument for each of its parameters",
+                self.slots[cursor].name
+            );
+            return Err(Error::new(SqlState::SYNTAX_ERROR, message));
         }
+        Ok(placed.into_iter().map(|(_, value)| value).collect())
     }
 
     /// The direction is SQL's own, so SQL's parser reads it.

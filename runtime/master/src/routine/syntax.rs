@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use damson_sql::{Direction, Parsed, Variable};
+use damson_sql::{Direction, NameConflict, Parsed, Variable};
 use damson_types::{SqlState, Type};
 
 use crate::session::Prepared;
@@ -18,6 +18,7 @@ pub struct Program {
     /// The slot of `FOUND`.
     pub found: Slot,
     pub is_sql: bool,
+    pub name_conflict: NameConflict,
 }
 
 #[derive(Default)]
@@ -37,8 +38,9 @@ pub struct Cursor {
 /// A statement, or an expression as a `SELECT`.
 pub struct Sql {
     pub parsed: Parsed,
-    /// The variables that it may mean, and all the slots that it may read.
+    /// The variables that it may mean.
     pub variables: Arc<[Variable]>,
+    /// The slot of each of its parameters.
     pub slots: Vec<Slot>,
     /// Good while those slots keep their types.
     pub prepared: RefCell<Option<Rc<Prepared>>>,
@@ -47,6 +49,7 @@ pub struct Sql {
 pub enum TypeName {
     Known(Type),
     OfVariable(Slot),
+    ArrayOf(Box<TypeName>),
     /// A table's row or, with a column, that column's type.
     OfTable {
         table: String,
@@ -141,8 +144,14 @@ pub struct Handler {
 
 pub struct Target {
     pub slot: Slot,
-    pub field: Option<String>,
-    pub index: Option<Sql>,
+    /// The way to a part of the variable.
+    pub path: Vec<Selector>,
+}
+
+pub enum Selector {
+    Field(String),
+    /// One for each dimension.
+    Subscripts(Vec<Sql>),
 }
 
 pub enum Query {
@@ -159,10 +168,28 @@ pub enum CursorQuery {
 pub enum Iteration {
     Forever,
     While(Sql),
-    Range { slot: Slot, from: Sql, to: Sql, step: Option<Sql>, reverse: bool },
-    Rows { into: Vec<Target>, query: Query },
-    Cursor { into: Vec<Target>, cursor: Slot, arguments: Vec<Sql> },
-    Elements { into: Target, array: Sql },
+    Range {
+        slot: Slot,
+        from: Sql,
+        to: Sql,
+        step: Option<Sql>,
+        reverse: bool,
+    },
+    Rows {
+        into: Vec<Target>,
+        query: Query,
+    },
+    Cursor {
+        into: Vec<Target>,
+        cursor: Slot,
+        arguments: Vec<Sql>,
+    },
+    /// Each round takes a slice of this many dimensions.
+    Elements {
+        into: Vec<Target>,
+        slice: usize,
+        array: Sql,
+    },
 }
 
 pub struct Raise {
@@ -186,6 +213,6 @@ pub enum Diagnostic {
 
 impl Target {
     pub fn whole(slot: Slot) -> Target {
-        Target { slot, field: None, index: None }
+        Target { slot, path: vec![] }
     }
 }

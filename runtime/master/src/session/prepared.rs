@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use damson_catalog::{Catalog, Object};
-use damson_expr::{Expr, ExprKind, eval};
+use damson_expr::{Expr, ExprKind};
 use damson_plan::logical::{Operator, Query};
-use damson_sql::{Bound, Command, Context, LockMode, Parsed, Statement, Variable};
+use damson_sql::{Bound, Command, Context, LockMode, NameConflict, Parsed, Statement, Variable};
 use damson_types::ids::Oid;
 use damson_types::{Error, Result, SqlState, Type, Value};
 
@@ -31,8 +31,7 @@ pub struct Prepared {
     pub origin: Option<(i64, bool)>,
     /// Within a function, the names of the parameters.
     pub variables: Arc<[Variable]>,
-    /// Whether a name that is both a variable and a column is an error.
-    pub strict_variables: bool,
+    pub name_conflict: NameConflict,
     /// The types to which its columns are converted.
     pub results: Option<Vec<Type>>,
     /// The statement within `EXPLAIN` or `DECLARE`.
@@ -52,6 +51,7 @@ pub struct Compiled {
     pub catalog: Arc<Catalog>,
     settings: Settings,
     generic: RefCell<Option<GenericPlan>>,
+    expression: OnceCell<Option<Rc<Expr>>>,
 }
 
 struct GenericPlan {
@@ -78,8 +78,8 @@ impl Prepared {
         Prepared { variables, results, ..Prepared::new(statement, types) }
     }
 
-    pub fn with_strict_variables(self, strict_variables: bool) -> Prepared {
-        Prepared { strict_variables, ..self }
+    pub fn with_name_conflict(self, name_conflict: NameConflict) -> Prepared {
+        Prepared { name_conflict, ..self }
     }
 
     pub fn parameter_types(&self) -> Rc<[Type]> {
@@ -245,22 +245,14 @@ impl Session {
         }
     }
 
-    /// The value of a query that is one expression over its parameters, which needs no plan.
-    pub async fn evaluate_directly(
-        &self,
-        prepared: &Prepared,
-        parameters: &[Value],
-    ) -> Result<Option<(Value, Type)>> {
-        let (compiled, _) = self.compile(prepared).await?;
-        let evaluate = |expr: &Expr| {
-            Ok((eval::constant(expr, &self.statement_settings(), parameters)?, expr.ty.clone()))
+    /// The query as one expression over its parameters, if it is no more than that, and so needs no plan.
+    pub async fn plain_expression(&self, prepared: &Prepared) -> Result<Option<Rc<Expr>>> {
+        let kept = prepared.compiled.borrow().clone();
+        let compiled = match kept {
+            Some(kept) if self.is_current(&kept, &*self.catalog()?) => kept,
+            _ => Box::pin(self.compile(prepared)).await?.0,
         };
-        compiled.as_expression().map(evaluate).transpose()
-    }
-
-    /// The expression that `evaluate_directly` would evaluate.
-    pub async fn plain_expression(&self, prepared: &Prepared) -> Result<Option<Expr>> {
-        Ok(self.compile(prepared).await?.0.as_expression().cloned())
+        Ok(compiled.expression.get_or_init(|| compiled.as_expression().cloned().map(Rc::new)).clone())
     }
 
     /// What a `CALL` calls.
@@ -295,6 +287,7 @@ impl Session {
             catalog,
             settings: self.settings(),
             generic: RefCell::default(),
+            expression: OnceCell::new(),
         });
         // DDL holds fresh ids, and so is good for one run.
         let is_lasting = !matches!(compiled.bound.statement, Statement::Ddl(_));
@@ -313,7 +306,7 @@ impl Session {
         let (settings, ids, topology) =
             (self.statement_settings(), self.master.ids.clone(), self.master.monitor.topology());
         let (map_version, segments) = (topology.map_version(), topology.segment_count());
-        let (variables, strict_variables) = (prepared.variables.clone(), prepared.strict_variables);
+        let (variables, name_conflict) = (prepared.variables.clone(), prepared.name_conflict);
         let check_function_bodies = self.settings().is_on("check_function_bodies");
         move || {
             let (catalog, path, settings, variables) = (&*catalog, &path, &settings, &*variables);
@@ -326,7 +319,7 @@ impl Session {
                 map_version,
                 segments,
                 variables,
-                strict_variables,
+                name_conflict,
                 check_function_bodies,
                 supplier: &*ids,
             })

@@ -62,6 +62,9 @@ pub const ROUTINES: &[Routine] = &[
         given,
         false
     )),
+    // Everyone may use every type and language.
+    inquiry!("has_type_privilege", "", has_usage),
+    inquiry!("has_language_privilege", "", has_usage),
     inquiry!("pg_has_role", "", has_role),
     inquiry!("has_column_privilege", "text, ", has_column_privilege),
     inquiry!("has_column_privilege", "int2, ", has_column_privilege),
@@ -214,6 +217,13 @@ fn has_privilege(scope: &Scope, namespace: Namespace, given: &[Value], on_any_co
     let (role, given) = subject(scope, given, 2)?;
     let Some(object) = object(scope, namespace, &given[0])? else { return Ok(Value::Null) };
     holds(scope, role, object, if on_any_column { object.columns() } else { &[] }, &given[1])
+}
+
+fn has_usage(scope: &Scope, given: &[Value]) -> Result<Value> {
+    let (role, given) = subject(scope, given, 2)?;
+    any_of(&given[1], |name, with_option| {
+        (name == "USAGE").then(|| !with_option || scope.catalog.is_superuser(role))
+    })
 }
 
 fn has_column_privilege(scope: &Scope, given: &[Value]) -> Result<Value> {

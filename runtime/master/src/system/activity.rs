@@ -18,7 +18,7 @@ pub const RELATIONS: &[Relation] = &[
         oid: 12_200,
         name: "pg_stat_activity",
         columns: "datid oid, datname name, pid int4, sess_id int4, leader_pid int4, usesysid oid, usename name, \
-            application_name text, client_addr text, client_hostname text, client_port int4, \
+            application_name text, client_addr inet, client_hostname text, client_port int4, \
             backend_start timestamptz, xact_start timestamptz, query_start timestamptz, state_change timestamptz, \
             wait_event_type text, wait_event text, state text, backend_xid int8, backend_xmin int8, query_id int8, \
             query text, backend_type text, waiting bool, waiting_reason text, rsgid oid, rsgname text, \
@@ -173,7 +173,7 @@ fn activity(scope: &Scope, wanted: &Wanted) -> Batch {
         rsgname => group(session).and_then(|group| scope.object_name(group)),
     );
     let private = columns!(|session: &Session|
-        client_addr => session.login.peer.ip().to_canonical().to_string(),
+        client_addr => session.login.peer.ip(),
         client_port => u32::from(session.login.peer.port()),
         backend_start => session.started,
         xact_start => session.transaction_start(),

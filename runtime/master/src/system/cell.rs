@@ -1,7 +1,9 @@
 //! Turns Rust values into the values of system relations and functions.
 
-use damson_types::Value;
+use std::net::IpAddr;
+
 use damson_types::ids::{AttributeId, Oid};
+use damson_types::{Network, Value};
 
 pub trait Cell {
     fn cell(self) -> Value;
@@ -30,6 +32,7 @@ cells! {
     f64: |number| Value::Float(number);
     Oid: |oid| Value::Int(oid.0.into());
     AttributeId: |id| Value::Int(id.0.into());
+    IpAddr: |address| Value::Bytes(Network::from(address).encode());
     char: |letter| Value::Text(letter.into());
     &str: |text| Value::Text(text.into());
     &String: |text| Value::Text(text.clone());

@@ -44,6 +44,10 @@ pub const ROUTINES: &[Routine] = &[
         signatures: &["lax format_type(oid, int4) text"],
         call: Call::Now(|_, arguments| Ok(format_type(arguments))),
     },
+    Routine {
+        signatures: &["oidvectortypes(oidvector) text"],
+        call: Call::Now(|_, given| Ok(type_names(given))),
+    },
     Routine { signatures: &["version() text"], call: Call::Now(|_, _| Ok(version().cell())) },
 ];
 
@@ -62,6 +66,14 @@ fn format_type(arguments: &[Value]) -> Value {
         (Some(ty), _) => ty.name().cell(),
         (None, _) => if *oid == 0 { "-" } else { "???" }.cell(),
     }
+}
+
+fn type_names(arguments: &[Value]) -> Value {
+    let [Value::List(oids)] = arguments else { return Value::Null };
+    let name = |oid: &Value| {
+        text::format(&format_type(&[oid.clone(), Value::Null]), &Type::Text, &Default::default())
+    };
+    oids.iter().map(name).collect::<Vec<_>>().join(", ").cell()
 }
 
 fn try_find(scope: &Scope, kind: ObjectKind, arguments: &[Value]) -> Result<Value> {
@@ -161,7 +173,7 @@ fn find_function(catalog: &Catalog, path: &SearchPath, text: &str) -> Result<Opt
     let types = list
         .split(',')
         .filter(|ty| !ty.trim().is_empty())
-        .map(|ty| Ok(parse_type(ty)?.bare()))
+        .map(|ty| Type::polymorphic(ty.trim()).map_or_else(|| Ok(parse_type(ty)?.bare()), Ok))
         .collect::<Result<Vec<_>>>()?;
     let takes_them =
         |object: &&Object| object.function().is_some_and(|function| function.signature() == types);

@@ -47,6 +47,7 @@ const ROUTINES: &[&[Routine]] = &[
     access::ROUTINES,
     links::ROUTINES,
     sizes::ROUTINES,
+    standard::ROUTINES,
     summaries::ROUTINES,
 ];
 

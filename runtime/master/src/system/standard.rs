@@ -4,14 +4,14 @@ use damson_catalog::{
     Argument, ArgumentMode, Column, ColumnDefault, Function, Grant, Object, Privileges, Referent, Sequence,
     Volatility, oids,
 };
-use damson_types::ids::Oid;
+use damson_types::ids::{AttributeId, Oid};
 use damson_types::{Batch, Type, Value};
 
 use super::cell::{Cell, columns};
 use super::registry::Provider;
 use super::types::language_of;
 use super::walk::{self, AnyConstraint, relation_kind};
-use super::{Scope, Wanted, definitions};
+use super::{Call, Routine, Scope, Wanted, definitions};
 
 pub const PROVIDERS: &[Provider] = &[
     ("information_schema.information_schema_catalog_name", |scope, wanted| {
@@ -21,6 +21,18 @@ pub const PROVIDERS: &[Provider] = &[
     ("information_schema.tables", |scope, wanted| relations(scope, wanted, "rpvf")),
     ("information_schema.views", |scope, wanted| relations(scope, wanted, "v")),
     ("information_schema.view_table_usage", view_table_usage),
+    ("information_schema.view_column_usage", view_column_usage),
+    ("information_schema.constraint_table_usage", constraint_table_usage),
+    ("information_schema.character_sets", |scope, wanted| {
+        wanted.fill(
+            [()],
+            columns! { |_: &()|
+                character_set_name | form_of_use => "UTF8",
+                character_repertoire => "UCS",
+                default_collate_catalog => scope.database_name(),
+            },
+        )
+    }),
     ("information_schema.columns", table_columns),
     ("information_schema.table_constraints", |scope, wanted| constraints(scope, wanted, "pufc")),
     ("information_schema.check_constraints", |scope, wanted| constraints(scope, wanted, "c")),
@@ -34,6 +46,30 @@ pub const PROVIDERS: &[Provider] = &[
     ("information_schema.role_table_grants", table_privileges),
     ("information_schema.column_privileges", column_privileges),
 ];
+
+/// A function that gives one of the columns that describe a type, from its oid and its modifier.
+macro_rules! type_function {
+    ($name:literal, $column:literal) => {
+        Routine {
+            signatures: &[concat!("information_schema.", $name, "(oid, int4) int4")],
+            call: Call::Now(|_, given| Ok(given_type(given).and_then(|ty| type_column(&ty, $column)).cell())),
+        }
+    };
+}
+
+pub const ROUTINES: &[Routine] = &[
+    type_function!("_pg_char_max_length", "character_maximum_length"),
+    type_function!("_pg_char_octet_length", "character_octet_length"),
+    type_function!("_pg_numeric_precision", "numeric_precision"),
+    type_function!("_pg_numeric_precision_radix", "numeric_precision_radix"),
+    type_function!("_pg_numeric_scale", "numeric_scale"),
+    type_function!("_pg_datetime_precision", "datetime_precision"),
+];
+
+fn given_type(given: &[Value]) -> Option<Type> {
+    let [Value::Int(oid), Value::Int(modifier)] = given else { return None };
+    Some(Type::from_oid(*oid as u32)?.with_typmod(*modifier as i32))
+}
 
 pub fn yes_or_no(truth: bool) -> &'static str {
     if truth { "YES" } else { "NO" }
@@ -79,7 +115,7 @@ fn type_column(ty: &Type, column: &str) -> Option<Value> {
         numeric_scale => scale,
         datetime_precision => match ty {
             Type::Date => Some(0),
-            Type::Time(digits) | Type::Timestamp(digits) | Type::TimestampTz(digits) => Some(digits.map_or(6, i32::from)),
+            Type::Time(digits) | Type::TimeTz(digits) | Type::Timestamp(digits) | Type::TimestampTz(digits) => Some(digits.map_or(6, i32::from)),
             Type::Interval => Some(6),
             _ => None,
         },
@@ -151,25 +187,49 @@ fn relations(scope: &Scope, wanted: &Wanted, kinds: &str) -> Batch {
     })
 }
 
+/// A view, a relation of the role's own that it reads, and perhaps a column of that.
+type Usage<'a> = (&'a Object, &'a Object, Option<&'a Column>);
+
 fn view_table_usage(scope: &Scope, wanted: &Wanted) -> Batch {
-    let mut uses: Vec<(&Object, &Object)> = Vec::new();
+    view_usage(scope, wanted, |_| vec![None])
+}
+
+fn view_column_usage(scope: &Scope, wanted: &Wanted) -> Batch {
+    view_usage(scope, wanted, |used| used.iter().copied().map(Some).collect())
+}
+
+/// `parts` makes the rows for a relation, given the columns of it that are read.
+fn view_usage(
+    scope: &Scope,
+    wanted: &Wanted,
+    parts: fn(&[AttributeId]) -> Vec<Option<AttributeId>>,
+) -> Batch {
+    let mut uses: Vec<Usage> = Vec::new();
     for (view, query) in scope.members().filter_map(|object| Some((object, &object.view()?.query))) {
-        let used = query.references.iter().filter_map(|reference| match reference.referent {
-            Referent::Relation { oid, .. } => scope.catalog.get(oid).filter(|table| scope.owns(table)),
-            _ => None,
-        });
-        uses.extend(used.map(|table| (view, table.as_ref())));
+        for reference in &query.references {
+            if let Referent::Relation { oid, used, .. } = &reference.referent
+                && let Some(table) = scope.catalog.get(*oid).filter(|table| scope.owns(table))
+            {
+                uses.extend(
+                    parts(used)
+                        .into_iter()
+                        .map(|id| (view, &**table, id.and_then(|id| walk::column(table, id)))),
+                );
+            }
+        }
     }
-    uses.sort_by_key(|(view, table)| (view.oid, table.oid));
-    uses.dedup_by_key(|(view, table)| (view.oid, table.oid));
+    let identity = |(view, table, column): &Usage| (view.oid, table.oid, column.map(|column| column.id));
+    uses.sort_by_key(identity);
+    uses.dedup_by_key(|usage| identity(usage));
     wanted.fill(
         uses,
-        columns! { |(view, table): &(&Object, &Object)|
+        columns! { |(view, table, column): &Usage|
             view_catalog | table_catalog => scope.database_name(),
             view_schema => scope.name_of(view.parent),
             view_name => &view.name,
             table_schema => scope.name_of(table.parent),
             table_name => &table.name,
+            column_name => column.map(|column| &column.name),
         },
     )
 }
@@ -280,6 +340,19 @@ fn constraint_column_usage(scope: &Scope, wanted: &Wanted) -> Batch {
         column_name => &column.name,
     };
     wanted.fill(uses, |item, column| own(item, column).or_else(|| constraint_column(scope, item.0, column)))
+}
+
+/// For a foreign key, the table that it refers to.
+fn constraint_table_usage(scope: &Scope, wanted: &Wanted) -> Batch {
+    let uses = scope.constraints().filter(|constraint| constraint.letter() != 'c').filter_map(|key| {
+        let table = scope.catalog.get(key.foreign().map_or(key.table.oid, |to| to.table))?;
+        scope.owns(table).then_some((key, table.as_ref()))
+    });
+    let own = columns! { |(_, table): &(AnyConstraint, &Object)|
+        table_schema => scope.name_of(table.parent),
+        table_name => &table.name,
+    };
+    wanted.fill(uses, |item, column| own(item, column).or_else(|| constraint_column(scope, &item.0, column)))
 }
 
 fn sequences(scope: &Scope, wanted: &Wanted) -> Batch {

@@ -3,7 +3,7 @@
 use damson_catalog::{Column, Index, Object, Privileges, Sequence, TableKind};
 use damson_types::ids::Oid;
 use damson_types::statistics::ColumnStatistics;
-use damson_types::{Batch, Result, Type, Value};
+use damson_types::{Batch, Error, Result, Type, Value};
 
 use super::cell::{Cell, columns};
 use super::registry::Provider;
@@ -19,6 +19,12 @@ pub const PROVIDERS: &[Provider] = &[
     ("pg_sequences", pg_sequences),
     ("pg_stat_user_tables", table_statistics),
     ("pg_stat_all_tables", table_statistics),
+    ("pg_statio_user_tables", table_statistics),
+    ("pg_statio_all_tables", table_statistics),
+    ("pg_stat_user_indexes", index_statistics),
+    ("pg_stat_all_indexes", index_statistics),
+    ("pg_statio_user_indexes", index_statistics),
+    ("pg_statio_all_indexes", index_statistics),
     ("pg_stats", pg_stats),
 ];
 
@@ -49,6 +55,9 @@ pub const ROUTINES: &[Routine] = &[
     now(&["getdatabaseencoding() name"], |_, _| Ok("UTF8".cell())),
     now(&["pg_client_encoding() name"], |scope, _| scope.session.show("client_encoding").map(Cell::cell)),
     now(&["pg_is_in_recovery() bool"], |_, _| Ok(false.cell())),
+    now(&["inet_client_addr() inet"], |scope, _| Ok(scope.session.login.peer.ip().cell())),
+    now(&["inet_client_port() int4"], |scope, _| Ok(u32::from(scope.session.login.peer.port()).cell())),
+    now(&["pg_index_column_has_property(regclass, int4, text) bool"], index_column_property),
     now(&["pg_my_temp_schema() oid"], |scope, _| Ok(scope.path.temporary.unwrap_or_default().cell())),
     now(&["pg_is_other_temp_schema(oid) bool"], |scope, given| {
         Ok(scope
@@ -102,6 +111,20 @@ fn is_visible(scope: &Scope, given: &[Value]) -> Result<Value> {
     Ok(match scope.catalog.get(oid(given)) {
         Some(object) => Some(scope.catalog.is_visible(object, &scope.path)),
         None => (oid(given) < damson_catalog::oids::FIRST_USER).then_some(true),
+    }
+    .cell())
+}
+
+fn index_column_property(scope: &Scope, given: &[Value]) -> Result<Value> {
+    let [_, Value::Int(number @ 1..), Value::Text(property)] = given else { return Ok(Value::Null) };
+    let key = scope.catalog.get(oid(given)).and_then(|object| object.index()?.keys.get(*number as usize - 1));
+    Ok(match property.to_ascii_lowercase().as_str() {
+        "asc" => key.map(|key| !key.descending),
+        "desc" => key.map(|key| key.descending),
+        "nulls_first" => key.map(|key| key.nulls_first),
+        "nulls_last" => key.map(|key| !key.nulls_first),
+        "orderable" => key.map(|_| true),
+        other => return Err(Error::unsupported(format_args!("the index property \"{other}\""))),
     }
     .cell())
 }
@@ -213,6 +236,20 @@ fn table_statistics(scope: &Scope, wanted: &Wanted) -> Batch {
             schemaname => scope.name_of(object.parent),
             relname => &object.name,
             n_live_tup => scope.estimate(object).map_or(0, |(rows, _)| rows as i64),
+        },
+    )
+}
+
+/// Likewise.
+fn index_statistics(scope: &Scope, wanted: &Wanted) -> Batch {
+    wanted.fill(
+        scope.indexes(),
+        columns! { |(object, index): &(&Object, &Index)|
+            relid => index.table,
+            indexrelid => object.oid,
+            schemaname => scope.name_of(object.parent),
+            relname => scope.name_of(index.table),
+            indexrelname => &object.name,
         },
     )
 }

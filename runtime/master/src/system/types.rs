@@ -42,14 +42,14 @@ pub fn alignment(ty: &Type) -> char {
         _ if matches!(ty, Type::Uuid | Type::Name) => 'c',
         1 => 'c',
         2 => 's',
-        8 | 16 => 'd',
+        8 | 12 | 16 => 'd',
         _ => 'i',
     }
 }
 
 pub fn storage(ty: &Type) -> char {
     match ty {
-        Type::Numeric(_) => 'm',
+        Type::Numeric(_) | Type::Inet | Type::Cidr => 'm',
         _ if ty.length() == -1 => 'x',
         _ => 'p',
     }

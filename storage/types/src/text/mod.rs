@@ -11,7 +11,7 @@ mod quote;
 pub use self::interval::{cut_interval, parse_interval_fields};
 pub use self::quote::{quote_identifier, quote_literal};
 use crate::calendar::{SECOND, UNIX_SECONDS};
-use crate::{Error, Layout, Numeric, Result, SqlState, Type, Value, Zone, json};
+use crate::{Error, Layout, Network, Numeric, Result, SqlState, Type, Value, Zone, json, zoned_time};
 
 const MAX_NAME_BYTES: usize = 63;
 
@@ -32,6 +32,7 @@ pub fn parse(text: &str, ty: &Type, context: &Context) -> Result<Value> {
         Type::Interval => Value::Interval(interval::parse(text)?),
         Type::Bytea => Value::Bytes(bytes::parse_bytea(text)?),
         Type::Uuid => Value::Bytes(bytes::parse_uuid(text)?.to_vec()),
+        Type::Inet | Type::Cidr => Value::Bytes(Network::parse(text, ty)?.encode()),
         Type::Json => Value::Text(json::validate(text).map(|()| text.to_owned())?),
         Type::Jsonb => {
             let mut normal = String::with_capacity(text.len());
@@ -58,6 +59,7 @@ pub fn parse_fixed(text: &str, ty: &Type, context: &Context) -> Result<i64> {
         Type::Numeric(Some(digits)) => number::parse_decimal(text, *digits),
         Type::Date => datetime::parse_date(text, context),
         Type::Time(_) | Type::Timestamp(_) | Type::TimestampTz(_) => datetime::parse_clock(text, ty, context),
+        Type::TimeTz(digits) => Ok(zoned_time::round_seconds(moment::parse(text, ty, context)?, *digits)),
         Type::Bool => parse_bool(text).map(i64::from),
         _ => number::parse_integer(text, ty),
     }
@@ -134,6 +136,10 @@ pub fn write(value: &Value, ty: &Type, context: &Context, out: &mut Vec<u8>) {
         (Value::Interval(span), _) => interval::write(*span, out),
         (Value::Text(text), _) => write_string(text, ty, out),
         (Value::Bytes(uuid), Type::Uuid) => bytes::write_uuid(uuid, out),
+        (Value::Bytes(stored), Type::Inet | Type::Cidr) => match Network::decode(stored) {
+            host if *ty == Type::Inet && host.prefix == host.width => out.extend(host.host().bytes()),
+            network => out.extend(network.to_string().bytes()),
+        },
         (Value::Bytes(content), _) => {
             out.extend(b"\\x");
             bytes::write_hex(content, out);
@@ -152,6 +158,11 @@ pub(crate) fn write_fixed(integer: i64, ty: &Type, context: &Context, out: &mut 
     match ty {
         Type::Date => datetime::write_date(integer, out),
         Type::Time(_) => datetime::write_time(integer.unsigned_abs(), out),
+        Type::TimeTz(_) => {
+            let (time, offset) = zoned_time::unpack(integer);
+            datetime::write_time(time.unsigned_abs(), out);
+            datetime::write_offset(offset, out);
+        }
         Type::Timestamp(_) => datetime::write_timestamp(integer, None, b' ', out),
         Type::TimestampTz(_) => datetime::write_timestamp(integer, Some(&context.zone), b' ', out),
         _ => out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes()),

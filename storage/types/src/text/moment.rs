@@ -4,7 +4,7 @@ use super::{Context, split_digits, split_sign};
 use crate::calendar::{
     self, Civil, DAY, DAY_NAMES, HOUR, JULIAN_DAYS, MINUTE, MONTH_NAMES, SECOND, UNIX_SECONDS,
 };
-use crate::{Error, Result, SqlState, Type, Zone};
+use crate::{Error, Result, SqlState, Type, Zone, zoned_time};
 
 const MAX_INPUT_BYTES: usize = 256;
 
@@ -62,18 +62,27 @@ fn read(text: &str, ty: &Type, context: &Context) -> Step<i64> {
     match (text, ty) {
         _ if text.len() > MAX_INPUT_BYTES || !text.is_ascii() => return Err(Fault::Syntax),
         ("now", Type::TimestampTz(_)) => return Ok(context.now),
-        ("infinity" | "-infinity" | "epoch", Type::Time(_)) => return Err(Fault::Syntax),
+        ("infinity" | "-infinity" | "epoch", Type::Time(_) | Type::TimeTz(_)) => return Err(Fault::Syntax),
         ("infinity", _) => return Ok(*range.end()),
         ("-infinity", _) => return Ok(*range.start()),
         _ => {}
     }
-    let mut moment = Moment { only_time: matches!(ty, Type::Time(_)), ..Moment::default() };
+    let mut moment = Moment { only_time: matches!(ty, Type::Time(_) | Type::TimeTz(_)), ..Moment::default() };
     let mut rest = text;
     while let Some(start) = rest.find(|next: char| next.is_ascii_alphanumeric() || matches!(next, '+' | '-'))
     {
         rest = moment.field(&rest[start..], context)?;
     }
     let time = moment.time_of_day()?;
+    if let Type::TimeTz(_) = ty {
+        let (time, today) = (time.ok_or(Fault::Syntax)?, context.zone.to_local(context.now).div_euclid(DAY));
+        let local = calendar::join(if moment.has_date() { moment.date()? } else { today }, time)
+            .map_err(Fault::Other)?;
+        return Ok(zoned_time::pack(
+            time,
+            moment.zone.as_ref().unwrap_or(&context.zone).offset_of_local(local),
+        ));
+    }
     if moment.only_time {
         return time.ok_or(Fault::Syntax);
     }

@@ -85,6 +85,7 @@ impl Field {
         let supported = match ty {
             Type::Interval => field <= Field::Millennium && field != Field::Week || field == Field::Epoch,
             Type::Time(_) => field <= Field::Hour || field == Field::Epoch,
+            Type::TimeTz(_) => field <= Field::Hour || field == Field::Epoch || field >= Field::Zone,
             Type::Date => (Field::Day..=Field::Epoch).contains(&field),
             _ => field <= Field::Epoch || matches!(ty, Type::TimestampTz(_)) && !to_truncate,
         };
@@ -242,16 +243,20 @@ fn extract_row(r: &Row) -> Result<Option<Numeric>> {
             || (Field::IsoYear..=Field::Epoch).contains(&field);
         return Ok(grows.then(|| Numeric::infinity(value < 0)));
     }
-    let offset = if let Type::TimestampTz(_) = ty { r.zone().offset_at(value) } else { 0 };
+    let (value, offset) = match ty {
+        Type::TimestampTz(_) => (value, r.zone().offset_at(value)),
+        Type::TimeTz(_) => damson_types::zoned_time::unpack(value),
+        _ => (value, 0),
+    };
     let (days, time) = match ty {
         Type::Date => (r.int(1) as i32, 0),
-        Type::Time(_) => (0, value),
+        Type::Time(_) | Type::TimeTz(_) => (0, value),
         _ => calendar::split(value + offset),
     };
     Ok(Some(match (field, ty) {
         _ if field <= Field::Hour => Numeric::from_scaled(field.of_time(time).into(), field.scale().into()),
         (_, Type::Date) => field.of_date(days).into(),
-        (Field::Epoch, Type::Time(_)) => Numeric::from_scaled(time.into(), 6),
+        (Field::Epoch, Type::Time(_) | Type::TimeTz(_)) => Numeric::from_scaled((time - offset).into(), 6),
         (Field::Epoch, _) => Numeric::from_scaled(i128::from(value) + i128::from(UNIX_SECONDS * SECOND), 6),
         (Field::Julian, _) => Numeric::from(time)
             .apply(Arithmetic::Divide, &DAY.into())?
@@ -276,7 +281,10 @@ fn extract_column(call: &Call) -> Result<Option<(Vec<i64>, i8)>> {
             .inspect(|digits| fits &= i128::from(*digits as i64) == *digits);
         return Ok(Some((digits.map(|digits| digits as i64).collect(), scale)).filter(|_| fits));
     }
-    if matches!(ty, Type::Time(_)) && field > Field::Hour || !is_ordinary(call, 1) {
+    if matches!(ty, Type::TimeTz(_))
+        || matches!(ty, Type::Time(_)) && field > Field::Hour
+        || !is_ordinary(call, 1)
+    {
         return Ok(None);
     }
     if *ty == Type::Date {

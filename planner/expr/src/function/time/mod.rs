@@ -3,6 +3,9 @@
 pub mod arithmetic;
 mod columns;
 mod fields;
+pub mod zoned;
+
+use std::rc::Rc;
 
 use damson_types::calendar::{self, Civil, DAY, HOUR, MINUTE, SECOND, UNIX_SECONDS, out_of_range};
 use damson_types::{Error, Interval, Result, SqlState, Type, Zone, text};
@@ -66,8 +69,8 @@ pub const LIST: &[Function] = functions! {
     "justify_days(interval) interval" => Interval(|r| arithmetic::justify_days(r.interval(0))),
     "justify_interval(interval) interval" => Interval(|r| arithmetic::justify(r.interval(0))),
 
-    "extract(text, $) numeric for date time timestamp timestamptz interval" [zoned] => Column(fields::extract),
-    "date_part(text, $) float8 for date time timestamp timestamptz interval" [zoned] => Column(fields::date_part),
+    "extract(text, $) numeric for date time timetz timestamp timestamptz interval" [zoned] => Column(fields::extract),
+    "date_part(text, $) float8 for date time timetz timestamp timestamptz interval" [zoned] => Column(fields::date_part),
     "date_trunc(text, $) $ for timestamp timestamptz" [zoned] => Column(fields::date_trunc),
     "date_trunc(text, timestamptz, text) timestamptz" => Int(fields::date_trunc_in_zone),
     "date_trunc(text, interval) interval" => Interval(fields::truncate_interval),
@@ -86,8 +89,8 @@ pub const LIST: &[Function] = functions! {
      overlaps($, $, $, interval) bool for time timestamp timestamptz; \
      overlaps($, interval, $, $) bool for time timestamp timestamptz" => Rewrite(overlaps_by_length),
 
-    "timezone($, timestamptz) timestamp for text interval" => Int(|r| in_zone(r, |zone, instant| Ok(zone.to_local(instant)))),
-    "timezone($, timestamp) timestamptz for text interval" => Int(|r| in_zone(r, Zone::to_instant)),
+    "timezone($, timestamptz) timestamp for text interval" => Int(|r| Ok(given_zone(r)?.to_local(r.int(1)))),
+    "timezone($, timestamp) timestamptz for text interval" => Int(|r| given_zone(r)?.to_instant(r.int(1))),
     "to_timestamp(float8) timestamptz" => Int(|r| match (r.float(0) - UNIX_SECONDS as f64) * SECOND as f64 {
         micros if micros.is_nan() => fail(SqlState::DATETIME_FIELD_OVERFLOW, "timestamp cannot be NaN"),
         micros if r.float(0).is_infinite() => Ok(micros as i64),
@@ -150,13 +153,14 @@ fn add_days(date: i64, days: i64) -> Result<i64> {
     if calendar::is_finite_date(date) { calendar::checked_date(date + days) } else { Ok(date) }
 }
 
-fn in_zone(r: &Row, convert: fn(&Zone, i64) -> Result<i64>) -> Result<i64> {
+/// The zone that the first argument names, or whose offset it is.
+fn given_zone(r: &Row) -> Result<Rc<Zone>> {
     if *r.ty(0) != Type::Interval {
-        return convert(&*r.prepared([0, 0], || Zone::find(r.text(0)))?, r.int(1));
+        return r.prepared([0, 0], || Zone::find(r.text(0)));
     }
     match r.interval(0) {
         Interval { months: 0, days: 0, micros } if micros.unsigned_abs() <= 7 * DAY as u64 => {
-            convert(&Zone::fixed(micros / SECOND * SECOND), r.int(1))
+            Ok(Rc::new(Zone::fixed(micros / SECOND * SECOND)))
         }
         _ => bad_argument("interval time zone must not include months or days"),
     }
