@@ -6,6 +6,7 @@ use std::{fs, io, thread};
 use damson_interconnect::Relay;
 
 use crate::harness::{TestCluster, eventually};
+use crate::sandbox;
 
 /// It redistributes both sides, and gathers enough rows to need credit.
 const JOIN: &str = "SELECT a.id, b.note FROM t a JOIN t b ON a.next = b.next + 1 ORDER BY a.id";
@@ -27,12 +28,16 @@ fn start() -> (TestCluster, Vec<Relay>) {
         relays.push(Relay::start(advertise, address).unwrap());
     }
     let cluster = TestCluster::empty();
+    load(&cluster, &config);
+    (cluster, relays)
+}
+
+fn load(cluster: &TestCluster, config: &str) {
     fs::write(cluster.path("cluster.toml"), config).unwrap();
     cluster.ok(&["init", "--config", "cluster.toml"]);
     cluster.ok(&["start"]);
     let rows = "SELECT id, id + 1 AS next, 'a note on row ' || id AS note FROM generate_series(1, 20000) id";
     cluster.connect().query(&format!("CREATE TABLE t AS {rows} DISTRIBUTED BY (id)"));
-    (cluster, relays)
 }
 
 fn forward_tcp(listener: TcpListener, target: SocketAddr) {
@@ -85,4 +90,25 @@ fn blocked_udp_is_an_error_that_names_both_ends() {
     relays[1].set_faults(0.0, usize::MAX);
     eventually("status is healthy", || cluster.status()["healthy"] == true);
     check_join(&cluster);
+}
+
+#[test]
+fn a_name_that_resolves_late_on_one_host_is_found() {
+    sandbox::run(|sandbox| {
+        let (Some(sandbox), cluster) = (sandbox, TestCluster::empty()) else { return };
+        let resolve = |names: &str| fs::write(cluster.path("hosts"), format!("127.0.0.1 {names}\n")).unwrap();
+        resolve("localhost first.test");
+        sandbox.use_hosts_file(&cluster.path("hosts"));
+        let config = "mirrors = false
+            master.listen = '127.0.0.1:5432'
+            host = [{ name = 'sdw1', address = '127.0.0.1:6000', advertise = 'first.test:6000', segments = 1 },
+                    { name = 'sdw2', address = '127.0.0.1:6100', segments = 1 }]";
+        load(&cluster, config);
+        resolve("localhost");
+        cluster.signal("sdw2", rustix::process::Signal::KILL);
+        cluster.ok(&["start"]);
+        eventually("it has tried again by itself", || cluster.times_logged("cannot resolve") > 3);
+        resolve("localhost first.test");
+        check_join(&cluster);
+    });
 }

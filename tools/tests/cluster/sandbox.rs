@@ -56,6 +56,11 @@ impl Sandbox {
         }
     }
 
+    /// Makes this file the machine's list of host names. Change it in place.
+    pub fn use_hosts_file(&self, path: &std::path::Path) {
+        assert!(Command::new("mount").arg("--bind").arg(path).arg("/etc/hosts").status().unwrap().success());
+    }
+
     /// Leaves at most `room` bytes free on a process's disk.
     pub fn fill_disk(&self, cluster: &TestCluster, name: &str, room: u64) {
         let home = cluster.directory().join(name);
