@@ -6,12 +6,13 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use damson_catalog::{Object, Policy};
 use damson_control::message::Work;
-use damson_types::Result;
 use damson_types::ids::StorageId;
 use damson_types::statistics::TableStatistics;
+use damson_types::{Result, Value};
 
 use crate::session::Session;
 
@@ -22,6 +23,10 @@ const STALE_ROWS: u64 = 5;
 /// Kept plans are made again once a table has doubled or halved, by at least this many rows.
 const REPLAN_ROWS: u64 = 200;
 
+/// Past this much in all, the statistics that no plan has used for `IDLE_TIME` are forgotten.
+const KEPT_BYTES: usize = 256 << 20;
+const IDLE_TIME: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct Statistics {
     known: RefCell<HashMap<StorageId, Known>>,
@@ -30,6 +35,8 @@ pub struct Statistics {
 
 struct Known {
     statistics: Arc<TableStatistics>,
+    bytes: usize,
+    used: Cell<Instant>,
     /// Since they were fetched.
     changed_rows: u64,
     /// The rows when plans were last made to notice its size, and how many have come or gone since.
@@ -70,22 +77,51 @@ impl Statistics {
 
     fn is_fresh(&self, object: &Object) -> bool {
         let Some(table) = object.table().filter(|table| table.is_stored()) else { return true };
-        self.known.borrow().get(&table.storage).is_some_and(|Known { statistics, changed_rows, .. }| {
-            let slack = STALE_ROWS.min(statistics.rows);
-            *changed_rows <= statistics.rows / STALE_RATIO + slack
-                && table.columns.iter().rev().take(1).all(|column| statistics.column(column.id).is_some())
-        })
+        self.known.borrow().get(&table.storage).is_some_and(
+            |Known { statistics, changed_rows, used, .. }| {
+                used.set(Instant::now());
+                let slack = STALE_ROWS.min(statistics.rows);
+                *changed_rows <= statistics.rows / STALE_RATIO + slack
+                    && table.columns.iter().rev().take(1).all(|column| statistics.column(column.id).is_some())
+            },
+        )
     }
 
     fn set(&self, storage: StorageId, statistics: TableStatistics) {
         let mut known = self.known.borrow_mut();
         let (planned_rows, growth) =
             known.get(&storage).map_or((statistics.rows, 0), |old| (old.planned_rows, old.growth));
+        let (bytes, used) = (bytes_of(&statistics), Instant::now().into());
         known.insert(
             storage,
-            Known { statistics: Arc::new(statistics), changed_rows: 0, planned_rows, growth },
+            Known { statistics: Arc::new(statistics), bytes, used, changed_rows: 0, planned_rows, growth },
         );
     }
+
+    fn trim(&self, most_bytes: usize, now: Instant) {
+        let mut known = self.known.borrow_mut();
+        if known.values().map(|known| known.bytes).sum::<usize>() > most_bytes
+            && known.extract_if(|_, known| now - known.used.get() > IDLE_TIME).count() > 0
+        {
+            // A kept plan would no longer hear that its table has grown.
+            self.generation.update(|generation| generation + 1);
+        }
+    }
+}
+
+fn bytes_of(statistics: &TableStatistics) -> usize {
+    let of_value = |value: &Value| match value {
+        Value::Text(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        Value::List(values) => size_of_val(&values[..]),
+        _ => 0,
+    };
+    let columns = statistics.columns.iter().map(|column| {
+        size_of_val(&column.distinct.registers[..])
+            + size_of_val(&column.sample[..])
+            + column.sample.iter().map(of_value).sum::<usize>()
+    });
+    columns.sum()
 }
 
 impl Session {
@@ -117,6 +153,32 @@ impl Session {
         for (table, merged) in stale.iter().zip(damson_reactor::blocking(merge).await) {
             statistics.set(table.storage, merged);
         }
+        statistics.trim(KEPT_BYTES, Instant::now());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use damson_types::statistics::ColumnStatistics;
+
+    use super::*;
+
+    #[test]
+    fn past_the_limit_only_idle_statistics_are_forgotten() {
+        let (statistics, later) = (Statistics::default(), Instant::now() + 2 * IDLE_TIME);
+        let column = ColumnStatistics { sample: vec![Value::Text("x".repeat(1000))], ..Default::default() };
+        let tables = [StorageId(1), StorageId(2)];
+        for storage in tables {
+            statistics.set(storage, TableStatistics { rows: 1, columns: vec![column.clone()] });
+        }
+        statistics.known.borrow()[&tables[1]].used.set(later);
+        let kept_within = |bytes| {
+            statistics.trim(bytes, later);
+            (tables.map(|storage| statistics.get(storage).is_some()), statistics.generation())
+        };
+        assert_eq!(kept_within(3000), ([true, true], 0));
+        assert_eq!(kept_within(500), ([false, true], 1));
+        assert_eq!(kept_within(500), ([false, true], 1));
     }
 }
