@@ -2,6 +2,7 @@
 //!
 //! Planning goes up the tree, so each column has one profile, which describes it at the point reached so far.
 
+mod overlap;
 mod sample;
 mod selectivity;
 mod skew;
@@ -10,10 +11,12 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use arrow_buffer::BooleanBuffer;
 use damson_expr::{Expr, ExprKind};
 use damson_types::ids::ColumnId;
 use damson_types::statistics::{ColumnStatistics, TableStatistics};
 use damson_types::{ArrayRef, Layout, Type};
+use foldhash::HashMap;
 
 /// The distinct values assumed of a column of which nothing is known, if there are as many rows.
 const UNKNOWN_DISTINCT: f64 = 200.0;
@@ -24,6 +27,8 @@ const MANY_GROUPS: f64 = 1_000.0;
 #[derive(Default)]
 pub struct Estimator {
     profiles: Vec<Profile>,
+    /// The sampled rows of each scan that meet its conditions.
+    passed: HashMap<ColumnId, BooleanBuffer>,
     /// Set if an estimate was a guess that the values of the parameters would have improved.
     pub guessed: Cell<bool>,
 }
@@ -33,6 +38,8 @@ pub struct Profile {
     pub stored: Option<Stored>,
     /// Which scan or aggregate made the column, and the most rows of it that are left.
     pub origin: Option<(ColumnId, f64)>,
+    /// Its least and greatest value, if it is stored as an integer.
+    pub range: Option<(i64, i64)>,
     /// How many values the column is drawn from. Only conditions on the column itself lower it.
     domain: Cell<Option<f64>>,
     /// The most values that it can still have.
@@ -54,6 +61,8 @@ pub struct Stored {
     pub place: usize,
     /// The rows that the scan reads, which for a partitioned table are more than `table` describes.
     pub rows: f64,
+    /// Of all those rows.
+    pub range: Option<(i64, i64)>,
 }
 
 impl Stored {
@@ -63,19 +72,34 @@ impl Stored {
 
     fn distinct(&self) -> f64 {
         let (column, described) = (self.column(), self.table.rows.max(1) as f64);
-        let span = column.range.map_or(f64::MAX, |(low, high)| high as f64 - low as f64 + 1.0);
-        let distinct = column.distinct.estimate().min(span).clamp(1.0, described);
-        if distinct > 0.1 * described { distinct * self.rows / described } else { distinct }
+        let distinct = column.distinct.estimate().min(column.range.map_or(f64::MAX, span)).clamp(1.0, described);
+        let growth = self.rows / described;
+        // Other partitions have other values if this one's are mostly unique, or if they widen the range.
+        let widening = self.range.zip(column.range).map_or(1.0, |(all, own)| span(all) / span(own));
+        distinct * if distinct > 0.1 * described { growth } else { widening.min(growth) }
     }
+}
+
+/// The least range that has all of these.
+pub fn hull(ranges: impl IntoIterator<Item = (i64, i64)>) -> Option<(i64, i64)> {
+    ranges.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+}
+
+fn span((low, high): (i64, i64)) -> f64 {
+    high as f64 - low as f64 + 1.0
 }
 
 impl Profile {
     pub fn new(stored: Option<Stored>, origin: ColumnId, rows: f64) -> Profile {
-        Profile { stored, origin: Some((origin, rows)), ..Profile::default() }
+        Profile { range: stored.as_ref().and_then(|stored| stored.range), stored, origin: Some((origin, rows)), ..Profile::default() }
     }
 
     pub fn rank(highest: f64) -> Profile {
         Profile { is_rank: true, ..Profile::default().with_domain(highest) }
+    }
+
+    pub fn with_range(self, range: Option<(i64, i64)>) -> Profile {
+        Profile { range, ..self }
     }
 
     pub fn with_domain(self, domain: f64) -> Profile {

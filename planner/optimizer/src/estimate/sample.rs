@@ -21,7 +21,7 @@ pub type Origin = (ColumnId, *const TableStatistics, usize);
 /// Which sampled rows of one scan meet some conditions.
 pub struct Sample {
     pub origin: Origin,
-    hits: BooleanBuffer,
+    pub hits: BooleanBuffer,
     /// Whether the sample is the whole table.
     complete: bool,
 }
@@ -90,19 +90,24 @@ impl Estimator {
     }
 
     /// How many combinations of values the expressions have, if the sample has seen most of them.
-    /// The unseen are estimated as in Chao, "Nonparametric Estimation of the Number of Classes" (1984).
     pub(super) fn sampled_distinct(&self, exprs: &[&Expr]) -> Option<f64> {
         let Evaluated { columns, complete, .. } = self.evaluate(exprs)?;
         let each =
             columns.iter().zip(exprs).map(|(values, expr)| hash::column(&column::flatten(values), &expr.ty));
-        let mut hashes = each
+        let hashes = each
             .reduce(|a, b| a.iter().zip(b).map(|(a, b)| a.rotate_left(21).wrapping_mul(31) ^ b).collect())?;
-        hashes.sort_unstable();
-        let seen = |times: Option<usize>| {
-            hashes.chunk_by(u64::eq).filter(|run| times.is_none_or(|times| run.len() == times)).count() as f64
-        };
-        let (once, twice) = (seen(Some(1)), seen(Some(2)));
-        let unseen = if complete { 0.0 } else { once * once / (2.0 * (twice + 1.0)) };
-        (complete || once <= 0.2 * hashes.len() as f64).then(|| seen(None) + unseen)
+        count_values(hashes, complete)
     }
+}
+
+/// How many values there are, if a sample with these hashes has seen most of them.
+/// The unseen are estimated as in Chao, "Nonparametric Estimation of the Number of Classes" (1984).
+pub(super) fn count_values(mut hashes: Vec<u64>, complete: bool) -> Option<f64> {
+    hashes.sort_unstable();
+    let seen = |times: Option<usize>| {
+        hashes.chunk_by(u64::eq).filter(|run| times.is_none_or(|times| run.len() == times)).count() as f64
+    };
+    let (once, twice) = (seen(Some(1)), seen(Some(2)));
+    let unseen = if complete { 0.0 } else { once * once / (2.0 * (twice + 1.0)) };
+    (complete || once <= 0.2 * hashes.len() as f64).then(|| seen(None) + unseen)
 }

@@ -11,12 +11,24 @@ use crate::scalar::{as_equality, as_integer, is_fixed, reads_columns};
 /// With fewer hits than this, a sample says only that the condition is rare.
 const TRUSTED_HITS: usize = 4;
 
+/// What an estimate of some terms learns on the way.
+#[derive(Default)]
+struct Findings {
+    /// The share that is kept of each column that terms restrict by themselves.
+    shares: Vec<(ColumnId, f64)>,
+    /// For each table, the rows that meet its terms, and their share if the terms were independent.
+    sampled: Vec<(Sample, f64)>,
+}
+
 impl Estimator {
     /// The share of `rows` that meet all the terms. Narrows the profiles of the columns that they restrict.
     pub fn restrict(&mut self, terms: &[Expr], rows: f64) -> f64 {
-        let mut shares = vec![];
-        let share = self.conjunction(&terms.iter().collect::<Vec<_>>(), rows, &mut shares);
-        for (id, kept) in shares {
+        let mut findings = Findings::default();
+        let share = self.conjunction(&terms.iter().collect::<Vec<_>>(), rows, &mut findings);
+        for (sample, _) in findings.sampled {
+            self.passed.entry(sample.origin.0).or_insert(sample.hits);
+        }
+        for (id, kept) in findings.shares {
             let profile = self.profile_mut(id);
             profile.kept = Some(profile.kept.unwrap_or(1.0) * kept);
         }
@@ -29,15 +41,14 @@ impl Estimator {
     }
 
     pub fn selectivity(&self, term: &Expr, rows: f64) -> f64 {
-        self.conjunction(&[term], rows, &mut vec![])
+        self.conjunction(&[term], rows, &mut Findings::default())
     }
 
     pub fn selectivity_of_all(&self, terms: &[&Expr], rows: f64) -> f64 {
-        self.conjunction(terms, rows, &mut vec![])
+        self.conjunction(terms, rows, &mut Findings::default())
     }
 
-    /// Also lists the share that is kept of each column that terms restrict by themselves.
-    fn conjunction(&self, terms: &[&Expr], rows: f64, shares: &mut Vec<(ColumnId, f64)>) -> f64 {
+    fn conjunction(&self, terms: &[&Expr], rows: f64, findings: &mut Findings) -> f64 {
         let mut groups: Vec<(Option<ColumnId>, Vec<&Expr>)> = vec![];
         for term in terms {
             let mut columns = term.columns();
@@ -47,7 +58,7 @@ impl Estimator {
                 None => groups.push((only, vec![term])),
             }
         }
-        let (mut share, mut sampled) = (1.0, Vec::<(Sample, f64)>::new());
+        let (mut share, Findings { shares, sampled }) = (1.0, findings);
         for (column, group) in groups {
             let sample = if self.is_rare_equality(&group) { None } else { Sample::of(self, &group) };
             let guess = || self.guess_all(&group, rows);

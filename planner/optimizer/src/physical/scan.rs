@@ -13,7 +13,7 @@ use damson_types::{Error, Result, Type, Value};
 
 use super::distribution::{Distribution, HashKey, Site};
 use super::{Candidate, Physical, Planner, Step, cost};
-use crate::estimate::{Profile, Stored, width};
+use crate::estimate::{Profile, Stored, hull, width};
 use crate::partition::{self, Pruner};
 use crate::scalar::{self, equality_sides, hashed_part, is_fixed, is_volatile};
 use crate::tree::{Field, Scan, table_of};
@@ -147,10 +147,11 @@ impl Planner<'_> {
         let statistics = self.context.catalog.statistics(table_of(largest).storage);
         for &(id, field) in &scan.fields {
             let stored = statistics.and_then(|table| {
-                let Field::Column(place) = field else { return None };
-                let attribute = stored_column(&scan.object, largest, place).id;
+                let Field::Column(field_place) = field else { return None };
+                let attribute = stored_column(&scan.object, largest, field_place).id;
                 let place = table.columns.iter().position(|column| column.attribute == attribute)?;
-                Some(Stored { table: table.clone(), place, rows })
+                let range = table.columns[place].range.and_then(|_| self.range(scan, leaves, field_place));
+                Some(Stored { table: table.clone(), place, rows, range })
             });
             let profile = Profile::new(stored, scan.fields[0].0, rows);
             self.estimator.set(
@@ -163,6 +164,15 @@ impl Planner<'_> {
             );
         }
         rows
+    }
+
+    /// The least and greatest value of the column at this place, in all the leaves.
+    fn range(&self, scan: &Scan, leaves: &[Leaf], place: usize) -> Option<(i64, i64)> {
+        let ranges = leaves.iter().filter_map(|(_, leaf)| {
+            let statistics = self.context.catalog.statistics(table_of(leaf).storage)?;
+            statistics.column(stored_column(&scan.object, leaf, place).id)?.range
+        });
+        hull(ranges)
     }
 
     fn scan_distribution(&mut self, scan: &Scan, leaves: &[Leaf], condition: &[Expr]) -> Distribution {

@@ -9,7 +9,7 @@ use damson_types::Result;
 
 use super::distribution::{Distribution, Site};
 use super::{Candidate, Physical, Planner, Step, cheapest};
-use crate::estimate::{Profile, width};
+use crate::estimate::{Profile, hull, width};
 use crate::tree::Node;
 
 /// A plan, and those of its columns that become the union's.
@@ -41,8 +41,9 @@ impl Planner<'_> {
             let values = branches
                 .iter()
                 .map(|branch| self.estimator.values(&branch.columns[place].expr(), branch.plan.rows));
-            self.estimator
-                .set(column.id, Profile::default().with_domain(values.fold(branches.len() as f64, f64::max)));
+            let ranges = branches.iter().map(|branch| self.estimator.profile(branch.columns[place].id)?.range);
+            let profile = Profile::default().with_range(ranges.collect::<Option<Vec<_>>>().and_then(hull));
+            self.estimator.set(column.id, profile.with_domain(values.fold(branches.len() as f64, f64::max)));
         }
         let distributions = || branches.iter().map(|branch| branch.plan.distribution);
         if !distributions().any(Distribution::is_divided) || !distributions().all(Distribution::can_move) {

@@ -1,6 +1,7 @@
 //! Rewrites that pay whatever the data is like.
 
 mod fold;
+mod narrow_shared;
 mod normalize;
 mod postpone;
 mod prune;
@@ -39,6 +40,12 @@ pub fn rewrite(forest: &mut Forest, catalog: &Catalog, execution: Option<Executi
     if quantified::simplify_tests(forest) {
         simplify(forest, true);
     }
+    let mut ids = std::mem::take(&mut forest.ids);
+    narrow_shared::narrow_shared(forest, |mut root| {
+        normalize::normalize(&mut root, &folder, true);
+        push_down::push_down(root, catalog, &folder, &mut ids)
+    });
+    forest.ids = ids;
     forest.subplans().for_each(|plan| plan.root.rewrite(&mut postpone::postpone_projections));
     prune::prune(forest, catalog);
     repeated::share_repeated(forest);

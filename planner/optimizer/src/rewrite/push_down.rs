@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use damson_catalog::Catalog;
-use damson_expr::{Comparison, Expr, ExprKind};
+use damson_expr::{Expr, ExprKind};
 use damson_plan::logical::{ColumnIds, JoinKind};
 use damson_plan::window::{Window, WindowFunction};
 use damson_types::Value;
@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use super::fold::Folder;
 use super::unique::matches_at_most_one;
 use crate::column_set::ColumnSet;
-use crate::scalar::{self, cannot_fail, equality_sides, inline, is_fixed, is_volatile, rejects_nulls};
+use crate::scalar::{self, cannot_fail, equality_sides, inline, is_volatile, rejects_nulls};
 use crate::tree::{Field, Limit, Node, Operator, deep, rename};
 
 /// Projected expressions are not copied into a condition that would then have more nodes than this.
@@ -163,10 +163,12 @@ impl Pusher<'_> {
                 !right_columns.read_by(term) && !is_volatile(term)
             }));
             to_left.extend(condition.iter().filter_map(|term| self.implied(term, &left_columns)));
+            add_new(&mut to_left, needed_not_null(&left, &condition));
         }
         let mut to_right =
             take_where(&mut condition, |term| !left_columns.read_by(term) && !is_volatile(term));
         to_right.extend(condition.iter().filter_map(|term| self.implied(term, &right_columns)));
+        add_new(&mut to_right, needed_not_null(&right, &condition));
         to_left.extend(terms.iter().filter_map(|term| self.implied(term, &left_columns)));
 
         let mut left = self.push(left, to_left);
@@ -174,7 +176,7 @@ impl Pusher<'_> {
         let right = self.push(right, to_right);
         if filters_left {
             let mut back = self.carried(&right, &right_columns, &condition, &left_columns);
-            back.retain(|term| !term.columns().any(|id| facts(&left, id).contains(&term)));
+            back.retain(|term| !term.columns().any(|id| left.facts(id).contains(&term)));
             if !back.is_empty() {
                 left = self.push(left, back);
             }
@@ -268,7 +270,7 @@ impl Pusher<'_> {
             if !scalar::without_widening(there).as_column().is_some_and(|id| to.contains(id)) {
                 continue;
             }
-            for fact in facts(source, id) {
+            for fact in source.facts(id) {
                 let values = fact.args[1..].iter().map(|value| match here.kind {
                     ExprKind::Cast(kind) if !matches!(value.ty, damson_types::Type::Numeric(_)) => {
                         value.clone().cast(here.ty.clone(), kind)
@@ -299,27 +301,26 @@ fn ranked_rows_needed(window: &Window, terms: &[Expr]) -> Option<i64> {
     (window.partition.is_empty() && !dense).then_some(count)
 }
 
-/// Comparisons of a column with fixed values that hold in each row of `node` where it is not NULL.
-fn facts(node: &Node, column: ColumnId) -> Vec<&Expr> {
-    let is_fact = |term: &&Expr| {
-        matches!(term.kind, ExprKind::Compare(_) | ExprKind::InList)
-            && !matches!(term.kind, ExprKind::Compare(Comparison::Same | Comparison::NotEqual))
-            && term.args[0].as_column() == Some(column)
-            && term.args[1..].iter().all(is_fixed)
-    };
-    let (mut found, mut next) = (vec![], Some(node));
-    while let Some(node) = next {
-        if let Operator::Filter(terms) = &node.operator {
-            found.extend(terms.iter().filter(is_fact));
-        }
-        next = match &node.inputs[..] {
-            [only] => Some(only),
-            // A subquery's conditions on the column say nothing of the outer rows.
-            [left, right] if matches!(node.operator, Operator::Join { .. }) => {
-                Some(if right.columns().contains(column) { right } else { left })
+/// That a column is not NULL, for each that an outer join within `side` may leave so and that `condition` needs.
+/// Such a term makes that join an inner one.
+fn needed_not_null(side: &Node, condition: &[Expr]) -> Vec<Expr> {
+    let (mut extended, mut pending) = (ColumnSet::default(), vec![side]);
+    while let Some(node) = pending.pop() {
+        match node.operator {
+            Operator::Join { kind: JoinKind::Left, .. } => {
+                extended.add_all(&node.inputs[1].columns());
+                pending.push(&node.inputs[0]);
             }
-            _ => None,
-        };
+            Operator::Join { kind: JoinKind::Full, .. } => extended.add_all(&node.columns()),
+            Operator::Join { .. } | Operator::Filter(_) | Operator::Project(_) => {
+                pending.extend(node.visible_inputs())
+            }
+            _ => {}
+        }
     }
-    found
+    let needed = condition.iter().flat_map(|term| {
+        let is_needed = |id: ColumnId| extended.contains(id) && rejects_nulls(term, &ColumnSet::from_iter([id]));
+        term.walk().filter(move |part| part.as_column().is_some_and(is_needed))
+    });
+    needed.map(|column| scalar::not_null(column.clone())).collect()
 }

@@ -1,6 +1,6 @@
 //! What is true of a whole tree, and copies of one.
 
-use damson_expr::{Expr, SortKey};
+use damson_expr::{Comparison, Expr, ExprKind, SortKey};
 use damson_plan::logical::{Column, ColumnIds, JoinKind};
 use damson_types::Type;
 use damson_types::ids::ColumnId;
@@ -104,6 +104,31 @@ impl Node {
         self.walk().any(|node| matches!(node.operator, Operator::Change(_)))
     }
 
+/// Comparisons of a column with fixed values that hold in each row where it is not NULL.
+pub fn facts(&self, column: ColumnId) -> Vec<&Expr> {
+    let is_fact = |term: &&Expr| {
+        matches!(term.kind, ExprKind::Compare(_) | ExprKind::InList)
+            && !matches!(term.kind, ExprKind::Compare(Comparison::Same | Comparison::NotEqual))
+            && term.args[0].as_column() == Some(column)
+            && term.args[1..].iter().all(scalar::is_fixed)
+    };
+    let (mut found, mut next) = (vec![], Some(self));
+    while let Some(node) = next {
+        if let Operator::Filter(terms) = &node.operator {
+            found.extend(terms.iter().filter(is_fact));
+        }
+        next = match &node.inputs[..] {
+            [only] => Some(only),
+            // A subquery's conditions on the column say nothing of the outer rows.
+            [left, right] if matches!(node.operator, Operator::Join { .. }) => {
+                Some(if right.columns().contains(column) { right } else { left })
+            }
+            _ => None,
+        };
+    }
+    found
+}
+
     /// The order that its rows are known to have.
     pub fn order(&self) -> &[SortKey] {
         match &self.operator {
@@ -127,7 +152,7 @@ impl Node {
 
 pub fn rename(expr: &mut Expr, renamed: &HashMap<ColumnId, ColumnId>) {
     expr.rewrite(&mut |part| {
-        if let damson_expr::ExprKind::Column(id) = &mut part.kind {
+        if let ExprKind::Column(id) = &mut part.kind {
             *id = renamed.get(id).copied().unwrap_or(*id);
         }
     })

@@ -59,10 +59,9 @@ impl<'a> Names<'a> {
                 }),
                 Operator::Repeat { ids, variants } => {
                     for (place, id) in ids.iter().enumerate() {
-                        let varying = variants
-                            .iter()
-                            .map(|variant| &variant[place])
-                            .find(|value| value.as_constant().is_none());
+                        let mut computed =
+                            variants.iter().map(|variant| &variant[place]).filter(|value| value.as_constant().is_none());
+                        let varying = computed.next().filter(|first| computed.all(|other| other == *first));
                         define(*id, varying.map_or(Definition::Name("variant".into()), Definition::Expr));
                     }
                 }

@@ -10,6 +10,7 @@ use crate::physical::{Candidates, Planner};
 use crate::scalar::{as_equality, equal, hashed_part, is_volatile, without_widening};
 
 /// A tree of joins whose leaves are planned.
+#[derive(Clone)]
 pub struct Inputs {
     pub leaves: Vec<(Candidates, Option<OuterJoin>)>,
     pub terms: Vec<Expr>,
@@ -68,6 +69,13 @@ pub struct Side {
 }
 
 impl Side {
+    /// Allows for a join to a key that has only a part of this one's range.
+    fn meet(&mut self, planner: &Planner, other: &Side) {
+        if self.domain > other.domain {
+            self.domain = (self.domain * planner.estimator.domain_factor(&self.expr, &other.expr)).max(other.domain);
+        }
+    }
+
     pub fn hot_or_null_share(&self) -> f64 {
         self.hot_share.max(self.null_share)
     }
@@ -93,7 +101,8 @@ pub struct Predicate {
 }
 
 /// Two leaves that match more often than independence would have it: they are joined on several columns that
-/// make one key, or the later has been cut down to what the earlier matches.
+/// make one key, or the later has been cut down to what the earlier matches. The earlier may be several.
+#[derive(Clone)]
 pub struct Correction {
     pub earlier: Leaves,
     pub later: Leaves,
@@ -190,6 +199,7 @@ impl Graph {
         }
         (0..graph.leaves.len()).for_each(|place| graph.name_keys(planner, place));
         graph.add_composites(planner);
+        graph.add_indirect_overlaps(planner);
         graph
     }
 
@@ -311,6 +321,9 @@ impl Graph {
                 }
             }
             class.members.sort_by(|a, b| a.domain.total_cmp(&b.domain));
+            if let [narrowest, wider @ ..] = &mut class.members[..] {
+                wider.iter_mut().for_each(|member| member.meet(planner, narrowest));
+            }
             self.classes.push(class);
         }
         others
@@ -321,10 +334,13 @@ impl Graph {
             return None;
         };
         let [a, b] = [self.leaves_of(&term.args[0]), self.leaves_of(&term.args[1])];
-        (a != 0 && b != 0 && a & b == 0 && !is_volatile(term)).then(|| Equality {
-            sides: [self.side(planner, &term.args[0]), self.side(planner, &term.args[1])],
-            nulls_equal: comparison == Comparison::Same,
-        })
+        if a == 0 || b == 0 || a & b != 0 || is_volatile(term) {
+            return None;
+        }
+        let [mut left, mut right] = [0, 1].map(|side| self.side(planner, &term.args[side]));
+        left.meet(planner, &right);
+        right.meet(planner, &left);
+        Some(Equality { sides: [left, right], nulls_equal: comparison == Comparison::Same })
     }
 
     fn add_predicate(&mut self, planner: &mut Planner, expr: Expr) {
@@ -429,6 +445,24 @@ impl Graph {
         }
     }
 
+    /// A calendar that is narrowed through a third leaf is taken to keep days that have sales, as if by a condition.
+    fn add_indirect_overlaps(&mut self, planner: &Planner) {
+        let mut found = vec![];
+        for (narrowest, wider) in self.classes.iter().filter_map(|class| class.members.split_first()) {
+            for member in wider {
+                let Some(overlap) = planner.estimator.unfiltered_overlap(&member.expr, &narrowest.expr) else { continue };
+                let others = self.classes.iter().filter(|class| class.leaves & member.leaves != 0 && class.key != member.key);
+                let neighbours = members(others.fold(0, |all, class| all | class.leaves) & !(member.leaves | narrowest.leaves));
+                let kept = |place: usize| (self.rows(member.leaves | 1 << place) / self.rows(member.leaves), place);
+                if let Some((share, place)) = neighbours.map(kept).min_by(|a, b| a.0.total_cmp(&b.0)) {
+                    let factor = 1.0 / share.clamp(overlap, 1.0);
+                    found.push(Correction { earlier: narrowest.leaves | 1 << place, later: member.leaves, factor });
+                }
+            }
+        }
+        self.reductions.extend(found);
+    }
+
     pub fn rows(&self, set: Leaves) -> f64 {
         if set.is_power_of_two() {
             return self.leaf_rows(set.trailing_zeros() as usize);
@@ -499,6 +533,9 @@ impl Graph {
     /// Tells the planner what holds once all leaves are joined.
     pub fn record(&self, planner: &mut Planner) {
         let rows = self.rows(self.all());
+        for (narrowest, wider) in self.classes.iter().filter_map(|class| class.members.split_first()) {
+            wider.iter().for_each(|member| planner.estimator.confine(&member.expr, &narrowest.expr));
+        }
         for (place, leaf) in self.leaves.iter().enumerate() {
             let semi_joins = leaf.attachment.iter().filter(|join| join.kind == JoinKind::Semi);
             for [outer, inner] in semi_joins.flat_map(|join| &join.keys).map(|key| &key.sides) {

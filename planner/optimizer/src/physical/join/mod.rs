@@ -4,7 +4,9 @@
 //! the right input of an outer, semi, anti or mark join, and is attached to any set of leaves that has the
 //! columns that its condition reads.
 
+mod alternatives;
 mod build;
+mod defer;
 mod graph;
 mod movement;
 mod precompute;
@@ -102,7 +104,11 @@ impl Planner<'_> {
             return self.plan(node);
         }
         let inputs = self.plan_leaves(Parts::of(node))?;
-        let mut graph = Graph::new(self, inputs);
+        let mut graph = Graph::new(self, inputs.clone());
+        if let Some(inputs) = self.defer_wide_keys(&graph, inputs, aggregate)? {
+            graph = Graph::new(self, inputs);
+            return self.solve(graph);
+        }
         self.precompute(&mut graph, Some(aggregate));
         self.aggregate_early(&mut graph, aggregate);
         self.solve(graph)

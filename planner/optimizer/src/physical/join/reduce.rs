@@ -9,6 +9,7 @@ use damson_types::ids::ColumnId;
 
 use super::graph::{Correction, Graph, Inputs, members};
 use super::{Part, Parts};
+use crate::estimate::Estimator;
 use crate::physical::{Candidates, Planner, cost};
 use crate::scalar::{self, equal, equality_sides, is_volatile};
 use crate::tree::{Aggregate, Node, Operator, rename, visit_call};
@@ -20,7 +21,8 @@ const EARLY_SHARE: f64 = 0.25;
 
 impl Planner<'_> {
     /// Plans the aggregates among the leaves last, so that the others can limit their groups.
-    pub(super) fn plan_leaves(&mut self, parts: Parts) -> Result<Inputs> {
+    pub(super) fn plan_leaves(&mut self, mut parts: Parts) -> Result<Inputs> {
+        parts.hash_alternatives(&mut self.ids)?;
         let Parts { mut leaves, terms } = parts;
         let is_aggregate: Vec<bool> =
             leaves.iter_mut().map(|part| grouping(&mut part.node).is_some()).collect();
@@ -72,8 +74,10 @@ impl Planner<'_> {
                 };
                 let Some(place) = planned.iter().position(has_it) else { continue };
                 let (node, plan) = (&leaves[place].node, &planned[place][0]);
-                let share =
-                    self.estimator.values(&other, plan.rows) / self.estimator.whole_domain(&other, plan.rows);
+                // A comparison of the other key with a constant has been carried to this one already.
+                let is_restricted = key.as_column().is_some_and(|id| !aggregate.inputs[0].facts(id).is_empty());
+                let domain = if is_restricted { Estimator::domain } else { Estimator::whole_domain };
+                let share = self.estimator.values(&other, plan.rows) / domain(&self.estimator, &other, plan.rows);
                 let pays =
                     share <= REDUCING_SHARE && plan.cost + cost::motion(plan.rows, 1.0) < 4.0 * input_rows;
                 if pays
@@ -157,6 +161,11 @@ impl Planner<'_> {
     }
 }
 
+/// Whether an aggregate's argument may be computed once for all of a row's matches, and for rows that have none.
+pub(super) fn can_run_early(argument: &Expr) -> bool {
+    !is_volatile(argument) && scalar::cannot_fail(argument)
+}
+
 fn can_aggregate(graph: &Graph, place: usize, aggregate: &Aggregate) -> bool {
     let (columns, attachment) = (graph.columns(place), graph.leaves[place].attachment.as_ref());
     let has_full_join = graph
@@ -166,7 +175,7 @@ fn can_aggregate(graph: &Graph, place: usize, aggregate: &Aggregate) -> bool {
     let fits = |call: &damson_expr::aggregate::AggregateCall| {
         let (mut reads_only_it, mut reads_it) = (true, false);
         visit_call(call, &mut |expr| {
-            reads_only_it &= columns.covers(expr) && !is_volatile(expr);
+            reads_only_it &= columns.covers(expr) && can_run_early(expr);
             reads_it |= columns.read_by(expr);
         });
         // A row that an outer join extends with NULLs has no partial results, so it must count for nothing.

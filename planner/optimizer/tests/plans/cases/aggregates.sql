@@ -19,3 +19,8 @@ SELECT DISTINCT ON (product) id FROM sales ORDER BY product, day DESC;
 SELECT * FROM (SELECT id, rank() OVER (PARTITION BY customer ORDER BY day) AS r FROM sales) s WHERE r <= 3;
 -- But not if another function needs them.
 SELECT * FROM (SELECT rank() OVER w AS r, lead(id) OVER w FROM sales WINDOW w AS (PARTITION BY product ORDER BY day)) s WHERE r = 1;
+-- Nor if an argument could fail for a row that the join drops.
+SELECT p.brand, sum(s.id / s.quantity) FROM sales s JOIN products p ON p.id = s.product GROUP BY 1;
+-- Names are fetched for the groups of a join, not for its rows. Few names are as cheap as numbers.
+SELECT c.name, sum(s.quantity + r.amount::numeric) FROM sales s JOIN refunds r ON r.sale = s.id JOIN customers c ON c.id = s.customer GROUP BY 1;
+SELECT g.name, sum(s.quantity + r.amount::numeric) FROM sales s JOIN refunds r ON r.sale = s.id JOIN regions g ON g.id = s.quantity GROUP BY 1;

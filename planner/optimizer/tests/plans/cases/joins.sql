@@ -19,3 +19,10 @@ SELECT s.id FROM sales s, products p
 WHERE (p.id = s.product AND p.brand = 1 AND s.quantity < 5) OR (p.id = s.product AND p.brand = 2 AND s.quantity > 45);
 -- Rows with a frequent key, here NULL, do not all go to one segment.
 SELECT s.id, c.percent FROM sales s LEFT JOIN coupons c ON c.id = s.coupon;
+-- A later join that needs a match makes an outer join inner. One that accepts NULL does not.
+SELECT s.id FROM sales s LEFT JOIN refunds r ON r.sale = s.id JOIN regions g ON g.id = r.amount;
+SELECT s.id FROM sales s LEFT JOIN refunds r ON r.sale = s.id JOIN regions g ON g.id = coalesce(r.amount, 0);
+-- Each arm of an OR is hashed, unless one has no equality, or the tables have a key anyway.
+SELECT s.id FROM sales s JOIN refunds r ON r.sale = s.id OR r.customer = s.customer AND r.amount > 5;
+SELECT s.id FROM sales s JOIN regions r ON r.id = s.id OR r.id > s.quantity;
+SELECT s.id FROM sales s JOIN refunds r ON r.sale = s.id AND (r.customer = s.customer OR r.amount = s.quantity);

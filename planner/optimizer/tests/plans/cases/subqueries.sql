@@ -16,3 +16,6 @@ WITH totals AS (SELECT customer, sum(quantity) AS total FROM sales GROUP BY 1)
 SELECT customer FROM totals WHERE total = (SELECT max(total) FROM totals);
 WITH RECURSIVE chain(id) AS (SELECT 1 UNION SELECT p.brand FROM chain JOIN products p USING (id))
 SELECT * FROM chain;
+-- A shared query computes only what one of its readers wants, and everything if one has no condition.
+WITH daily AS (SELECT day, quantity, count(*) AS n FROM sales GROUP BY 1, 2) SELECT * FROM daily a JOIN daily b USING (day) WHERE a.quantity = 1 AND b.quantity = 2 AND a.n > 5;
+WITH daily AS (SELECT day, quantity, count(*) AS n FROM sales GROUP BY 1, 2) SELECT * FROM daily a JOIN daily b USING (day) WHERE a.quantity = 1;
