@@ -3,7 +3,7 @@
 //! When memory runs out, a partial stage passes on its groups and starts afresh. Any other stage keeps the
 //! groups that it has, writes the rows of new ones to disk by key, and aggregates each part afterwards.
 
-mod calls;
+pub mod calls;
 mod counts;
 
 use damson_expr::aggregate::{Accumulator, AggregateCall, AggregateFunction, Groups};

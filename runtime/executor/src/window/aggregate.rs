@@ -12,12 +12,12 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::DataType;
 use damson_expr::aggregate::{AggregateCall, AggregateFunction, Groups};
 use damson_expr::eval::Session;
-use damson_plan::window::{Exclusion, Frame, FrameBound, FrameUnit};
+use damson_plan::window::{Frame, FrameBound};
 use damson_types::column::{BATCH_ROWS, NO_ROW};
 use damson_types::{ArrayRef, Batch, Layout, Result, column, key, simd};
 
 use super::Sorted;
-use super::frame::{Frames, comparator};
+use super::frame::{Frames, comparator, is_whole_partition};
 
 /// One call over sorted rows.
 struct Input<'a> {
@@ -30,10 +30,7 @@ struct Input<'a> {
 
 pub(super) async fn compute(sorted: &Sorted<'_>, call: &AggregateCall, frame: &Frame) -> Result<ArrayRef> {
     let input = Input::new(sorted, call).await?;
-    let all_are_peers = sorted.job.plan.order.is_empty() && frame.unit == FrameUnit::Range;
-    if frame.exclusion == Exclusion::NoOthers
-        && (all_are_peers || [&frame.start, &frame.end] == [&FrameBound::Unbounded; 2])
-    {
+    if is_whole_partition(sorted.job.plan, frame) {
         return input.whole_partitions().await;
     }
     let frames = Frames::new(sorted, frame).await?;

@@ -4,11 +4,18 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use damson_expr::Expr;
-use damson_plan::window::{Exclusion, Frame, FrameBound, FrameUnit};
+use damson_plan::window::{Exclusion, Frame, FrameBound, FrameUnit, Window};
 use damson_types::views::Views;
 use damson_types::{ArrayRef, Error, Result, SqlState, Value, column, key};
 
 use super::Sorted;
+
+/// Whether the frame of every row is all its partition.
+pub fn is_whole_partition(plan: &Window, frame: &Frame) -> bool {
+    let all_are_peers = plan.order.is_empty() && frame.unit == FrameUnit::Range;
+    frame.exclusion == Exclusion::NoOthers
+        && (all_are_peers || [&frame.start, &frame.end] == [&FrameBound::Unbounded; 2])
+}
 
 pub struct Frames {
     pub starts: Vec<u32>,

@@ -6,6 +6,7 @@ mod aggregate;
 mod frame;
 pub mod leaders;
 mod ranking;
+mod totals;
 mod value;
 
 use std::ops::Range;
@@ -87,6 +88,9 @@ impl Job<'_> {
     }
 
     async fn compute(&self, all: Batch, output: &mut Output<'_>) -> Result<Flow> {
+        if let Some(calls) = totals::calls(self.plan) {
+            return self.totals(&calls, all, output).await;
+        }
         let (order, ends) = self.sort(&all).await;
         let (mut start, mut ends) = (0, ends.as_slice());
         while !ends.is_empty() {
