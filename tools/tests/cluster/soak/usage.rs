@@ -42,19 +42,19 @@ fn bytes_in(directory: &Path) -> u64 {
     fs::read_dir(directory).unwrap().flatten().map(bytes).sum()
 }
 
-/// The median of the later half of the samples must be within a tenth of that of the earlier half.
+/// The median of the last sixth of the samples must be within a tenth of that of the earlier half.
 pub fn assert_level(samples: &[[Usage; WATCHED.len()]]) {
     if samples.len() < FEWEST_SAMPLES {
         return;
     }
-    let (earlier, later) = samples.split_at(samples.len() / 2);
+    let (earlier, later) = (&samples[..samples.len() / 2], &samples[samples.len() * 5 / 6..]);
     let mut grown = Vec::new();
     for (process, name) in WATCHED.into_iter().enumerate() {
         for (figure, (what, _, slack)) in samples[0][process].figures().into_iter().enumerate() {
-            let [before, after] = [earlier, later].map(|half| {
+            let [before, after] = [earlier, later].map(|part| {
                 let mut values: Vec<u64> =
-                    half.iter().map(|sample| sample[process].figures()[figure].1).collect();
-                *values.select_nth_unstable(half.len() / 2).1
+                    part.iter().map(|sample| sample[process].figures()[figure].1).collect();
+                *values.select_nth_unstable(part.len() / 2).1
             });
             println!("{name}: {before}, then {after} {what}");
             grown.extend((after > before + before / 10 + slack).then_some((name, what)));
