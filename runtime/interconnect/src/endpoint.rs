@@ -146,6 +146,7 @@ impl Endpoint {
     }
 
     /// How many streams it keeps state for, and the bytes that they and its links hold.
+    #[cfg(test)]
     pub fn usage(&self) -> (usize, u64) {
         let core = self.core();
         (core.streams.count(), core.streams.held_bytes() + core.node.held_bytes())

@@ -112,7 +112,7 @@ impl Sender {
     }
 
     /// Ready when the next frame need not wait, with whether any receiver wants it.
-    pub fn poll_ready(&self, cx: &mut Context) -> Poll<Result<bool>> {
+    fn poll_ready(&self, cx: &mut Context) -> Poll<Result<bool>> {
         let streams = &mut self.endpoint.core().streams;
         let mut wanted = false;
         for route in self.groups.iter().flat_map(Group::routes) {
@@ -146,12 +146,6 @@ impl Sender {
         } else {
             core.send_later();
         }
-    }
-
-    /// Whether every receiver has said that it wants no more.
-    pub fn is_stopped(&self) -> bool {
-        let streams = &self.endpoint.core().streams;
-        self.groups.iter().flat_map(Group::routes).all(|route| streams.is_stopped(route))
     }
 
     /// As they crossed the network, or as they lie in memory for a receiver on this host.
