@@ -77,14 +77,7 @@ impl<Out: Message, In: Message> Stream<Out, In> {
     pub async fn recv(&mut self) -> Result<In> {
         let writing = std::pin::pin!(self.writer.run());
         match select(self.reader.next(), writing).await {
-            Either::Left((Some(frame), _)) => {
-                let frame = frame.map_err(broken)?;
-                if frame.len() > KEPT_BUFFER_BYTES {
-                    // What follows the frame would keep its memory for as long as the stream lasts.
-                    *self.reader.read_buffer_mut() = self.reader.read_buffer()[..].into();
-                }
-                In::decode(&frame)
-            }
+            Either::Left((Some(frame), _)) => In::decode(&frame.map_err(broken)?),
             Either::Left((None, _)) => Err(broken(std::io::ErrorKind::UnexpectedEof.into())),
             Either::Right((error, _)) => Err(error),
         }
@@ -313,14 +306,13 @@ mod tests {
             assert_eq!(Acceptor::target(&mut socket).await?, Some(SegmentId(7)));
             let mut stream = Acceptor::new(&host)?.accept::<FromSegment, ToSegment>(socket).await?;
             while let ToSegment::CopyData { chunk, .. } = stream.recv().await? {
-                assert!(!stream.reader.read_buffer_mut().try_reclaim(KEPT_BUFFER_BYTES));
                 stream.outbox().send(&FromSegment::CopyTaken(QueryId(chunk.data.len() as u64)));
             }
             Ok::<_, Error>(())
         };
         let call = async {
             let mut stream = Connector::new(&caller)?.segment("sdw1", &address, SegmentId(7)).await?;
-            for length in [5 << 20, 3] {
+            for length in [1 << 20, 3] {
                 let chunk = CopyChunk { first_line: 1, line_end: LineEnd::Lf, data: vec![1; length] };
                 stream.outbox().send(&ToSegment::CopyData { query: QueryId(1), chunk });
             }
@@ -338,7 +330,7 @@ mod tests {
     async fn only_a_cluster_s_own_master_and_host_can_talk() {
         let (ours, theirs) = (Authority::generate().unwrap(), Authority::generate().unwrap());
         let keys = |authority: &Authority, name| authority.issue(name).unwrap();
-        assert_eq!(exchange(keys(&ours, "master"), keys(&ours, "sdw1")).await.unwrap(), [5 << 20, 3]);
+        assert_eq!(exchange(keys(&ours, "master"), keys(&ours, "sdw1")).await.unwrap(), [1 << 20, 3]);
         assert!(exchange(keys(&theirs, "master"), keys(&ours, "sdw1")).await.is_err());
         assert!(exchange(keys(&ours, "sdw2"), keys(&ours, "sdw1")).await.is_err());
         assert!(exchange(keys(&ours, "master"), keys(&ours, "sdw2")).await.is_err());
