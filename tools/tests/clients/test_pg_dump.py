@@ -55,3 +55,9 @@ def test_a_dump_restores_into_a_fresh_cluster(cluster, fresh):
     run("psql", fresh, "-v", "ON_ERROR_STOP=1", text=script)
     assert sorted(dump(fresh).splitlines()) == sorted(script.splitlines())
     assert answers(fresh) == answers(source)
+
+
+def test_one_table_restores_through_the_shell(url, fresh):
+    script = run("pg_dump", url, "--table=customers", "--no-privileges")
+    run(DAMSON, "--url", fresh, "sql", text=script)
+    assert run("psql", fresh, "-XAtc", "SELECT name FROM customers WHERE id = 1") == "Ada\n"

@@ -11,7 +11,7 @@ use damson_sql::{Bound, Command, Context, LockMode, NameConflict, Parsed, Statem
 use damson_types::ids::Oid;
 use damson_types::{Error, Result, SqlState, Type, Value};
 
-use super::transaction::Block;
+use super::transaction::{Block, failed_block};
 use super::{Session, explain, variables};
 use crate::locks::{Lock, Lockable};
 use crate::query::{Columns, Planned};
@@ -183,8 +183,7 @@ impl Session {
             Some(Command::Commit { .. } | Command::Rollback { .. } | Command::RollbackTo(_))
         );
         if self.block() == Block::Failed && !ends_it && prepared.statement.is_some() {
-            let message = "current transaction is aborted, commands ignored until end of transaction block";
-            return Err(Error::new(SqlState::IN_FAILED_SQL_TRANSACTION, message));
+            return Err(failed_block());
         }
         Ok(())
     }

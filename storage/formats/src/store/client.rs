@@ -103,6 +103,8 @@ impl<Url: Fn() -> String> Read for Download<Url> {
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
             let error = match self.body.read(buffer) {
+                // A server may send less of a range than it was asked for.
+                Ok(0) if !buffer.is_empty() && !self.rest.is_empty() => io::ErrorKind::UnexpectedEof.into(),
                 Ok(count) => {
                     self.rest.start += count as u64;
                     return Ok(count);

@@ -72,11 +72,12 @@ fn a_broken_download_goes_on_unless_the_object_has_changed() {
         let answers = vec![
             answer(503, "Server: test", 0, ""),
             answer(200, "ETag: 1", 5, "ab"),
-            answer(206, version, 3, "cde"),
+            answer(206, "ETag: 1", 1, "c"),
+            answer(206, version, 2, "de"),
         ];
         let ((location, requests), mut text) = (scripted("k", answers), String::new());
         let outcome = location.store.open("k", None).unwrap().read_to_string(&mut text);
-        assert!(requests.iter().last().unwrap().contains("bytes=2-4"));
+        assert!(requests.iter().last().unwrap().contains("bytes=3-4"));
         outcome.map_or_else(|error| error.to_string(), |_| text)
     };
     assert_eq!(read("ETag: 1"), "abcde");
