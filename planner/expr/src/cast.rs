@@ -103,6 +103,9 @@ pub fn volatility(from: &Type, to: &Type) -> Volatility {
         _ if from.element().is_some() || to.element().is_some() => {
             return volatility(from.element().unwrap_or(from), to.element().unwrap_or(to));
         }
+        (Type::Range(_), _) | (_, Type::Range(_)) => {
+            return volatility(from.subtype().unwrap_or(from), to.subtype().unwrap_or(to));
+        }
         (Type::TimestampTz(_), _) | (_, Type::TimestampTz(_) | Type::TimeTz(_)) => true,
         (_, Type::Date | Type::Time(_) | Type::Timestamp(_)) => from.layout() == Layout::Text,
         _ => false,

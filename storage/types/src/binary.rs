@@ -1,5 +1,6 @@
 //! The binary forms of values in PostgreSQL's protocol and `COPY`.
 
+use crate::range::Range;
 use crate::text::compound::{self, MAX_DIMENSIONS};
 use crate::text::{self, Context};
 use crate::{
@@ -11,6 +12,10 @@ const JSONB_VERSION: u8 = 1;
 /// The protocol's numbers for the families of addresses.
 const IPV4: u8 = 2;
 const IPV6: u8 = 3;
+/// The flags of a range, for its lower and its upper bound.
+const EMPTY: u8 = 1;
+const INCLUSIVE: [u8; 2] = [2, 4];
+const UNBOUNDED: [u8; 2] = [8, 16];
 
 pub fn read(bytes: &[u8], ty: &Type) -> Result<Value> {
     let mut input = Input(bytes);
@@ -61,6 +66,7 @@ pub fn read(bytes: &[u8], ty: &Type) -> Result<Value> {
         }
         Type::Array(_) | Type::Int2Vector | Type::OidVector => input.array(ty)?,
         Type::Record(fields) => input.record(fields)?,
+        _ if let Some(subtype) = ty.subtype() => Range::encode(input.range(subtype)?),
         _ => return text::parse(text::utf8(input.0)?, ty, &Context::default()),
     };
     if input.0.is_empty() { Ok(value) } else { Err(invalid("incorrect binary data format")) }
@@ -130,6 +136,18 @@ impl<'a> Input<'a> {
         (0..*length).map(|_| self.elements(inner, element)).collect::<Result<_>>().map(Value::List)
     }
 
+    fn range(&mut self, subtype: &Type) -> Result<Option<Range>> {
+        let [flags] = self.take()?;
+        if flags & EMPTY != 0 {
+            return Ok(None);
+        }
+        let mut bound = |side: usize| {
+            let value = if flags & UNBOUNDED[side] == 0 { self.item(subtype)? } else { Value::Null };
+            Ok::<_, Error>((value, flags & INCLUSIVE[side] != 0))
+        };
+        Range::of_bounds([bound(0)?, bound(1)?], subtype)
+    }
+
     fn record(&mut self, fields: &[RecordField]) -> Result<Value> {
         if self.int32()? as usize != fields.len() {
             return Err(Error::unsupported("input of anonymous composite types"));
@@ -171,6 +189,7 @@ pub fn write(value: &Value, ty: &Type, out: &mut Vec<u8>) {
                 write_item(value, &field.ty, out);
             }
         }
+        (Value::List(items), _) if let Some(subtype) = ty.subtype() => write_range(items, subtype, out),
         (Value::List(values), _) => write_array(values, ty, out),
     }
 }
@@ -206,6 +225,20 @@ fn write_item(value: &Value, ty: &Type, out: &mut Vec<u8>) {
         write(value, ty, out);
         let length = (out.len() - start - 4) as u32;
         out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+    }
+}
+
+fn write_range(items: &[Value], subtype: &Type, out: &mut Vec<u8>) {
+    let Some(range) = Range::decode(items) else { return out.push(EMPTY) };
+    let flags = out.len();
+    out.push(0);
+    for (side, (value, is_inclusive)) in range.bounds().into_iter().enumerate() {
+        if value.is_null() {
+            out[flags] |= UNBOUNDED[side];
+        } else {
+            out[flags] |= if is_inclusive { INCLUSIVE[side] } else { 0 };
+            write_item(&value, subtype, out);
+        }
     }
 }
 

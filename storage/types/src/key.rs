@@ -156,7 +156,7 @@ fn write_items<'a>(
 fn item_type<'a>(list: &'a Type, position: usize, item: &Value) -> &'a Type {
     match (list, list.element(), item) {
         (Type::Record(fields), ..) => fields.get(position).map_or(list, |field| &field.ty),
-        (_, Some(element), Value::List(_)) if !matches!(element, Type::Record(_)) => list,
+        (_, Some(element), Value::List(_)) if !matches!(element, Type::Record(_) | Type::Range(_)) => list,
         (_, element, _) => element.unwrap_or(list),
     }
 }

@@ -62,6 +62,8 @@ pub enum Type {
     RefCursor,
     /// Stands in a function's head for a type that each call chooses.
     Polymorphic(Polymorph),
+    /// Held as the list that `Range::encode` makes.
+    Range(Subtype),
 }
 
 #[derive(
@@ -142,6 +144,29 @@ pub enum Polymorph {
     CompatibleArray,
 }
 
+/// What a range is of.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
+pub enum Subtype {
+    Int4,
+    Int8,
+    Numeric,
+    Date,
+    Timestamp,
+    TimestampTz,
+}
+
 /// The Arrow array that holds a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -182,7 +207,7 @@ impl Type {
             Type::Name | Type::InternalChar | Type::Json | Type::Jsonb => Layout::Text,
             Type::RefCursor | Type::Polymorphic(_) => Layout::Text,
             Type::Bytea | Type::Uuid | Type::Int2Vector | Type::OidVector => Layout::Bytes,
-            Type::Array(_) | Type::Record(_) | Type::Inet | Type::Cidr => Layout::Bytes,
+            Type::Array(_) | Type::Record(_) | Type::Range(_) | Type::Inet | Type::Cidr => Layout::Bytes,
         }
     }
 
@@ -190,6 +215,19 @@ impl Type {
     #[inline]
     pub fn is_plain_bytes(&self) -> bool {
         matches!(self, Type::Bytea | Type::Uuid | Type::Inet | Type::Cidr)
+    }
+
+    /// The type of a range's bounds.
+    pub fn subtype(&self) -> Option<&'static Type> {
+        let Type::Range(subtype) = self else { return None };
+        Some(match subtype {
+            Subtype::Int4 => &Type::Int4,
+            Subtype::Int8 => &Type::Int8,
+            Subtype::Numeric => &Type::Numeric(None),
+            Subtype::Date => &Type::Date,
+            Subtype::Timestamp => &Type::Timestamp(None),
+            Subtype::TimestampTz => &Type::TimestampTz(None),
+        })
     }
 
     pub fn array_of(element: Type) -> Type {

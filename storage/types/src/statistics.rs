@@ -99,14 +99,20 @@ fn merge_column(parts: &[&TableStatistics], place: usize, picks: &[(usize, usize
     let mean = |figure: fn(&ColumnStatistics) -> f64| {
         parts.iter().map(|part| figure(&part.columns[place]) * part.rows as f64).sum::<f64>() / rows
     };
-    let mut distinct = DistinctCounter::default();
-    columns().for_each(|column| distinct.merge(&column.distinct));
+    let distinct = match parts {
+        [only] => only.columns[place].distinct.clone(),
+        _ => {
+            let mut counter = DistinctCounter::default();
+            columns().for_each(|column| counter.merge(&column.distinct));
+            counter.finish()
+        }
+    };
     ColumnStatistics {
         attribute: parts[0].columns[place].attribute,
         null_fraction: mean(|column| column.null_fraction),
         average_bytes: mean(|column| column.average_bytes),
         range: columns().filter_map(|column| column.range).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
-        distinct: distinct.finish(),
+        distinct,
         sample: picks.iter().map(|&(part, row)| parts[part].columns[place].sample[row].clone()).collect(),
     }
 }
@@ -172,10 +178,17 @@ impl DistinctCounter {
     }
 
     pub fn finish(&self) -> DistinctSketch {
-        let used = self.0.iter().enumerate().filter(|(_, rank)| **rank > 0);
-        DistinctSketch {
-            registers: used.map(|(number, &rank)| (number as u16) << RANK_BITS | u16::from(rank)).collect(),
+        let mut registers = Vec::new();
+        // Most are zero if there are few values, as in each of many partitions.
+        for (word, ranks) in (0..).zip(self.0.as_chunks::<8>().0) {
+            let mut rest = u64::from_le_bytes(*ranks);
+            while rest != 0 {
+                let byte = rest.trailing_zeros() as u16 / 8;
+                registers.push((8 * word + byte) << RANK_BITS | u16::from(ranks[usize::from(byte)]));
+                rest &= !(0xff << (8 * byte));
+            }
         }
+        DistinctSketch { registers }
     }
 }
 

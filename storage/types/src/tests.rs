@@ -71,6 +71,13 @@ fn values(ty: &Type) -> BoxedStrategy<Value> {
                 })
                 .boxed()
         }
+        Type::Range(_) => prop::array::uniform2((values(ty.subtype().unwrap()), any::<bool>()))
+            .prop_map(move |bounds| {
+                crate::range::Range::encode(
+                    crate::range::Range::of_bounds(bounds, own.subtype().unwrap()).unwrap_or(None),
+                )
+            })
+            .boxed(),
         Type::Float4 => any::<f32>().prop_map(|float| Value::Float(float.into())).boxed(),
         Type::Float8 => any::<f64>().prop_map(Value::Float).boxed(),
         Type::Numeric(_) => numerics()
@@ -95,7 +102,7 @@ fn values(ty: &Type) -> BoxedStrategy<Value> {
 }
 
 fn types() -> Vec<Type> {
-    let names = "bool int2 int4 int8 oid float4 float8 numeric text bpchar bytea uuid date time timestamp timestamptz timetz inet interval jsonb _text _numeric";
+    let names = "bool int2 int4 int8 oid float4 float8 numeric text bpchar bytea uuid date time timestamp timestamptz timetz inet numrange tstzrange _daterange interval jsonb _text _numeric";
     let field = |name| RecordField { name: "f".into(), ty: named(name) };
     let modified = [("numeric", &[6, 2][..]), ("numeric", &[30, 5]), ("bpchar", &[16])]
         .map(|(name, modifiers)| Type::named(name, modifiers).unwrap());

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Digits, Error, ObjectKind, Polymorph, Result, SqlState, Type};
+use crate::{Digits, Error, ObjectKind, Polymorph, Result, SqlState, Subtype, Type};
 
 /// PostgreSQL's `typcategory`. Implicit casts and overload resolution work within one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,7 @@ pub enum Category {
     Network = b'I',
     Number = b'N',
     Pseudo = b'P',
+    Range = b'R',
     String = b'S',
     Timespan = b'T',
     User = b'U',
@@ -50,7 +51,11 @@ const fn polymorphic(kind: Polymorph, name: &'static str, oid: u32, length: i16)
     entry(Type::Polymorphic(kind), (name, name), (oid, 0), length, Category::Pseudo)
 }
 
-static ENTRIES: [Entry; 41] = [
+const fn range(subtype: Subtype, name: &'static str, oid: u32) -> Entry {
+    entry(Type::Range(subtype), (name, name), (oid, oid + 1), -1, Category::Range)
+}
+
+static ENTRIES: [Entry; 47] = [
     entry(Type::Int4, ("int4", "integer"), (23, 1007), 4, Category::Number),
     entry(Type::Text, ("text", "text"), (25, 1009), -1, Category::String),
     entry(Type::Int8, ("int8", "bigint"), (20, 1016), 8, Category::Number),
@@ -99,6 +104,12 @@ static ENTRIES: [Entry; 41] = [
     entry(Type::Inet, ("inet", "inet"), (869, 1041), -1, Category::Network),
     entry(Type::Cidr, ("cidr", "cidr"), (650, 651), -1, Category::Network),
     entry(Type::RefCursor, ("refcursor", "refcursor"), (1790, 2201), -1, Category::User),
+    range(Subtype::Int4, "int4range", 3904),
+    range(Subtype::Numeric, "numrange", 3906),
+    range(Subtype::Timestamp, "tsrange", 3908),
+    range(Subtype::TimestampTz, "tstzrange", 3910),
+    range(Subtype::Date, "daterange", 3912),
+    range(Subtype::Int8, "int8range", 3926),
     polymorphic(Polymorph::Element, "anyelement", 2283, 4),
     polymorphic(Polymorph::Array, "anyarray", 2277, -1),
     polymorphic(Polymorph::NonArray, "anynonarray", 2776, 4),
@@ -111,7 +122,7 @@ static RECORD: Entry =
 
 /// PostgreSQL's types that we lack, so that naming one is "not supported" and not "does not exist".
 const MISSING: &str = "money bit varbit macaddr macaddr8 xml point line lseg box path polygon circle \
-    tsvector tsquery int4range int8range numrange daterange tsrange tstzrange jsonpath pg_lsn tid xid xid8 cid \
+    tsvector tsquery jsonpath pg_lsn tid xid xid8 cid \
     int4multirange int8multirange nummultirange datemultirange tsmultirange tstzmultirange regconfig regoper \
     regoperator regcollation regdictionary cstring pg_snapshot txid_snapshot";
 
@@ -215,6 +226,7 @@ impl Type {
         match (self, other) {
             (Type::Array(a), Type::Array(b)) => a.is_like(b),
             (Type::Reg(a), Type::Reg(b)) => a == b,
+            (Type::Range(a), Type::Range(b)) => a == b,
             (Type::Polymorphic(a), Type::Polymorphic(b)) => a == b,
             _ => std::mem::discriminant(self) == std::mem::discriminant(other),
         }

@@ -66,7 +66,7 @@ fn statements() {
             format!("SELECT FROM ({}) s", list(10_001, " UNION ALL ", |_| "(SELECT FROM t LIMIT 1)".into())),
         ),
         ("54001", format!("SELECT {}", nested(20, "ROW(", "'\"'", ")"))),
-        ("54001", format!("SELECT {}1", "~/**/".repeat(101))),
+        ("", format!("SELECT {}1", "~/**/".repeat(200))),
         ("54001", format!("SELECT FROM t GROUP BY CUBE ({})", list(13, ",", |n| format!("id + {n}")))),
         ("54001", format!("SELECT 1{}", " ".repeat(10_000_000))),
         ("", format!("CREATE VIEW v0 AS SELECT 1; {}", list(3, ";", view))),

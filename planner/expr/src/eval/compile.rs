@@ -98,8 +98,11 @@ impl Compiler<'_, '_> {
 
     fn compile_step(&mut self, expr: &Expr) -> Result<Step> {
         let constant = |value: &Value| Action::Constant(rows::column(&expr.ty, std::slice::from_ref(value)));
-        let mut args: Vec<Step> = expr.args.iter().map(|arg| self.step(arg)).collect::<Result<_>>()?;
+        let literals = (expr.kind == ExprKind::InList).then(|| ValueSet::of_literals(&expr.args)).flatten();
+        let compiled = if literals.is_some() { &expr.args[..1] } else { &expr.args };
+        let mut args: Vec<Step> = compiled.iter().map(|arg| self.step(arg)).collect::<Result<_>>()?;
         let action = match &expr.kind {
+            _ if let Some(set) = literals => Action::Member(set),
             ExprKind::Column(id) => Action::Input(self.input.of(*id)?),
             ExprKind::Constant(value) => constant(value),
             ExprKind::Parameter(number) => constant(&self.session.parameter(*number)?),

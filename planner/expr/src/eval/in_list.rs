@@ -4,7 +4,7 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use damson_types::views::Views;
-use damson_types::{ArrayRef, Layout, Type, column, key, simd};
+use damson_types::{ArrayRef, Layout, Type, column, key, rows, simd};
 use foldhash::HashSet;
 
 use super::{Operand, compare};
@@ -28,24 +28,49 @@ enum Members {
 }
 
 impl ValueSet {
-    /// `exprs` are the tested expression and then the list's.
+    /// `exprs` are the tested expression and then the list's. `list` has a column of one row for each of those.
     pub fn new(list: &[ArrayRef], exprs: &[Expr]) -> ValueSet {
+        let typed = list.iter().zip(exprs[1..].iter().map(|expr| &expr.ty));
+        if ValueSet::is_hashed(exprs) {
+            return ValueSet::hashed(typed, &exprs[0].ty);
+        }
+        let few = typed.filter(|(value, _)| value.is_valid(0));
+        let few = few.map(|(value, ty)| (Operand::constant(value.clone()), ty.clone()));
         let has_null = list.iter().any(|value| value.is_null(0));
-        let typed = list.iter().zip(&exprs[1..]).filter(|(value, _)| value.is_valid(0));
+        ValueSet { ty: exprs[0].ty.clone(), members: Members::Few(few.collect()), has_null }
+    }
+
+    /// The same, without a column for each item, if the list is long and holds only literals of one type.
+    pub fn of_literals(exprs: &[Expr]) -> Option<ValueSet> {
+        let ty = &exprs.get(1).filter(|_| ValueSet::is_hashed(exprs))?.ty;
+        let values = exprs[1..].iter().map(|item| item.as_constant().filter(|_| item.ty == *ty).cloned());
+        let list = rows::column(ty, &values.collect::<Option<Vec<_>>>()?);
+        Some(ValueSet::hashed([(&list, ty)].into_iter(), &exprs[0].ty))
+    }
+
+    fn is_hashed(exprs: &[Expr]) -> bool {
+        exprs.len() - 1 > MAX_COMPARED && exprs[0].ty.layout() != Layout::Bool
+    }
+
+    fn hashed<'a>(parts: impl Iterator<Item = (&'a ArrayRef, &'a Type)>, tested: &Type) -> ValueSet {
         let common =
             |ty: &Type| if matches!(ty, Type::Numeric(_)) { Type::Numeric(None) } else { ty.clone() };
-        if list.len() <= MAX_COMPARED || exprs[0].ty.layout() == Layout::Bool {
-            let few = typed.map(|(value, expr)| (Operand::constant(value.clone()), expr.ty.clone()));
-            return ValueSet { ty: exprs[0].ty.clone(), members: Members::Few(few.collect()), has_null };
+        let (mut integers, mut strings, mut has_null) = (HashSet::default(), HashSet::default(), false);
+        for (values, ty) in parts {
+            let keys = key::comparable(values, &common(ty));
+            let rows = (0..values.len()).filter(|row| values.is_valid(*row));
+            has_null |= values.null_count() > 0;
+            match column::integers(&keys) {
+                Some(keys) => integers.extend(rows.map(|row| keys[row])),
+                None => strings.extend(rows.map(|row| Box::from(Views::of(&keys).bytes(row)))),
+            }
         }
-        let keys: Vec<ArrayRef> =
-            typed.map(|(value, expr)| key::comparable(value, &common(&expr.ty))).collect();
-        let members = match keys.iter().map(|key| Some(column::integers(key)?[0])).collect() {
-            _ if keys.is_empty() => Members::Few(vec![]),
-            Some(integers) => Members::Integers(integers),
-            None => Members::Strings(keys.iter().map(|key| Views::of(key).bytes(0).into()).collect()),
+        let members = match (integers.is_empty(), strings.is_empty()) {
+            (true, true) => Members::Few(vec![]),
+            (false, _) => Members::Integers(integers),
+            (true, false) => Members::Strings(strings),
         };
-        ValueSet { ty: common(&exprs[0].ty), members, has_null }
+        ValueSet { ty: common(tested), members, has_null }
     }
 
     pub fn test(&self, values: &ArrayRef) -> ArrayRef {

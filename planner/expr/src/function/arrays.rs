@@ -284,6 +284,9 @@ fn fill(r: &Row, out: &mut Vec<u8>) -> Result<()> {
     {
         return Err(compound::other_lower_bound());
     }
+    let counts =
+        lengths.iter().map(|length| if let Value::Int(length @ 0..) = length { *length as usize } else { 0 });
+    compound::check_elements(counts.fold(1, usize::saturating_mul))?;
     let mut item = Vec::new();
     r.push_item(0, &mut item);
     for length in lengths.iter().rev() {

@@ -12,6 +12,7 @@ mod network;
 pub(crate) mod numeric_math;
 pub(crate) mod pattern;
 mod quoting;
+mod ranges;
 mod row;
 pub(crate) mod strings;
 pub(crate) mod time;
@@ -40,6 +41,7 @@ pub(crate) static FUNCTIONS: LazyLock<Registry<Function>> = LazyLock::new(|| {
         time::LIST,
         time::zoned::LIST,
         network::LIST,
+        ranges::LIST,
         formatting::LIST,
         arrays::LIST,
         json::LIST,

@@ -1,6 +1,6 @@
 //! Which casts exist, where they are allowed, and the type that several values have in common.
 
-use damson_types::{Category, Error, RecordField, Result, SqlState, Type, Value, rows};
+use damson_types::{Category, Error, RecordField, Result, SqlState, Subtype, Type, Value, rows};
 
 use crate::errors::fail;
 use crate::{CastKind, Expr, ExprKind, SessionFunction, Settings, Volatility, cast};
@@ -96,9 +96,13 @@ pub fn coerce(mut expr: Expr, to: &Type, kind: CastKind) -> Result<Expr> {
             match cast::apply(&column, from, to, kind, &Settings::default()) {
                 Ok(column) if cast::volatility(from, to) == Volatility::Immutable || is_text => {
                     Ok(match (to.element().unwrap_or(to), is_text) {
-                        (Type::TimestampTz(_) | Type::TimeTz(_) | Type::Record(_), true) => {
-                            expr.cast(to.clone(), kind)
-                        }
+                        (
+                            Type::TimestampTz(_)
+                            | Type::TimeTz(_)
+                            | Type::Range(Subtype::TimestampTz)
+                            | Type::Record(_),
+                            true,
+                        ) => expr.cast(to.clone(), kind),
                         _ => Expr::constant(rows::get(&column, to, 0), to.clone()),
                     })
                 }

@@ -84,7 +84,7 @@ impl Signature {
     /// Reads a signature that is written in the program, such as `(regclass, pretty: bool = false) text`.
     /// Types have their `pg_type` names; `any`, `anyelement`, `anyarray`, `text[]` and a last `...text` work too.
     pub fn parse(text: &str) -> Signature {
-        let inside = text.split_once('(').and_then(|(_, rest)| rest.split_once(')'));
+        let inside = text.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')'));
         let (list, result) = inside.unwrap_or_else(|| panic!("{text} is not a signature"));
         let parameters =
             list.split(',').map(str::trim).filter(|written| !written.is_empty()).map(|written| {

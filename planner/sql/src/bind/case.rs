@@ -40,11 +40,15 @@ impl Binder<'_> {
             .transpose()?;
         let (mut conditions, mut results) = (vec![], vec![]);
         for [condition, result] in arms {
-            let condition =
-                self.case_part(&conditions, None, |binder| match operand.clone().zip(subject) {
-                    Some((operand, (_, matches))) => matches(operand, binder.expr(condition)?),
-                    None => binder.condition(condition, "CASE/WHEN"),
-                })?;
+            let condition = self.case_part(&conditions, None, |binder| {
+                match (operand.clone().zip(subject), condition) {
+                    (Some((operand, _)), ast::Expr::Prefixed { prefix, value }) if prefix.value == "is" => {
+                        not_distinct(operand, binder.expr(value)?)
+                    }
+                    (Some((operand, (_, matches))), _) => matches(operand, binder.expr(condition)?),
+                    (None, _) => binder.condition(condition, "CASE/WHEN"),
+                }
+            })?;
             results.push(self.case_part(&conditions, Some(&condition), |binder| binder.expr(result))?);
             conditions.push(condition);
         }

@@ -202,6 +202,9 @@ fn check_action(object: &Object, action: &TableAction) -> Result<()> {
         (AddColumn { .. } | DropColumn { .. } | Retype { .. } | Expand, Some(TableKind::External(_))) => {
             Ok(())
         }
+        (AlterColumn { change: ColumnChange::Default(_), .. }, _) if object.view().is_some() => {
+            Err(Error::unsupported("a default for a view's column"))
+        }
         _ => require_plain(object),
     }
 }

@@ -131,7 +131,7 @@ fn is_other_operator(token: &Token) -> bool {
         ExclamationMarkTildeAsterisk, DoubleTilde, DoubleTildeAsterisk, ExclamationMarkDoubleTilde,
         ExclamationMarkDoubleTildeAsterisk, ShiftLeft, ShiftRight, Overlap, AtSign, CaretAt, Arrow, LongArrow,
         HashArrow, HashLongArrow, AtArrow, ArrowAt, HashMinus, AtQuestion, AtAt, Question, QuestionAnd,
-        QuestionPipe, TwoWayArrow, Spaceship,
+        QuestionPipe, TwoWayArrow, Spaceship, AmpersandLeftAngleBracket, AmpersandRightAngleBracket,
     ];
     !matches!(token, Comma | RParen)
         && (matches!(token, CustomBinaryOperator(_)) || OPERATORS.contains(token))

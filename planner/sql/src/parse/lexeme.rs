@@ -1,10 +1,10 @@
-//! Finds where tokens end, without reading their values or allocating: enough to count them, or to cut a function's
-//! body into its pieces of SQL.
+//! Finds where tokens end, without reading their values or allocating: enough to count them, to find comments,
+//! or to cut a function's body into its pieces of SQL.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lexeme {
-    /// Or a comment.
     Space,
+    Comment,
     Word,
     Quoted,
     Parameter,
@@ -21,8 +21,8 @@ pub fn first_lexeme(text: &str) -> Option<(Lexeme, usize)> {
     let is_letter = |c: char| c.is_ascii_alphanumeric() || c == '_' || !c.is_ascii();
     Some(match text.as_bytes() {
         [first, ..] if first.is_ascii_whitespace() => (Lexeme::Space, 1),
-        [b'-', b'-', ..] => (Lexeme::Space, span(0, |c| c != '\n')),
-        [b'/', b'*', ..] => (Lexeme::Space, comment_length(text.as_bytes())?),
+        [b'-', b'-', ..] => (Lexeme::Comment, span(0, |c| c != '\n' && c != '\r')),
+        [b'/', b'*', ..] => (Lexeme::Comment, comment_length(text.as_bytes())?),
         [b'\'', ..] => (Lexeme::String, quoted_length(text.as_bytes(), false)?),
         [b'e' | b'E', b'\'', ..] => (Lexeme::String, 1 + quoted_length(&text.as_bytes()[1..], true)?),
         [b'"', ..] => (Lexeme::Quoted, quoted_length(text.as_bytes(), false)?),

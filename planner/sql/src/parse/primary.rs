@@ -63,18 +63,20 @@ pub fn operand(parser: &mut Parser) -> Step<Expr> {
     Ok(Expr::UnaryOp { op, expr: Box::new(parser.parse_subexpr(precedence)?) })
 }
 
-/// `VARIADIC a`, `BETWEEN SYMMETRIC a` and `GROUP BY DISTINCT a`.
+/// `VARIADIC a`, `BETWEEN SYMMETRIC a`, `GROUP BY DISTINCT a` and Greenplum's `WHEN IS NOT DISTINCT FROM a`.
 fn modified(parser: &mut Parser) -> Option<Step<Expr>> {
     let precedence = match (parser.word()?, bare_word(&parser.get_current_token().token)) {
         ("variadic", _) | ("distinct", Some("by")) => 0,
+        ("is", Some("when")) if parser.at("is not distinct from") => 0,
         ("symmetric" | "asymmetric", Some("between")) => Damson.prec_value(Precedence::Between),
         _ => return None,
     };
-    Some(
-        ident(parser).and_then(|prefix| {
-            Ok(Expr::Prefixed { prefix, value: parser.parse_subexpr(precedence)?.into() })
-        }),
-    )
+    Some(ident(parser).and_then(|prefix| {
+        if prefix.value == "is" {
+            parser.need("not distinct from")?;
+        }
+        Ok(Expr::Prefixed { prefix, value: parser.parse_subexpr(precedence)?.into() })
+    }))
 }
 
 fn primary(parser: &mut Parser) -> Step<Expr> {

@@ -7,12 +7,11 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use damson_types::{Error, Result, SqlState};
-use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, TokenizerError, Word};
 
 use super::dialect::Damson;
-use super::lexeme::first_lexeme;
+use super::lexeme::{Lexeme, first_lexeme};
 use super::respell::{MARKER, Output};
 
 pub const MAX_NAME_BYTES: usize = 63;
@@ -20,8 +19,8 @@ pub const MAX_NAME_BYTES: usize = 63;
 /// Each takes about a hundred bytes, and its part of the syntax tree several times that.
 const MAX_TOKENS: usize = 10_000_000;
 
-/// Each restart reads the rest of the text again.
-const MAX_RESTARTS: usize = 100;
+/// The tokenizer is given about this much at a time, since it makes a token of each space too.
+const PIECE_BYTES: usize = 16 << 10;
 
 pub fn byte_range(span: Span) -> Range<usize> {
     (span.start.column as usize).saturating_sub(1)..(span.end.column as usize).saturating_sub(1)
@@ -39,7 +38,7 @@ pub fn bare_word(token: &Token) -> Option<&str> {
 /// Turns lines and columns, which never go back, into byte offsets.
 struct Offsets<'a> {
     rest: std::str::Chars<'a>,
-    length: usize,
+    end: usize,
     at: Location,
 }
 
@@ -52,7 +51,7 @@ impl Offsets<'_> {
                 None => break,
             }
         }
-        Location::new(1, (self.length - self.rest.as_str().len()) as u64 + 1)
+        Location::new(1, (self.end - self.rest.as_str().len()) as u64 + 1)
     }
 }
 
@@ -77,25 +76,31 @@ pub fn scan(text: &str) -> Result<Vec<TokenWithSpan>> {
         let message = "invalid byte sequence for encoding \"UTF8\": 0x00";
         return Err(Error::new(SqlState::CHARACTER_NOT_IN_REPERTOIRE, message));
     }
-    let mut output = Output::new(text);
-    let mut start = 0;
-    for _ in 0..=MAX_RESTARTS {
-        match scan_from(start, &mut output)? {
-            Some(comment) => start = comment,
-            None => return Ok(output.tokens),
+    let (mut output, mut start, mut at) = (Output::new(text), 0, 0);
+    // sqlparser would read `+/*` as one operator, so it is given the text between comments.
+    let needs_cutting = text.len() > PIECE_BYTES || text.contains("--") || text.contains("/*");
+    while needs_cutting && at < text.len() {
+        let Some((lexeme, length)) = first_lexeme(&text[at..]) else {
+            start = if text[at..].starts_with("/*") {
+                scan_piece(start..at, &mut output).map(|()| at)?
+            } else {
+                start
+            };
+            break;
+        };
+        if lexeme == Lexeme::Comment || at - start > PIECE_BYTES && text[at..].starts_with([',', ';']) {
+            scan_piece(start..at, &mut output)?;
+            start = if lexeme == Lexeme::Comment { at + length } else { at };
         }
+        at += length;
     }
-    Err(Error::new(
-        SqlState::STATEMENT_TOO_COMPLEX,
-        format!("more than {MAX_RESTARTS} comments directly follow an operator"),
-    ))
+    scan_piece(start..text.len(), &mut output).map(|()| output.tokens)
 }
 
-/// sqlparser reads `+/*` as one operator. At the first such, this stops and gives the start of the comment.
-fn scan_from(start: usize, output: &mut Output) -> Result<Option<usize>> {
+fn scan_piece(piece: Range<usize>, output: &mut Output) -> Result<()> {
     let text = output.text;
-    let mut offsets = Offsets { rest: text[start..].chars(), length: text.len(), at: Location::new(1, 1) };
-    let (mut tokens, outcome) = tokenize(&text[start..])?;
+    let mut offsets = Offsets { rest: text[piece.clone()].chars(), end: piece.end, at: Location::new(1, 1) };
+    let (mut tokens, outcome) = tokenize(&text[piece])?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     output.tokens.reserve(tokens.len());
     for TokenWithSpan { token, span } in tokens {
@@ -111,29 +116,16 @@ fn scan_from(start: usize, output: &mut Output) -> Result<Option<usize>> {
         if matches!(text.as_bytes()[range.start..], [b'u' | b'U', b'&', b'"', ..]) {
             return Err(Error::unsupported("a name with Unicode escapes").position(position));
         }
-        if !matches!(token, Token::Word(_) | Token::Comma)
-            && text[range.start..].starts_with(|first| Damson.is_custom_operator_part(first))
-        {
-            let comment = range
-                .clone()
-                .skip(1)
-                .find(|at| [b"--", b"/*"].iter().any(|opener| text.as_bytes()[*at..].starts_with(*opener)));
-            if comment.is_some() || matches!(token, Token::CustomBinaryOperator(_)) {
-                operators(&text[range.start..comment.unwrap_or(range.end)])
-                    .into_iter()
-                    .for_each(|part| output.push(part, span));
-                match comment {
-                    Some(_) => return Ok(comment),
-                    None => continue,
-                }
-            }
+        if matches!(token, Token::CustomBinaryOperator(_)) {
+            operators(&text[range]).into_iter().for_each(|part| output.push(part, span));
+            continue;
         }
         if let Token::NationalStringLiteral(_) = token {
             output.push(normalize(Token::make_word("bpchar", None))?, span);
         }
         output.push(normalize(token).map_err(|error| error.position(position))?, span);
     }
-    outcome.map(|()| None).map_err(|error| {
+    outcome.map_err(|error| {
         let position = offsets.advance(error.location).column;
         let invalid = || Error::new(SqlState::SYNTAX_ERROR, error.message.to_lowercase());
         super::missing::literal(&text[position as usize - 1..])
@@ -145,9 +137,9 @@ fn scan_from(start: usize, output: &mut Output) -> Result<Option<usize>> {
 /// The tokens before any mistake, and that mistake.
 fn tokenize(text: &str) -> Result<(Vec<TokenWithSpan>, Result<(), TokenizerError>)> {
     struct TooMany;
-    let (mut tokens, mut room) = (Vec::with_capacity(text.len().min(MAX_TOKENS / 4)), 0..MAX_TOKENS);
-    // It finds more tokens than `check_count` where it takes a comment for an operator, and has no other way to be
-    // stopped. Unlike a panic, this prints nothing.
+    let (mut tokens, mut room) = (Vec::with_capacity(text.len().min(2 * PIECE_BYTES)), 0..MAX_TOKENS);
+    // In malformed text it may find more tokens than `check_count`, and has no other way to be stopped. Unlike a
+    // panic, this prints nothing.
     let count = |token| if room.next().is_some() { token } else { resume_unwind(Box::new(TooMany)) };
     let read =
         || Tokenizer::new(&Damson, text).tokenize_with_location_into_buf_with_mapper(&mut tokens, count);

@@ -57,7 +57,7 @@ pub fn scan(body: &str) -> Result<Vec<Token<'_>>> {
 
 fn kind_of(lexeme: Lexeme, text: &str) -> Option<Kind> {
     Some(match lexeme {
-        Lexeme::Space => return None,
+        Lexeme::Space | Lexeme::Comment => return None,
         Lexeme::Word => Kind::Word(text.to_ascii_lowercase()),
         Lexeme::Quoted => Kind::Quoted(text[1..text.len() - 1].replace("\"\"", "\"")),
         Lexeme::Parameter => Kind::Parameter(text[1..].parse().unwrap_or(usize::MAX)),

@@ -25,6 +25,13 @@ const FIRST_BUILT_IN: u32 = 8000;
 
 pub const PROVIDERS: &[Provider] = &[
     ("pg_type", pg_type),
+    ("pg_range", |_, wanted| {
+        let ranges = Type::all().filter(|ty| ty.subtype().is_some());
+        wanted.fill(
+            ranges,
+            columns! { |ty: &Type| rngtypid => ty.oid(), rngsubtype => ty.subtype().map(Type::oid) },
+        )
+    }),
     ("pg_proc", pg_proc),
     ("pg_cast", pg_cast),
     ("pg_language", pg_language),
@@ -75,7 +82,7 @@ fn pg_type(_: &Scope, wanted: &Wanted) -> Batch {
             typowner => oids::ADMINISTRATOR,
             typlen => ty.length(),
             typbyval => is_by_value(ty),
-            typtype => if matches!(ty.category(), Category::Pseudo | Category::Unknown) { 'p' } else { 'b' },
+            typtype => if matches!(ty.category(), Category::Pseudo | Category::Unknown) { 'p' } else if ty.subtype().is_some() { 'r' } else { 'b' },
             typcategory => char::from(ty.category() as u8),
             typispreferred => ty.is_preferred(),
             typisdefined => true,

@@ -4,6 +4,7 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 use super::{Context, is_space, trim};
+use crate::range::Range;
 use crate::{Error, RecordField, Result, SqlState, Type, Value};
 
 pub const MAX_DIMENSIONS: usize = 6;
@@ -13,7 +14,7 @@ pub const MAX_ELEMENTS: usize = 10_000_000;
 
 /// Whether lists within an array of this element are further dimensions, and not the elements themselves.
 pub fn nests(element: &Type) -> bool {
-    !matches!(element, Type::Record(_) | Type::Int2Vector | Type::OidVector)
+    !matches!(element, Type::Record(_) | Type::Range(_) | Type::Int2Vector | Type::OidVector)
 }
 
 /// The length of each dimension. An empty array has none.
@@ -188,6 +189,35 @@ pub(super) fn parse_record(text: &str, fields: &[RecordField], context: &Context
         values.push(content.map_or(Ok(Value::Null), |content| super::parse(&content, &field.ty, context))?);
     }
     if rest.next().is_some() { Err(bad()) } else { Ok(Value::List(values)) }
+}
+
+/// Between its brackets, a range is written as a row of its two bounds.
+fn bound_fields(subtype: &Type) -> [RecordField; 2] {
+    [(); 2].map(|()| RecordField { name: String::new(), ty: subtype.clone() })
+}
+
+pub(super) fn parse_range(text: &str, subtype: &Type, context: &Context) -> Result<Value> {
+    let written = trim(text);
+    if written.eq_ignore_ascii_case("empty") {
+        return Ok(Range::encode(None));
+    }
+    let inner = written.strip_prefix(['[', '(']).and_then(|rest| rest.strip_suffix([']', ')']));
+    let row =
+        format!("({})", inner.filter(|inner| inner.contains(',')).ok_or_else(|| malformed("range", text))?);
+    let Value::List(mut bounds) = parse_record(&row, &bound_fields(subtype), context)? else {
+        return Err(malformed("range", text));
+    };
+    let bounds = [(bounds.remove(0), written.starts_with('[')), (bounds.remove(0), written.ends_with(']'))];
+    Range::of_bounds(bounds, subtype).map(Range::encode)
+}
+
+pub(super) fn write_range(items: &[Value], subtype: &Type, context: &Context, out: &mut Vec<u8>) {
+    let Some(range) = Range::decode(items) else { return out.extend(b"empty") };
+    let (start, [(lower, has_lower), (upper, has_upper)]) = (out.len(), range.bounds());
+    write_record(&[lower, upper], &bound_fields(subtype), context, out);
+    out[start] = if has_lower { b'[' } else { b'(' };
+    out.pop();
+    out.push(if has_upper { b']' } else { b')' });
 }
 
 pub(super) fn write_array(values: &[Value], element: &Type, context: &Context, out: &mut Vec<u8>) {

@@ -42,6 +42,7 @@ pub fn parse(text: &str, ty: &Type, context: &Context) -> Result<Value> {
         }
         Type::Array(element) => compound::parse_array(text, element, context)?,
         Type::Record(fields) => compound::parse_record(text, fields, context)?,
+        _ if let Some(subtype) = ty.subtype() => compound::parse_range(text, subtype, context)?,
         Type::Int2Vector | Type::OidVector => {
             let elements =
                 text.split_ascii_whitespace().map(|word| parse(word, ty.element().unwrap_or(ty), context));
@@ -146,6 +147,9 @@ pub fn write(value: &Value, ty: &Type, context: &Context, out: &mut Vec<u8>) {
         }
         (Value::List(values), Type::Record(fields)) => compound::write_record(values, fields, context, out),
         (Value::List(values), Type::Array(element)) => compound::write_array(values, element, context, out),
+        (Value::List(items), _) if let Some(subtype) = ty.subtype() => {
+            compound::write_range(items, subtype, context, out)
+        }
         (Value::List(values), _) => {
             let words: Vec<String> = values.iter().map(|value| format(value, &Type::Int8, context)).collect();
             out.extend(words.join(" ").bytes());

@@ -288,8 +288,7 @@ fn write_value(value: &Value, ty: &Type, context: &Context, separator: &str, out
             }
             out.push('}');
         }
-        (Value::List(values), _) => {
-            let element = ty.element().unwrap_or(ty);
+        (Value::List(values), _) if let Some(element) = ty.element() => {
             out.push('[');
             for (position, value) in values.iter().enumerate() {
                 out.push_str(if position == 0 { "" } else { separator });

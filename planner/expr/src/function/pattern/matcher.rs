@@ -16,7 +16,7 @@ use super::shape::{Group, Piece};
 use super::translate::{Flags, Translated, invalid};
 
 /// A search that backtracks more often than this fails.
-const MAX_BACKTRACKS: usize = 10_000_000;
+const MAX_BACKTRACKS: usize = 3_000_000;
 
 /// The first is the whole match.
 pub type Groups = [Option<Range<usize>>];
