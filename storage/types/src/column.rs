@@ -171,9 +171,12 @@ trait Choice: Copy {
 
     fn bits(self, bits: &BooleanBuffer) -> BooleanBuffer;
 
+    fn nulls_of(self, column: &ArrayRef) -> Option<NullBuffer> {
+        column.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| self.bits(nulls.inner()).into())
+    }
+
     fn rows_of(self, column: &ArrayRef) -> ArrayRef {
-        let nulls = column.nulls().filter(|nulls| nulls.null_count() > 0);
-        take_values(column, self, nulls.map(|nulls| self.bits(nulls.inner()).into()))
+        take_values(column, self, self.nulls_of(column))
     }
 }
 
@@ -187,6 +190,12 @@ impl Choice for &[u32] {
         if bits.len() <= 32 {
             let word = bits.bit_chunks().remainder_bits() as u32;
             return simd::test(self, move |row| word.wrapping_shr(row) & 1 == 1);
+        }
+        if bits.len() <= 64 * self.len() {
+            // Whole words can be gathered with vector instructions, which pays for copying them.
+            let words: Vec<u64> = bits.bit_chunks().iter_padded().collect();
+            let found = simd::gather(&words, &simd::map(self, |row| row / 64), |word| word);
+            return simd::test_pairs(&found, self, |word, row| word >> (row % 64) & 1 == 1);
         }
         let (bytes, offset) = (bits.values(), bits.offset());
         let bit = |row: u32| bytes[(offset + row as usize) / 8] >> ((offset + row as usize) % 8) & 1 == 1;
@@ -207,6 +216,10 @@ impl Choice for (&[u64], usize) {
 
 pub fn take(column: &ArrayRef, rows: &[u32]) -> ArrayRef {
     rows.rows_of(column)
+}
+
+pub fn take_nulls(column: &ArrayRef, rows: &[u32]) -> Option<NullBuffer> {
+    rows.nulls_of(column)
 }
 
 /// The `count` rows whose bits are set in `words`.

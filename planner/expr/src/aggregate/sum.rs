@@ -49,15 +49,19 @@ impl Lane {
         carry[group] += value;
     }
 
-    fn add_all(&mut self, values: &[i64], nulls: Option<&NullBuffer>, groups: Groups) {
-        self.seen.mark(groups, nulls);
-        let zeroed = nulls.map(|nulls| {
-            let mut values = values.to_vec();
-            column::set_rows(&!nulls.inner()).into_iter().for_each(|row| values[row as usize] = 0);
-            values
-        });
-        let (values, low, carry) =
-            (zeroed.as_deref().unwrap_or(values), self.low.as_mut_slice(), &mut self.carry);
+    /// Sets the NULLs aside first, which costs less than a test for each row.
+    fn add_valid(&mut self, values: &[i64], nulls: &NullBuffer, groups: Groups) {
+        let (words, count) = (Vec::from_iter(nulls.inner().bit_chunks().iter_padded()), nulls.len() - nulls.null_count());
+        let values = simd::select(values, &words, count);
+        match groups {
+            Groups::One(_) => self.add_all(&values, Groups::One(count)),
+            Groups::Each(groups) => self.add_all(&values, Groups::Each(&simd::select(groups, &words, count))),
+        }
+    }
+
+    fn add_all(&mut self, values: &[i64], groups: Groups) {
+        self.seen.mark(groups, None);
+        let (low, carry) = (self.low.as_mut_slice(), &mut self.carry);
         match batch_sums(values, groups, low.len()) {
             Some(sums) => sums.into_iter().for_each(|(group, sum)| Lane::add(low, carry, group, sum)),
             None => {
@@ -211,7 +215,10 @@ impl Accumulator for ExactSum {
         };
         let scale = if let DataType::Decimal64(_, scale) = values.data_type() { *scale } else { 0 };
         let place = self.lane_place(scale, group_count);
-        self.lanes[place].add_all(&digits, values.nulls().filter(|nulls| nulls.null_count() > 0), groups);
+        match values.nulls().filter(|nulls| nulls.null_count() > 0) {
+            Some(nulls) => self.lanes[place].add_valid(&digits, nulls, groups),
+            None => self.lanes[place].add_all(&digits, groups),
+        }
         Ok(())
     }
 
