@@ -39,6 +39,8 @@ pub struct Prober<'a> {
     join: &'a Joiner<'a>,
     kind: &'a JoinKind,
     build: Batch,
+    /// For each column of `build` that leaves as a dictionary, its entries.
+    entries: Vec<Option<ArrayRef>>,
     index: KeyIndex,
     /// `None` if it is enough to know which keys occur.
     by_key: Option<RowsByKey>,
@@ -128,6 +130,7 @@ impl<'a> Prober<'a> {
         Ok(Prober {
             join,
             kind,
+            entries: build.columns.iter().map(dictionary_entries).collect(),
             build,
             index,
             by_key,
@@ -238,10 +241,19 @@ impl<'a> Prober<'a> {
         let columns = origins.iter().map(|origin| match *origin {
             Origin::Probe(position) if is_whole => batch.columns[position].clone(),
             Origin::Probe(position) => column::take(&batch.columns[position], &pairs.probe),
-            Origin::Build(position) => take_coded(&self.build.columns[position], &pairs.build),
+            Origin::Build(position) => self.build_column(position, &pairs.build),
             Origin::Mark => unreachable!("a mark join returns no pairs"),
         });
         Batch::new(columns.collect(), pairs.probe.len())
+    }
+
+    fn build_column(&self, position: usize, rows: &[u32]) -> ArrayRef {
+        let values = &self.build.columns[position];
+        let Some(entries) = &self.entries[position] else { return column::take(values, rows) };
+        let last = entries.len().saturating_sub(1) as u32;
+        let codes = simd::map(rows, move |row| row.min(last) as u16);
+        // SAFETY: no code exceeds the last position, and an empty column has no rows to take.
+        unsafe { column::dictionary(codes, column::take_nulls(values, rows), entries.clone()) }
     }
 
     /// The probe rows, with NULL for the build side's columns.
@@ -289,16 +301,9 @@ impl<'a> Prober<'a> {
 }
 
 /// Text from a small build side leaves as a dictionary, whose codes are the row numbers.
-fn take_coded(values: &ArrayRef, rows: &[u32]) -> ArrayRef {
-    if *values.data_type() != DataType::Utf8View
-        || values.len() > usize::from(u16::MAX)
-        || values.null_count() > 0
-    {
-        return column::take(values, rows);
-    }
-    let last = values.len().saturating_sub(1) as u32;
-    // SAFETY: no code exceeds the last position, and an empty column has no rows to take.
-    unsafe { column::dictionary(simd::map(rows, move |row| row.min(last) as u16), None, values.clone()) }
+fn dictionary_entries(values: &ArrayRef) -> Option<ArrayRef> {
+    let is_small_text = *values.data_type() == DataType::Utf8View && values.len() <= usize::from(u16::MAX);
+    is_small_text.then(|| column::without_nulls(values))
 }
 
 /// What the pairs have shown of each probe row.
