@@ -117,10 +117,10 @@ impl Core {
         self.maintenance.touched.borrow_mut().insert(table.storage);
     }
 
-    /// A transaction that a replay has met.
+    /// A transaction that a replay has met. It may have voted: only the master knows.
     pub fn logged_transaction(&self, transaction: TransactionId) -> RefMut<'_, Transaction> {
         let mut open = RefMut::map(self.transactions.borrow_mut(), |all| all.entry(transaction).or_default());
-        (open.has_written, open.is_logged) = (true, true);
+        (open.has_written, open.is_logged, open.is_prepared) = (true, true, true);
         open
     }
 
@@ -140,10 +140,6 @@ impl Core {
             .map(|(id, _)| *id)
             .collect()
     }
-
-    pub fn abort_unprepared(&self) {
-        self.transactions(false).into_iter().for_each(|transaction| self.end(transaction, State::Aborted));
-    }
 }
 
 /// A handle: clones share one engine.
@@ -151,7 +147,7 @@ impl Core {
 pub struct Engine(Rc<Core>);
 
 impl Engine {
-    /// Recovers the directory, or starts an empty one. Unprepared transactions are aborted.
+    /// Recovers the directory, or starts an empty one. Each transaction with no outcome comes back as prepared.
     pub async fn open(disk: Rc<dyn Disk>, epoch: u64) -> Result<Engine> {
         Engine::open_tuned(disk, epoch, Tuning::default()).await
     }
@@ -259,28 +255,27 @@ impl Engine {
         if let Some(open) = self.0.transactions.borrow_mut().get_mut(&transaction) {
             open.roll_back(from, keep_locks);
             if open.is_logged {
-                self.0.log.append(|output| record::roll_back(output, transaction, from));
+                open.logged_to = self.0.log.append(|output| record::roll_back(output, transaction, from));
             }
         }
     }
 
     /// Makes the transaction's writes durable. Whatever the result, it then waits for `commit` or `abort`.
+    ///
+    /// The vote has no record of its own, so it needs no flush if another's has covered those writes.
     pub async fn prepare(&self, transaction: TransactionId) -> Result<()> {
-        let is_logged = self.0.transactions.borrow_mut().get_mut(&transaction).map(|open| {
+        let lost =
+            || Error::new(SqlState::SERIALIZATION_FAILURE, "the transaction's writes on a segment were lost");
+        let goal = {
+            let mut transactions = self.0.transactions.borrow_mut();
+            let open = transactions.get_mut(&transaction).ok_or_else(lost)?;
             open.is_prepared = true;
-            open.is_logged
-        });
-        match is_logged {
-            None => Err(Error::new(
-                SqlState::SERIALIZATION_FAILURE,
-                "the transaction's writes on a segment were lost",
-            )),
-            Some(false) => Ok(()),
-            Some(true) => {
-                self.0.log.append(|output| record::prepare(output, transaction));
-                self.0.log.sync().await
+            if !open.is_logged {
+                return Ok(());
             }
-        }
+            if open.writers > 0 { self.0.log.appended() } else { open.logged_to }
+        };
+        self.0.log.sync_to(goal).await
     }
 
     /// Does nothing to an unknown transaction. The commit is durable after the next `sync`.
@@ -293,7 +288,7 @@ impl Engine {
     }
 
     pub fn abort_unprepared(&self) {
-        self.0.abort_unprepared();
+        self.0.transactions(false).into_iter().for_each(|transaction| self.abort(transaction));
     }
 
     pub fn prepared(&self) -> Vec<TransactionId> {

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use damson_types::ids::{CommitNumber, StatementNumber, TransactionId};
 
+use crate::log::Position;
 use crate::sync::Signal;
 
 /// What a statement sees: commits up to `snapshot`, and its transaction's surviving earlier statements.
@@ -85,6 +86,8 @@ pub struct Transaction {
     pub has_written: bool,
     /// Whether the log names it, and so must hear how it ends.
     pub is_logged: bool,
+    /// No record of a statement that has ended lies past this.
+    pub logged_to: Position,
     pub is_prepared: bool,
 }
 

@@ -15,11 +15,6 @@ pub fn records(core: &Core) -> Vec<u8> {
         table.groups.borrow().iter().for_each(|group| put_group(output, table.storage, group));
         table.indexes.borrow().values().for_each(|index| record::runs(output, table.storage, index));
     }
-    for (&transaction, open) in core.transactions.borrow().iter() {
-        if open.is_prepared && open.is_logged {
-            record::prepare(output, transaction);
-        }
-    }
     records
 }
 

@@ -32,6 +32,8 @@ pub struct Log {
     buffer: RefCell<Vec<u8>>,
     appended: Cell<Position>,
     durable: Cell<Position>,
+    /// What the running flush will make durable.
+    flushing: Cell<Option<Position>>,
     /// There is none until a first checkpoint has been written.
     file: RefCell<Option<LogFile>>,
     wants_flush: Cell<bool>,
@@ -101,8 +103,13 @@ impl Log {
 
     /// Waits until every record so far is durable.
     pub async fn sync(&self) -> Result<()> {
-        let (goal, failures) = (self.appended(), self.failures.get());
-        if self.durable() < goal {
+        self.sync_to(self.appended()).await
+    }
+
+    /// Waits until the records up to `goal` are durable.
+    pub async fn sync_to(&self, goal: Position) -> Result<()> {
+        let failures = self.failures.get();
+        if self.flushing.get().unwrap_or(self.durable()) < goal {
             self.request_flush();
         }
         let has_failed =
@@ -143,7 +150,10 @@ async fn flush(core: &Core) -> Result<()> {
         return Ok(());
     }
     log.buffer.borrow_mut().reserve(1024);
-    let failure = match write(core, &records).await {
+    log.flushing.set(Some(goal));
+    let written = write(core, &records).await;
+    log.flushing.set(None);
+    let failure = match written {
         Ok(()) => {
             log.durable.set(goal);
             None

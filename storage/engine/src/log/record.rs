@@ -26,6 +26,7 @@ const RUNS: u8 = 7;
 const DROP_INDEX: u8 = 8;
 const DROP_TABLE: u8 = 9;
 const ROLL_BACK: u8 = 10;
+/// Some logs have it. It says nothing that the writes do not.
 const PREPARE: u8 = 11;
 const COMMIT: u8 = 12;
 const ABORT: u8 = 13;
@@ -54,7 +55,7 @@ pub fn replay(core: &Core, input: &mut Input) -> Result<()> {
             let from = StatementNumber(input.small()?);
             core.transactions.borrow_mut().entry(transaction).and_modify(|open| open.roll_back(from, false));
         }
-        PREPARE => core.logged_transaction(transaction).is_prepared = true,
+        PREPARE => {}
         COMMIT | ABORT => {
             let outcome =
                 if kind == COMMIT { State::Committed(CommitNumber(input.number()?)) } else { State::Aborted };
@@ -268,10 +269,6 @@ pub fn drop_table(output: &mut Vec<u8>, storage: StorageId) {
 pub fn roll_back(output: &mut Vec<u8>, transaction: TransactionId, from: StatementNumber) {
     start(output, ROLL_BACK, transaction.0);
     output.number(from.0.into());
-}
-
-pub fn prepare(output: &mut Vec<u8>, transaction: TransactionId) {
-    start(output, PREPARE, transaction.0);
 }
 
 pub fn outcome(output: &mut Vec<u8>, transaction: TransactionId, outcome: State) {

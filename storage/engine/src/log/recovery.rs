@@ -40,7 +40,6 @@ pub async fn recover(disk: Rc<dyn Disk>, epoch: u64, tuning: Tuning) -> Result<C
     if log.is_none() && (is_marked || listed.iter().any(|file| file.kind != Kind::Log)) {
         return Err(corrupt("the segment's log is missing or damaged"));
     }
-    core.abort_unprepared();
     core.lacks_files = match_files(&core, listed.into_iter().filter(|file| Some(&file.name) != log.as_ref()));
 
     core.files.remove_garbage(core.log.durable(), false).await;

@@ -9,7 +9,7 @@ use super::*;
 use crate::Io;
 
 #[test]
-fn only_prepared_work_survives_a_crash_undecided() {
+fn undecided_work_survives_a_crash_until_the_master_answers() {
     let mut fixture = Fixture::of_pairs();
     let (prepared, open) = (fixture.begin(), fixture.begin());
     fixture.insert(open, &pairs(100..200)).unwrap();
@@ -18,10 +18,33 @@ fn only_prepared_work_survives_a_crash_undecided() {
     fixture.crash();
     fixture.settle();
     fixture.crash();
-    assert_eq!((fixture.engine.prepared(), fixture.rows_now()), (vec![prepared.transaction], vec![]));
+    let in_doubt = vec![prepared.transaction, open.transaction];
+    assert_eq!((fixture.engine.prepared(), fixture.rows_now()), (in_doubt, vec![]));
+    fixture.engine.abort(open.transaction);
     assert!(fixture.tasks.run(fixture.engine.prepare(open.transaction)).is_err());
     fixture.engine.commit(prepared.transaction, CommitNumber(fixture.tick()));
+    fixture.settle();
     assert_eq!((fixture.rows_now(), fixture.files(".columns").len()), (pairs(0..50), 1));
+}
+
+#[test]
+fn a_vote_flushes_only_what_no_other_flush_has_covered() {
+    let mut fixture = Fixture::of_pairs();
+    let (covered, undone, later) = (fixture.begin(), fixture.begin(), fixture.begin());
+    fixture.insert(covered, &pairs(0..2)).unwrap();
+    fixture.insert(undone, &pairs(2..4)).unwrap();
+    fixture.insert(next(undone), &pairs(4..6)).unwrap();
+    fixture.tasks.run(fixture.engine.sync()).unwrap();
+
+    fixture.insert(later, &pairs(6..8)).unwrap();
+    fixture.engine.roll_back(undone.transaction, next(undone).statement, false);
+    assert_eq!(futures::FutureExt::now_or_never(fixture.engine.prepare(covered.transaction)), Some(Ok(())));
+    fixture.tasks.run(fixture.engine.prepare(undone.transaction)).unwrap();
+    fixture.crash();
+    [covered, undone]
+        .iter()
+        .for_each(|view| fixture.engine.commit(view.transaction, CommitNumber(fixture.tick())));
+    assert_eq!(fixture.rows_now(), pairs(0..4));
 }
 
 #[test]

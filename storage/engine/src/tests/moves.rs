@@ -39,6 +39,7 @@ fn a_move_holds_no_writer_up_and_outlasts_their_rollbacks() {
             fixture.commit(mover);
         }
         fixture.crash();
+        fixture.engine.prepared().into_iter().for_each(|in_doubt| fixture.engine.abort(in_doubt));
         assert_eq!(fixture.rows(before), pairs((0..380).chain(395..400)));
         fixture.settle();
         let left = pairs((0..if commits { 100 } else { 380 }).chain(395..400));

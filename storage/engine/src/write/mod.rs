@@ -221,6 +221,7 @@ impl Drop for Statement {
         let mut transactions = self.core.transactions.borrow_mut();
         if let Some(open) = transactions.get_mut(&self.version.transaction) {
             open.writers = open.writers.saturating_sub(1);
+            open.logged_to = self.core.log.appended();
             if open.writers == 0 && !open.has_written && !open.is_prepared {
                 transactions.remove(&self.version.transaction);
             }
