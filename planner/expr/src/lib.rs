@@ -1,6 +1,7 @@
 //! Expressions, and scalar, aggregate and table functions: their signatures and their kernels.
 
 pub mod aggregate;
+pub mod assign;
 pub mod cast;
 mod errors;
 pub mod eval;

@@ -16,7 +16,7 @@ use super::strings::put;
 use super::{Call, Function, Row, functions};
 use crate::errors::{check_size, fail};
 use crate::eval::{Detached, Program};
-use crate::{Expr, resolve};
+use crate::{Expr, assign, resolve};
 
 /// `op ANY (array)` tests about this many elements at a time.
 const TESTED_ELEMENTS: usize = 1 << 16;
@@ -27,6 +27,7 @@ pub const LIST: &[Function] = functions! {
         out.push_item(subscript(r).unwrap_or(Item::NULL));
         Ok(())
     }),
+    "with_element(anyarray, anyelement, ...int4) anyarray" [sees_nulls, internal] => Bytes(with_element),
     "slice(anyarray, ...int4) anyarray" [internal] => Bytes(|r, out| {
         if r.count() / 2 <= dimensions(r.bytes(0), element(r, 0)).len() {
             slice(r, r.bytes(0), 1, out);
@@ -271,6 +272,15 @@ fn replace(r: &Row, list: &[u8], sought: &Sought, out: &mut Vec<u8>) -> Result<(
         }
         check_size(out.len())?;
     }
+    Ok(())
+}
+
+fn with_element(r: &Row, out: &mut Vec<u8>) -> Result<()> {
+    let subscripts =
+        (2..r.count()).map(|arg| if r.is_null(arg) { Err(assign::null_subscript()) } else { Ok(r.int(arg)) });
+    let mut array = r.value(0);
+    *assign::element(&mut array, &subscripts.collect::<Result<Vec<_>>>()?, element(r, 0))? = r.value(1);
+    list::encode(assign::at_least(&mut array, 0), out);
     Ok(())
 }
 

@@ -118,6 +118,20 @@ pub fn subscript(container: Expr, subscripts: Vec<Expr>) -> Result<Expr> {
     Ok(internal("subscript", args.collect::<Result<_>>()?, element))
 }
 
+/// A copy of the array with one element replaced. `value` is told the type that it must give.
+pub fn with_element(
+    array: Expr,
+    subscripts: Vec<Expr>,
+    value: impl FnOnce(&Type) -> Result<Expr>,
+) -> Result<Expr> {
+    if matches!(array.ty, Type::Jsonb | Type::Int2Vector | Type::OidVector) {
+        return Err(Error::unsupported(format_args!("assigning to a part of a value of type {}", array.ty)));
+    }
+    let (value, ty) = (value(&element_of(&array)?), array.ty.clone());
+    let args = [Ok(array), value].into_iter().chain(subscripts.into_iter().map(index));
+    Ok(internal("with_element", args.collect::<Result<_>>()?, ty))
+}
+
 /// `array[low:high]`, for each dimension.
 pub fn slice(array: Expr, bounds: Vec<(Option<Expr>, Option<Expr>)>) -> Result<Expr> {
     let ty = Type::array_of(element_of(&array)?);

@@ -72,7 +72,12 @@ impl Binder<'_> {
     }
 
     pub fn relation(&self, name: &Name) -> Result<Arc<Object>> {
-        let missing = || Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" does not exist"));
+        let missing = || match self.qualifier(name) {
+            Ok(schema) if super::lacking::is_lacking(schema, name.last()) => {
+                Error::unsupported(format_args!("relation \"{name}\""))
+            }
+            _ => Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" does not exist")),
+        };
         self.find_relation(name)?.ok_or_else(missing).at(name.position())
     }
 

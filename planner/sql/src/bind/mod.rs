@@ -15,6 +15,7 @@ mod group;
 mod insert;
 mod join;
 mod label;
+mod lacking;
 mod lookup;
 mod merge;
 mod pending;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use damson_catalog::{Column as Attribute, ColumnDefault, ConstraintKind, Object, Privileges, TableKind};
-use damson_expr::{Expr, ExprKind};
+use damson_expr::{Expr, ExprKind, resolve};
 use damson_plan::logical::{Action, ActionKind, Column, Node, Operator, RowIdentity, Write};
 use damson_plan::write::Check;
 use damson_types::{Error, Result, SqlState, Type, Value};
@@ -192,8 +192,25 @@ impl Binder<'_> {
         assignments: &[ast::Assignment],
     ) -> Result<Vec<Expr>> {
         let mut new: Vec<Option<Expr>> = vec![None; target.columns().len()];
-        for ast::Assignment { target: names, value } in assignments {
+        let (mut in_parts, mut assignments) = (vec![], assignments.iter());
+        while let Some(ast::Assignment { target: names, value }) = assignments.next() {
             let (names, values) = match names {
+                ast::AssignmentTarget::ColumnName(name) if Name::from(name).last().contains(MARKER) => {
+                    let Some(ast::Assignment {
+                        target: ast::AssignmentTarget::ColumnName(name),
+                        value: given,
+                    }) = assignments.next()
+                    else {
+                        return Err(Error::unsupported("this assignment"));
+                    };
+                    let place = target.places(&[Name::from(name).to_string()])?[0];
+                    let earlier = new[place].take_if(|_| in_parts.contains(&place));
+                    let array = earlier.unwrap_or_else(|| old[place].clone());
+                    in_parts.push(place);
+                    self.check_depth(in_parts.len())?;
+                    let changed = self.with_element(array, value, given, &target.columns()[place].name)?;
+                    (std::slice::from_ref(name), vec![Some(changed)])
+                }
                 ast::AssignmentTarget::ColumnName(name) => {
                     (std::slice::from_ref(name), self.assigned([value])?)
                 }
@@ -225,6 +242,29 @@ impl Binder<'_> {
         }
         let row = new.into_iter().zip(old).map(|(new, old)| new.unwrap_or_else(|| old.clone()));
         self.generate(target.columns(), row.collect())
+    }
+
+    /// The array of a column, once `element` is given `value`.
+    fn with_element(
+        &mut self,
+        array: Expr,
+        element: &ast::Expr,
+        value: &ast::Expr,
+        column: &str,
+    ) -> Result<Expr> {
+        let unsupported = |part| Error::unsupported(format_args!("assigning {part} of an array"));
+        let ast::Expr::CompoundFieldAccess { access_chain, .. } = element else {
+            return fail(SqlState::SYNTAX_ERROR, format!("syntax error in the assignment to \"{column}\""));
+        };
+        let subscripts = access_chain.iter().map(|access| match access {
+            ast::AccessExpr::Subscript(ast::Subscript::Index { index }) => self.expr(index),
+            _ => Err(unsupported("to a slice or a field")),
+        });
+        let subscripts = subscripts.collect::<Result<_>>()?;
+        if is_default(value) {
+            return Err(unsupported("DEFAULT to an element"));
+        }
+        resolve::with_element(array, subscripts, |ty| assign(self.expr(value)?, ty, column))
     }
 
     /// `None` stands for `DEFAULT`, and `table.*` for its columns.

@@ -45,8 +45,8 @@ pub fn clause(parser: &Parser, count: usize) -> Option<Error> {
     let at_word = |word| stopped_at(&|token| bare_word(token) == Some(word));
     let feature = match CLAUSES.iter().find(|(pattern, _)| present(pattern)) {
         Some((_, feature)) => feature,
-        None if stopped_at(&|token| *token == Token::LBracket) && (present("set _") || present("insert")) => {
-            "assigning to an array's element"
+        None if stopped_at(&|token| *token == Token::LBracket) && (present("set") || present("insert")) => {
+            "assigning to an array's element in a list of columns"
         }
         None if at_word("overriding") && present("merge into") => "OVERRIDING in MERGE",
         None if at_word("as")

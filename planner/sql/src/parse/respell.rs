@@ -23,14 +23,26 @@ pub struct Output<'a> {
     fetches: Vec<usize>,
     /// Where a `MERGE` starts, until its first `WHEN`.
     merge: Option<usize>,
+    brackets: usize,
+    /// The nesting of the `SET` list that is being read, and where its last item starts until that has its `=`.
+    assignments: Option<(usize, Option<usize>)>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(text: &'a str) -> Output<'a> {
-        Output { text, tokens: vec![], open: vec![], fetches: vec![], merge: None }
+        Output {
+            text,
+            tokens: vec![],
+            open: vec![],
+            fetches: vec![],
+            merge: None,
+            brackets: 0,
+            assignments: None,
+        }
     }
 
     pub fn push(&mut self, token: Token, span: Span) {
+        self.follow_assignments(&token, span);
         if token == Token::LParen || matches!(bare_word(&token), Some("with" | "values" | "table")) {
             self.respell_insert_source(span);
         }
@@ -101,6 +113,36 @@ impl<'a> Output<'a> {
     fn ends_with(&self, words: &[&str]) -> bool {
         let mut last = self.tokens.iter().rev();
         words.iter().rev().all(|word| last.next().is_some_and(|token| bare_word(&token.token) == Some(word)))
+    }
+
+    /// `SET a[1] = value` becomes `SET marker = a[1], a = value`.
+    fn follow_assignments(&mut self, token: &Token, span: Span) {
+        let (nesting, next) = (self.open.len() + self.brackets, self.tokens.len() + 1);
+        let is_update = |token: &TokenWithSpan| bare_word(&token.token) == Some("update");
+        match token {
+            Token::LBracket => self.brackets += 1,
+            Token::RBracket => self.brackets = self.brackets.saturating_sub(1),
+            _ if bare_word(token) == Some("set") && self.tokens.iter().rev().take(10).any(is_update) => {
+                self.assignments = Some((nesting, Some(next)))
+            }
+            _ => {}
+        }
+        let Some((_, item)) = self.assignments.as_mut().filter(|(list, _)| *list == nesting) else { return };
+        match token {
+            Token::Comma => *item = Some(next),
+            Token::Eq => {
+                if let Some(start) = item.take()
+                    && let Some([column, bracket]) = self.tokens.get(start..start + 2)
+                    && bracket.token == Token::LBracket
+                {
+                    self.tokens.extend([TokenWithSpan::new(Token::Comma, span), column.clone()]);
+                    self.tokens.splice(start..start, placed([marker(MARKER.into()), Token::Eq], span));
+                }
+            }
+            Token::RParen | Token::SemiColon => self.assignments = None,
+            _ if bare_word(token) == Some("returning") => self.assignments = None,
+            _ => {}
+        }
     }
 
     /// In a list, sqlparser ends an item at the star of `table.*::type`.

@@ -1,9 +1,8 @@
 //! Sets variables, and their fields and elements.
 
-use damson_types::text::compound;
+use damson_expr::assign::{at_least, element, null_subscript};
 use damson_types::{Error, Result, SqlState, Type, Value};
 
-use super::MAX_LIST_VALUES;
 use super::frame::{ANY_RECORD, Frame, Typed};
 use super::syntax::{Selector, Slot, Sql, Target};
 
@@ -85,10 +84,7 @@ impl Frame<'_> {
         let mut subscripts = vec![];
         for subscript in written {
             let Value::Int(subscript) = self.evaluate_as(subscript, &Type::Int4).await? else {
-                return Err(Error::new(
-                    SqlState::NULL_VALUE_NOT_ALLOWED,
-                    "array subscript in assignment must not be null",
-                ));
+                return Err(null_subscript());
             };
             subscripts.push(subscript);
         }
@@ -109,42 +105,5 @@ impl Frame<'_> {
             self.assign(target, fields.next().unwrap_or(Typed::null(Type::Text))).await?;
         }
         Ok(())
-    }
-}
-
-/// Makes it a list of at least this length, by adding NULLs.
-fn at_least(list: &mut Value, length: usize) -> &mut Vec<Value> {
-    match list {
-        Value::List(items) => {
-            items.resize(items.len().max(length), Value::Null);
-            items
-        }
-        null => {
-            *null = Value::List(vec![]);
-            at_least(null, length)
-        }
-    }
-}
-
-/// Only an array of one dimension grows. An empty one would start at the subscripts, so those must all be 1.
-fn element<'v>(array: &'v mut Value, subscripts: &[i64], ty: &Type) -> Result<&'v mut Value> {
-    let lengths = if let Value::List(items) = array { compound::dimensions(items, ty) } else { vec![] };
-    let is_within = |(subscript, length): (&i64, &usize)| (1..=*length as i64).contains(subscript);
-    let wrong = |message| Err(Error::new(SqlState::ARRAY_SUBSCRIPT_ERROR, message));
-    match (&lengths[..], subscripts) {
-        (_, [subscript]) if *subscript > MAX_LIST_VALUES => wrong("array subscript out of range"),
-        _ if subscripts.len() > compound::MAX_DIMENSIONS => Err(compound::too_many_dimensions()),
-        (_, [_, _, ..]) if !compound::nests(ty) => {
-            Err(Error::unsupported("a multidimensional array of records"))
-        }
-        ([], _) if subscripts.iter().any(|subscript| *subscript != 1) => Err(compound::other_lower_bound()),
-        ([_], [..1]) => Err(compound::other_lower_bound()),
-        ([_, ..], _) if lengths.len() != subscripts.len() => wrong("wrong number of array subscripts"),
-        ([_, _, ..], _) if !subscripts.iter().zip(&lengths).all(is_within) => {
-            wrong("array subscript out of range")
-        }
-        _ => Ok(subscripts
-            .iter()
-            .fold(array, |list, &subscript| &mut at_least(list, subscript as usize)[subscript as usize - 1])),
     }
 }

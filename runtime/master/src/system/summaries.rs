@@ -1,6 +1,6 @@
 //! PostgreSQL's readable views of relations, and its small functions about the server.
 
-use damson_catalog::{Column, Index, Object, Privileges, Sequence, TableKind};
+use damson_catalog::{Column, Index, Namespace, Object, Privileges, Sequence, TableKind};
 use damson_types::ids::Oid;
 use damson_types::statistics::ColumnStatistics;
 use damson_types::{Batch, Error, Result, Type, Value};
@@ -26,6 +26,7 @@ pub const PROVIDERS: &[Provider] = &[
     ("pg_statio_user_indexes", index_statistics),
     ("pg_statio_all_indexes", index_statistics),
     ("pg_stats", pg_stats),
+    ("pg_stat_database", database_statistics),
 ];
 
 const fn now(signatures: &'static [&'static str], call: fn(&Scope, &[Value]) -> Result<Value>) -> Routine {
@@ -275,5 +276,17 @@ fn pg_stats(scope: &Scope, wanted: &Wanted) -> Batch {
             avg_width => bytes.round() as i32,
             n_distinct => *distinct,
         },
+    )
+}
+
+fn database_statistics(scope: &Scope, wanted: &Wanted) -> Batch {
+    let sessions = scope.session.master.sessions();
+    wanted.fill(
+        scope.shared(Namespace::Database),
+        columns!(|database: &&Object|
+            datid => database.oid,
+            datname => &database.name,
+            numbackends => sessions.iter().filter(|session| session.login.database == database.oid).count() as i64,
+        ),
     )
 }

@@ -6,7 +6,7 @@ use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use super::{Fuzzer, words};
 
 /// Types, each with ordinary and extreme values that bars separate.
-const SAMPLES: [(&str, &str); 24] = [
+const SAMPLES: [(&str, &str); 30] = [
     ("boolean", "true|off"),
     ("smallint", "1|0|-1|32767|-32768"),
     ("integer", "1|2|0|-1|64|1000|2147483647|-2147483648"),
@@ -43,6 +43,12 @@ const SAMPLES: [(&str, &str); 24] = [
     ("numeric[]", "{1.5,NaN}|{{1},{2}}"),
     ("double precision[]", "{0.5,NULL,1}|{}"),
     ("oid", "1259|0|4294967295"),
+    ("time with time zone", "04:05:06.789-08:30|24:00-15:59|00:00+15:59"),
+    ("inet", "192.168.1.5/24|0.0.0.0/0|255.255.255.255|::ffff:1.2.3.4|ffff::/1"),
+    ("cidr", "10.1/16|::/0"),
+    ("int4range", "[1,5]|empty|(,)|[-2147483648,2147483647)"),
+    ("numrange", "(1.5,NaN]|[-Infinity,)"),
+    ("daterange", "(2024-02-29,infinity]|[4713-01-01 BC,5874897-12-31)"),
 ];
 
 const SPARES: [&str; 16] = [
