@@ -1,5 +1,7 @@
 //! `LIKE` and `ILIKE`. Under collation C, only ASCII letters have another case.
 
+use std::collections::hash_map::Entry;
+
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray};
 use arrow_buffer::BooleanBuffer;
@@ -159,15 +161,19 @@ fn character_starts(text: &[u8]) -> impl DoubleEndedIterator<Item = usize> {
     (0..text.len()).filter(|&position| text[position] & 0xC0 != 0x80)
 }
 
-/// For a pattern that is not constant.
+/// For a pattern that is not constant. Those of a join repeat, so each is compiled once for the batch.
 pub fn test_each(texts: &Operand, patterns: &Operand, ignore_case: bool, rows: usize) -> Result<ArrayRef> {
     let (text_values, pattern_values) = (texts.values.as_string_view(), patterns.values.as_string_view());
     let (mut answers, mut lowered) = (Vec::with_capacity(rows), vec![]);
+    let mut compiled = foldhash::HashMap::default();
     for row in 0..rows {
         let (text, pattern) = (texts.position(row), patterns.position(row));
         answers.push(match text_values.is_valid(text) && pattern_values.is_valid(pattern) {
             true => {
-                let pattern = Pattern::new(pattern_values.value(pattern), ignore_case)?;
+                let pattern = match compiled.entry(pattern_values.value(pattern)) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(Pattern::new(pattern_values.value(pattern), ignore_case)?),
+                };
                 Some(pattern.matches_any_case(Cpu::PLAIN, text_values.value(text).as_bytes(), &mut lowered))
             }
             false => None,

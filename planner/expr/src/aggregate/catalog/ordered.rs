@@ -1,5 +1,7 @@
 //! Ordered-set aggregates. Most keep their rows, and select from each group without sorting it where they can.
 
+use std::cmp::Reverse;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use damson_types::views::Views;
@@ -14,7 +16,7 @@ use crate::resolve::{self, operator};
 use crate::{CastKind, Expr, ExprKind, Settings, SortKey};
 
 /// A key that sorts as the value does, and the value's row.
-type Entry = (i64, u32);
+type Entry<Key> = (Key, u32);
 
 #[derive(Clone, Copy)]
 enum Pick {
@@ -183,7 +185,7 @@ impl Accumulator for Selector {
             return fail(SqlState::PROGRAM_LIMIT_EXCEEDED, "an ordered-set aggregate has too many rows");
         }
         let piece = column::compact(&column::take(&args[0], &present));
-        self.bytes += column::bytes(&piece) + present.len() * size_of::<Entry>();
+        self.bytes += column::bytes(&piece) + present.len() * size_of::<Entry<&[u8]>>();
         self.pieces.push(piece);
         Ok(())
     }
@@ -191,16 +193,17 @@ impl Accumulator for Selector {
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
         let values = column::concat(&self.input, &self.pieces);
         self.pieces = vec![values.clone()];
-        let (mut entries, ends) = self.entries_by_group(&values, group_count);
-        let (mut results, mut start) = (Vec::with_capacity(group_count), 0);
-        let value = |entry: Entry| rows::get(&values, &self.input, entry.1 as usize);
-        for (group, end) in ends.into_iter().enumerate() {
-            results.push(match self.request.pick {
-                Pick::Mode => commonest(&mut entries[start..end]).copied().map_or(Value::Null, value),
-                _ => self.request.percentile(group, &mut entries[start..end], &value)?,
-            });
-            start = end;
-        }
+        let (keys, order) = (column::flatten(&key::comparable(&values, &self.input)), self.request.order());
+        let results = match column::integer_keys(&keys) {
+            Some(integers) => self.pick_each(&values, group_count, |row| integers[row] ^ order),
+            None => {
+                let strings = Views::of(&keys);
+                match self.request.descending {
+                    true => self.pick_each(&values, group_count, |row| Reverse(strings.bytes(row))),
+                    false => self.pick_each(&values, group_count, |row| strings.bytes(row)),
+                }
+            }
+        }?;
         Ok(rows::column(&self.request.result, &results))
     }
 
@@ -209,36 +212,31 @@ impl Accumulator for Selector {
     }
 }
 
-/// An integer for each row that sorts as its value does.
-fn sort_keys(values: &ArrayRef, ty: &Type) -> Vec<i64> {
-    let keys = key::comparable(values, ty);
-    if *ty == Type::Bool {
-        return column::true_rows(&keys).iter().map(i64::from).collect();
-    }
-    if let Some(integers) = column::integers(&keys) {
-        return integers.into_owned();
-    }
-    let (views, mut order, mut ranks) =
-        (Views::of(&keys), (0..keys.len()).collect::<Vec<_>>(), vec![0; keys.len()]);
-    order.sort_unstable_by(|a, b| views.compare(*a, &views, *b));
-    for pair in order.windows(2) {
-        ranks[pair[1]] = ranks[pair[0]] + i64::from(!views.equals(pair[0], &views, pair[1]));
-    }
-    ranks
-}
-
 impl Selector {
-    /// The entries of each group in turn, and where each group ends.
-    fn entries_by_group(&self, values: &ArrayRef, group_count: usize) -> (Vec<Entry>, Vec<usize>) {
+    /// The result of each group. A row's `key` sorts in the order that was asked for.
+    fn pick_each<Key: Ord + Copy + Default>(
+        &self,
+        values: &ArrayRef,
+        group_count: usize,
+        key: impl Fn(usize) -> Key,
+    ) -> Result<Vec<Value>> {
         let mut places = vec![0; group_count];
         self.groups.iter().for_each(|group| places[*group as usize] += 1);
         places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
-        let mut entries = vec![(0, 0); self.groups.len()];
-        for (row, (key, group)) in sort_keys(values, &self.input).into_iter().zip(&self.groups).enumerate() {
-            entries[places[*group as usize]] = (key ^ self.request.order(), row as u32);
+        let mut entries = vec![Entry::<Key>::default(); self.groups.len()];
+        for (row, group) in self.groups.iter().enumerate() {
+            entries[places[*group as usize]] = (key(row), row as u32);
             places[*group as usize] += 1;
         }
-        (entries, places)
+        let (value, mut start) = (|entry: Entry<Key>| rows::get(values, &self.input, entry.1 as usize), 0);
+        let pick = |(group, end): (usize, usize)| {
+            let entries = &mut entries[std::mem::replace(&mut start, end)..end];
+            match self.request.pick {
+                Pick::Mode => Ok(commonest(entries).copied().map_or(Value::Null, value)),
+                _ => self.request.percentile(group, entries, &value),
+            }
+        };
+        places.into_iter().enumerate().map(pick).collect()
     }
 }
 
@@ -304,7 +302,7 @@ impl Request {
 }
 
 /// An entry with the first of the keys that occur most often.
-fn commonest(entries: &mut [Entry]) -> Option<&Entry> {
+fn commonest<Key: Ord + Copy>(entries: &mut [Entry<Key>]) -> Option<&Entry<Key>> {
     entries.sort_unstable_by_key(|entry| entry.0);
     entries.chunk_by(|a, b| a.0 == b.0).rev().max_by_key(|run| run.len())?.first()
 }
