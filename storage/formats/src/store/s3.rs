@@ -124,6 +124,12 @@ fn read_config(path: &str, section: &str, server: &str) -> Result<(String, Optio
     let setting = |name: &str| {
         settings.get(name).copied().ok_or_else(|| invalid(format!("{path} has no {name} under {heading}")))
     };
+    // The other settings of Greenplum's only tune its speed or its log.
+    for name in ["server_side_encryption", "proxy"] {
+        if settings.get(name).is_some_and(|value| !["", "none"].contains(value)) {
+            return Err(Error::unsupported(format!("{name} in an S3 configuration")));
+        }
+    }
     let scheme = if settings.get("encryption") == Some(&"false") { "http" } else { "https" };
     let credentials = match settings.get("token").filter(|token| !token.is_empty()) {
         Some(token) => Credentials::new_with_token(setting("accessid")?, setting("secret")?, *token),

@@ -118,3 +118,15 @@ fn an_endpoint_of_amazon_names_its_region() {
         assert_eq!(s3::region_of(server), region);
     }
 }
+
+#[test]
+fn a_setting_that_would_protect_the_data_is_not_ignored() {
+    let state = |setting: &str| {
+        let mut config = tempfile::NamedTempFile::new().unwrap();
+        write!(config, "[default]\naccessid = id\nsecret = s\n{setting}").unwrap();
+        Location::parse(&format!("s3://127.0.0.1/lake/key config={}", config.path().display())).err().map(|error| error.state)
+    };
+    let refused = Some(damson_types::SqlState::FEATURE_NOT_SUPPORTED);
+    assert_eq!(["server_side_encryption = sse-s3", "proxy = 'http://127.0.0.1:1'"].map(state), [refused; 2]);
+    assert_eq!(["server_side_encryption = none", "proxy = ''", "threadnum = 4"].map(state), [None; 3]);
+}
