@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,8 +14,7 @@ use damson_control::topology::{HostId, Topology};
 use damson_interconnect::{Binding, Endpoint};
 use damson_reactor::{Mailbox, Task, spawn_local};
 use damson_types::ids::SegmentId;
-use damson_types::{Error, Result};
-use futures::FutureExt;
+use damson_types::Result;
 use tokio::sync::{Notify, OwnedSemaphorePermit, watch};
 
 use crate::groups::Groups;
@@ -194,13 +192,4 @@ impl Core {
         self.bucket_maps.borrow_mut().insert(version, map.clone());
         Ok(map)
     }
-}
-
-/// Turns a panic into an error, so that it ends one query or one segment and not the core.
-pub async fn caught<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::internal(format!("internal error: {}", text.unwrap_or("a panic"))))
-    })
 }

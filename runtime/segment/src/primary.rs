@@ -5,13 +5,13 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
+use damson_control::caught;
 use damson_control::message::{GroupLoad, Usage};
 use damson_control::topology::Segment;
 use damson_engine::Engine;
 use damson_reactor::{Task, sleep, spawn_local, timeout};
 use damson_types::{Error, Result, SqlState};
 
-use crate::core::caught;
 use crate::directory::Directory;
 use crate::memory::Memory;
 use crate::mirror::{self, MirroredDisk};

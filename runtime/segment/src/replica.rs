@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use damson_control::caught;
 use damson_control::failover::PROBE_INTERVAL;
 use damson_control::message::{ReplicaState, ReplicaStatus, Usage};
 use damson_control::spill::SpillArea;
@@ -15,7 +16,7 @@ use damson_types::ids::SegmentId;
 use damson_types::{Result, SqlState};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::core::{Core, caught};
+use crate::core::Core;
 use crate::directory::Directory;
 use crate::mirror;
 use crate::primary::Primary;

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use damson_control::caught;
 use damson_control::message::{
     Dispatch, FromSegment, Message, Outcome, PlanId, PlanRef, QueryUsage, ToSegment,
 };
@@ -22,7 +23,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 
-use crate::core::{Caller, caught};
+use crate::core::Caller;
 use crate::primary::Primary;
 use crate::query::{self, PlanRun};
 use crate::replica::Replica;
