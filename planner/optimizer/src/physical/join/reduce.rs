@@ -20,7 +20,7 @@ const REDUCING_SHARE: f64 = 0.2;
 const EARLY_SHARE: f64 = 0.25;
 
 impl Planner<'_> {
-    /// Plans the aggregates among the leaves last, so that the others can limit their groups.
+    /// Plans the aggregates and windows among the leaves last, so that the others can limit their groups.
     pub(super) fn plan_leaves(&mut self, mut parts: Parts) -> Result<Inputs> {
         parts.hash_alternatives(&mut self.ids)?;
         let Parts { mut leaves, terms } = parts;
@@ -62,7 +62,7 @@ impl Planner<'_> {
         leaves: &[Part],
         planned: &[Candidates],
     ) -> Option<(usize, f64)> {
-        let Operator::Aggregate(Aggregate { keys, .. }) = &aggregate.operator else { return None };
+        let keys = group_keys(&aggregate.operator);
         let input_rows = self.scanned_rows(aggregate);
         let mut best: Option<(f64, &Expr, Expr, usize)> = None;
         for (id, key) in keys.iter().filter(|(_, key)| !is_volatile(key)) {
@@ -75,9 +75,11 @@ impl Planner<'_> {
                 let Some(place) = planned.iter().position(has_it) else { continue };
                 let (node, plan) = (&leaves[place].node, &planned[place][0]);
                 // A comparison of the other key with a constant has been carried to this one already.
-                let is_restricted = key.as_column().is_some_and(|id| !aggregate.inputs[0].facts(id).is_empty());
+                let is_restricted =
+                    key.as_column().is_some_and(|id| !aggregate.inputs[0].facts(id).is_empty());
                 let domain = if is_restricted { Estimator::domain } else { Estimator::whole_domain };
-                let share = self.estimator.values(&other, plan.rows) / domain(&self.estimator, &other, plan.rows);
+                let share =
+                    self.estimator.values(&other, plan.rows) / domain(&self.estimator, &other, plan.rows);
                 let pays =
                     share <= REDUCING_SHARE && plan.cost + cost::motion(plan.rows, 1.0) < 4.0 * input_rows;
                 if pays
@@ -195,10 +197,21 @@ fn can_aggregate(graph: &Graph, place: usize, aggregate: &Aggregate) -> bool {
         && aggregate.calls.iter().all(|(_, call)| fits(call))
 }
 
-/// The aggregate with keys that a leaf is, below any filters and projections.
+/// The columns by which an aggregate or a window treats groups of rows apart, and what computes each from its input.
+fn group_keys(operator: &Operator) -> Vec<(ColumnId, Expr)> {
+    match operator {
+        Operator::Aggregate(aggregate) => aggregate.keys.clone(),
+        Operator::Window(window) => {
+            window.partition.iter().filter_map(|key| Some((key.as_column()?, key.clone()))).collect()
+        }
+        _ => vec![],
+    }
+}
+
+/// The aggregate or window with keys that a leaf is, below any filters and projections.
 fn grouping(node: &mut Node) -> Option<&mut Node> {
     match &node.operator {
-        Operator::Aggregate(aggregate) if !aggregate.keys.is_empty() => Some(node),
+        operator if !group_keys(operator).is_empty() => Some(node),
         Operator::Filter(_) | Operator::Project(_) => grouping(&mut node.inputs[0]),
         _ => None,
     }

@@ -24,3 +24,5 @@ SELECT p.brand, sum(s.id / s.quantity) FROM sales s JOIN products p ON p.id = s.
 -- Names are fetched for the groups of a join, not for its rows. Few names are as cheap as numbers.
 SELECT c.name, sum(s.quantity + r.amount::numeric) FROM sales s JOIN refunds r ON r.sale = s.id JOIN customers c ON c.id = s.customer GROUP BY 1;
 SELECT g.name, sum(s.quantity + r.amount::numeric) FROM sales s JOIN refunds r ON r.sale = s.id JOIN regions g ON g.id = s.quantity GROUP BY 1;
+-- A window is computed only for the partitions that a selective table wants.
+SELECT l.id FROM customers c JOIN (SELECT id, customer, rank() OVER (PARTITION BY customer ORDER BY day) AS r FROM sales) l ON l.customer = c.id WHERE c.age = 30 AND r = 1;
