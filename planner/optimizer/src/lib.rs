@@ -2,6 +2,7 @@
 
 mod column_set;
 mod estimate;
+mod forms;
 mod lower;
 mod partition;
 mod physical;

@@ -16,7 +16,7 @@ use crate::scalar::{equal, ignores_order, integer, is_volatile, restrict_call};
 use crate::tree::{Aggregate, Node, visit_call};
 
 impl Aggregate {
-    fn key_exprs(&self) -> impl Iterator<Item = &Expr> + Clone {
+    pub(super) fn key_exprs(&self) -> impl Iterator<Item = &Expr> + Clone {
         self.keys.iter().map(|(_, key)| key)
     }
 

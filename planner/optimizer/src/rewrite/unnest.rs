@@ -5,12 +5,13 @@
 //! from an inner column that a condition equates to the outer one. Rows for other values do no harm: they
 //! never join back.
 
-use damson_expr::{Arithmetic, Comparison, Expr, ExprKind};
+use damson_expr::{Arithmetic, CastKind, Comparison, Expr, ExprKind};
 use damson_plan::logical::{Column, ColumnIds, JoinKind, Mapping};
 use damson_types::ids::ColumnId;
 use damson_types::{Error, Result, Type};
 
 use crate::column_set::ColumnSet;
+use crate::forms;
 use crate::lower::numbering;
 use crate::scalar::{
     self, arithmetic, cannot_fail, coalesce, equality_sides, inline, is_volatile, not_null, rejects_nulls,
@@ -47,6 +48,8 @@ struct Scope<'a> {
     outer_set: ColumnSet,
     /// The outer columns that the right input reads only once, if it never merges the bindings of two inputs.
     read_once: ColumnSet,
+    /// The outer columns that hold the text of others, to keep apart equal values whose form the right input shows.
+    texts: ColumnSet,
     /// The work tables that have been given bindings.
     work_tables: Vec<u32>,
     /// Conditions on the outer columns alone, without which the rows that are being bound would be dropped above.
@@ -211,7 +214,15 @@ impl Unnester {
         };
         right
             .rewrite(&mut |node| node.operator.rewrite_exprs(&mut |expr| rewrite_outermost(expr, &mut note)));
-        *left = left.take().project(casts);
+        let mut shown = ColumnSet::default();
+        for node in right.walk() {
+            node.operator.visit_exprs(&mut |expr| forms::shown_by(expr).for_each(|id| shown.insert(id)));
+        }
+        let text = |column: &Column| (self.ids.fresh(), column.expr().cast(Type::Text, CastKind::Explicit));
+        let texts: Vec<_> = outer.iter().filter(|column| shown.contains(column.id)).map(text).collect();
+        outer.extend(texts.iter().map(|&(id, _)| Column { id, ty: Type::Text }));
+        let text_ids = texts.iter().map(|(id, _)| *id).collect();
+        *left = left.take().project(casts).project(texts);
         let ids = || outer.iter().map(|column| column.id);
         let merges = right.walk().any(|node| {
             matches!(
@@ -221,7 +232,7 @@ impl Unnester {
         });
         let (outer_set, read_once) =
             (ids().collect(), ids().filter(|id| !merges && !repeated.contains(*id)).collect());
-        Scope { left, outer, outer_set, read_once, work_tables: vec![], gates: vec![] }
+        Scope { left, outer, outer_set, read_once, texts: text_ids, work_tables: vec![], gates: vec![] }
     }
 
     fn bind(&mut self, node: Node, scope: &mut Scope) -> Result<Bound> {
@@ -235,7 +246,9 @@ impl Unnester {
             && scope.work_tables.is_empty()
         {
             let mut read = scope.outer.clone();
-            read.retain(|outer| node.reads_any(&ColumnSet::from_iter([outer.id])));
+            read.retain(|outer| {
+                scope.texts.contains(outer.id) || node.reads_any(&ColumnSet::from_iter([outer.id]))
+            });
             if read.len() < scope.outer.len() {
                 return deep(|| self.bind_some(node, read, scope));
             }
@@ -247,12 +260,12 @@ impl Unnester {
     fn bind_some(&mut self, node: Node, read: Vec<Column>, scope: &mut Scope) -> Result<Bound> {
         let outer_set: ColumnSet = read.iter().map(|outer| outer.id).collect();
         let gates = scope.gates.iter().filter(|gate| outer_set.covers(gate)).cloned().collect();
-        let read_once = scope.read_once.clone();
         let mut narrow = Scope {
             left: &mut *scope.left,
             outer: read.clone(),
             outer_set,
-            read_once,
+            read_once: scope.read_once.clone(),
+            texts: scope.texts.clone(),
             work_tables: vec![],
             gates,
         };

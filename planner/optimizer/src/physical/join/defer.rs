@@ -11,6 +11,7 @@ use super::graph::{Graph, Inputs, members};
 use super::reduce::can_run_early;
 use crate::column_set::ColumnSet;
 use crate::estimate::width;
+use crate::forms::merging_keys;
 use crate::physical::{Planner, cost};
 use crate::scalar::is_volatile;
 use crate::tree::{Aggregate, visit_call};
@@ -30,12 +31,13 @@ impl Planner<'_> {
     ) -> Result<Option<Inputs>> {
         let deferred: Leaves = self.deferrable(graph, aggregate);
         let early = graph.all() & !deferred;
-        let is_full = |place: usize| graph.attachment_of(1 << place).is_some_and(|join| join.kind == JoinKind::Full);
+        let is_full =
+            |place: usize| graph.attachment_of(1 << place).is_some_and(|join| join.kind == JoinKind::Full);
         if deferred == 0
             || early & graph.core == 0
             || !inputs.corrections.is_empty()
             || members(early).any(is_full)
-            || graph.expressions().chain(aggregate.keys.iter().map(|(_, key)| key)).any(is_volatile)
+            || graph.expressions().chain(aggregate.key_exprs()).any(is_volatile)
         {
             return Ok(None);
         }
@@ -43,11 +45,8 @@ impl Planner<'_> {
         members(deferred).for_each(|place| late_columns.add_all(graph.columns(place)));
         let (late_terms, early_terms): (Vec<Expr>, _) =
             inputs.terms.into_iter().partition(|term| late_columns.read_by(term));
-        let mut keys = vec![];
-        for read in late_terms.iter().chain(aggregate.keys.iter().map(|(_, key)| key)).flat_map(Expr::walk) {
-            let key = read.as_column().filter(|id| !late_columns.contains(*id)).map(|id| (id, read.clone()));
-            keys.extend(key.filter(|key| !keys.contains(key)));
-        }
+        let readers = late_terms.iter().chain(aggregate.key_exprs());
+        let Some(keys) = merging_keys(readers, |id| !late_columns.contains(id)) else { return Ok(None) };
         let rows = graph.rows(early).min(graph.rows(graph.all()));
         let groups = self.estimator.groups(keys.iter().map(|(_, key)| key), graph.rows(early));
         let (kept, calls): (Vec<_>, Vec<_>) = aggregate.calls.iter().cloned().partition(|(_, call)| {
@@ -68,7 +67,8 @@ impl Planner<'_> {
         for (place, leaf) in inputs.leaves.into_iter().enumerate() {
             if deferred >> place & 1 == 1 { leaves.push(leaf) } else { early_leaves.push(leaf) }
         }
-        let early = Graph::new(self, Inputs { leaves: early_leaves, terms: early_terms, corrections: vec![] });
+        let early =
+            Graph::new(self, Inputs { leaves: early_leaves, terms: early_terms, corrections: vec![] });
         let joined = self.solve(early)?;
         leaves.insert(0, (self.aggregate_all(joined, first), None));
         Ok(Some(Inputs { leaves, terms: late_terms, corrections: vec![] }))
@@ -76,11 +76,12 @@ impl Planner<'_> {
 
     /// The core leaves that have costly keys, join one other leaf, and are not needed by an outer join.
     fn deferrable(&self, graph: &Graph, aggregate: &Aggregate) -> Leaves {
-        let needed = graph.leaves.iter().flat_map(|leaf| &leaf.attachment).fold(0, |all, join| all | join.requires);
+        let needed =
+            graph.leaves.iter().flat_map(|leaf| &leaf.attachment).fold(0, |all, join| all | join.requires);
         let is_deferrable = |&place: &usize| {
             let (columns, rows) = (graph.columns(place), graph.leaf_rows(place));
             let firsts = aggregate.calls.iter().filter(|(_, call)| call.function == AggregateFunction::First);
-            let keys = aggregate.keys.iter().map(|(_, key)| key).chain(firsts.map(|(_, call)| &call.args[0]));
+            let keys = aggregate.key_exprs().chain(firsts.map(|(_, call)| &call.args[0]));
             let mut wide = keys.filter(|key| columns.read_by(key) && width(&key.ty) > 1.0);
             let mut classes = graph.classes.iter().filter(|class| class.leaves >> place & 1 == 1);
             classes.next().is_some_and(|class| class.members.len() == 2)

@@ -10,6 +10,7 @@ use damson_types::{Result, Type, Value};
 use super::graph::{Attachment, Link, least_skewed};
 use super::search::{Input, Preparation};
 use crate::estimate::drawn;
+use crate::forms::merging_keys;
 use crate::physical::distribution::Distribution;
 use crate::physical::{Candidate, Physical, Planner, Step};
 use crate::scalar::{arithmetic, case, integer, not_null, without_widening};
@@ -108,10 +109,9 @@ impl Planner<'_> {
     }
 
     fn deduplicate(&self, plan: Candidate, links: &[Link], distinct_keys: f64) -> Candidate {
-        let mut keys = vec![];
-        for read in links.iter().flat_map(|link| link.sides[1].expr.walk()) {
-            keys.extend(read.as_column().map(|id| (id, read.clone())).filter(|key| !keys.contains(key)));
-        }
+        let Some(keys) = merging_keys(links.iter().map(|link| &link.sides[1].expr), |_| true) else {
+            return plan;
+        };
         let groups = drawn(distinct_keys, self.local_rows(&plan)) * self.shares(plan.distribution);
         self.stage(plan, Aggregate { keys, calls: vec![] }, Stage::Partial, groups)
     }

@@ -10,6 +10,7 @@ use damson_types::ids::ColumnId;
 use super::graph::{Correction, Graph, Inputs, members};
 use super::{Part, Parts};
 use crate::estimate::Estimator;
+use crate::forms::merging_keys;
 use crate::physical::{Candidates, Planner, cost};
 use crate::scalar::{self, equal, equality_sides, is_volatile};
 use crate::tree::{Aggregate, Node, Operator, rename, visit_call};
@@ -117,16 +118,8 @@ impl Planner<'_> {
         else {
             return;
         };
-        let (rows, mut keys) = (graph.leaf_rows(place), Vec::<(ColumnId, Expr)>::new());
-        for read in graph.expressions().chain(aggregate.keys.iter().map(|(_, key)| key)).flat_map(Expr::walk)
-        {
-            if let Some(id) = read
-                .as_column()
-                .filter(|id| graph.columns(place).contains(*id) && keys.iter().all(|(key, _)| key != id))
-            {
-                keys.push((id, read.clone()));
-            }
-        }
+        let (rows, readers) = (graph.leaf_rows(place), graph.expressions().chain(aggregate.key_exprs()));
+        let Some(keys) = merging_keys(readers, |id| graph.columns(place).contains(id)) else { return };
         let groups = self.estimator.groups(keys.iter().map(|(_, key)| key), rows);
         let shares = self.shares(graph.leaves[place].candidates[0].distribution);
         let made = crate::estimate::drawn(groups, rows / shares) * shares;
@@ -193,7 +186,7 @@ fn can_aggregate(graph: &Graph, place: usize, aggregate: &Aggregate) -> bool {
     };
     !has_full_join
         && attachment.is_none_or(|join| join.kind == JoinKind::Left)
-        && !graph.expressions().chain(aggregate.keys.iter().map(|(_, key)| key)).any(is_volatile)
+        && !graph.expressions().chain(aggregate.key_exprs()).any(is_volatile)
         && aggregate.calls.iter().all(|(_, call)| fits(call))
 }
 
