@@ -22,14 +22,11 @@ pub fn element<'v>(array: &'v mut Value, subscripts: &[i64], ty: &Type) -> Resul
     let lengths = if let Value::List(items) = array { compound::dimensions(items, ty) } else { vec![] };
     let is_within = |(subscript, length): (&i64, &usize)| (1..=*length as i64).contains(subscript);
     let wrong = |message| Err(Error::new(SqlState::ARRAY_SUBSCRIPT_ERROR, message));
+    compound::check_dimensions(subscripts.len(), ty)?;
+    if let [last @ (0..)] = subscripts {
+        compound::check_elements(*last as usize)?;
+    }
     match (&lengths[..], subscripts) {
-        (_, [subscript]) if *subscript > compound::MAX_ELEMENTS as i64 => {
-            wrong("array subscript out of range")
-        }
-        _ if subscripts.len() > compound::MAX_DIMENSIONS => Err(compound::too_many_dimensions()),
-        (_, [_, _, ..]) if !compound::nests(ty) => {
-            Err(Error::unsupported("a multidimensional array of records"))
-        }
         ([], _) if subscripts.iter().any(|subscript| *subscript != 1) => Err(compound::other_lower_bound()),
         ([_], [..1]) => Err(compound::other_lower_bound()),
         ([_, ..], _) if lengths.len() != subscripts.len() => wrong("wrong number of array subscripts"),

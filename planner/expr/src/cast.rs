@@ -285,10 +285,10 @@ fn from_jsonb(r: &Row, out: &mut ColumnBuilder) -> Result<()> {
 
 fn to_strings(call: &Call, kind: CastKind) -> Result<ArrayRef> {
     let (column, from, to) = (&call.args[0].values, &call.arg_types[0], call.result);
-    // Unlike its output, the cast of an `inet` always shows the prefix.
+    // Unlike its output, the cast of an `inet` always shows the prefix. That to `name` is its output.
     let formatter = ColumnFormatter::new(
         column,
-        if *from == Type::Inet { &Type::Cidr } else { from },
+        if *from == Type::Inet && *to != Type::Name { &Type::Cidr } else { from },
         &call.settings.context()?,
     );
     let (strings, unbounded) = (column.as_string_view_opt(), matches!(to, Type::Text | Type::Varchar(None)));

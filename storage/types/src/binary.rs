@@ -109,9 +109,7 @@ impl<'a> Input<'a> {
         if dimensions > MAX_DIMENSIONS {
             return Err(invalid("invalid number of dimensions"));
         }
-        if dimensions > 1 && !compound::nests(element) {
-            return Err(Error::unsupported("a multidimensional array of records"));
-        }
+        compound::check_dimensions(dimensions, element)?;
         if oid as u32 != element.oid() {
             let message = format!("binary data has array element type {oid} instead of {}", element.oid());
             return Err(Error::new(SqlState::DATATYPE_MISMATCH, message));

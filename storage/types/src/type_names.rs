@@ -124,7 +124,8 @@ static RECORD: Entry =
 const MISSING: &str = "money bit varbit macaddr macaddr8 xml point line lseg box path polygon circle \
     tsvector tsquery jsonpath pg_lsn tid xid xid8 cid \
     int4multirange int8multirange nummultirange datemultirange tsmultirange tstzmultirange regconfig regoper \
-    regoperator regcollation regdictionary cstring pg_snapshot txid_snapshot";
+    regoperator regcollation regdictionary cstring pg_snapshot txid_snapshot \
+    anyrange anymultirange anyenum anycompatiblerange anycompatiblemultirange anycompatiblenonarray";
 
 const MAX_STRING_LENGTH: i64 = 10_485_760;
 const MAX_PRECISION: i64 = 1000;

@@ -1,7 +1,7 @@
 //! Input past each limit of `docs/limits.md` is refused, under a cap on memory, while another session goes on.
 
-use std::io::Write;
-use std::time::Instant;
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
@@ -147,7 +147,7 @@ fn functions() {
         ("54001", function("endless", "int", "BEGIN RETURN endless(n); END")),
         ("54001", format!("DO $$ {} $$", nested(100_000, "BEGIN ", "", "END; "))),
         ("54001", "DO $$ DECLARE r record := ROW(1); BEGIN LOOP r := ROW(r, r); END LOOP; END $$".into()),
-        ("2202E", "DO $$ DECLARE a int[]; BEGIN a[10000001] := 1; END $$".into()),
+        ("54000", "DO $$ DECLARE a int[]; BEGIN a[10000001] := 1; END $$".into()),
         (
             "54000",
             function(
@@ -188,6 +188,36 @@ fn copied_rows_logins_and_segments() {
     stranger.socket.write_all(&10_005u32.to_be_bytes()).unwrap();
     assert_eq!(stranger.until(0), "E(08P01)");
     assert_eq!(session.query("SELECT count(*) FROM t"), "0");
+}
+
+/// In one test, so that the reruns pass the time that the login takes.
+#[test]
+fn reruns_and_silent_logins_end() {
+    let cluster = TestCluster::start("--segments 1");
+    let mut silent = Raw::open(&cluster.url().parse().unwrap());
+    let holders = [cluster.connect(), cluster.connect()];
+    holders[0].query("CREATE TABLE t AS SELECT id, 0 AS n FROM generate_series(0, 5000) id");
+    holders[0].query("CREATE SEQUENCE attempts; CREATE TABLE wanted AS SELECT 0 AS id");
+    let hold = |id: usize| holders[id % 2].query(&format!("BEGIN; UPDATE t SET n = 1 WHERE id = {id}"));
+    hold(0);
+    let mut loser = Raw::log_in(&cluster.url().parse().unwrap());
+    loser
+        .send(b"Q", b"UPDATE t SET n = 2 WHERE id = (SELECT id FROM wanted WHERE nextval('attempts') > 0)\0");
+    // Each attempt finds that another row is wanted, which somebody else is changing.
+    let attempts = || holders[0].query("SELECT last_value * is_called::int FROM attempts");
+    for id in 0..=1000 {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while attempts() != (id + 1).to_string() {
+            assert!(Instant::now() < deadline, "attempt {id} does not start");
+        }
+        hold(id + 1);
+        holders[id % 2].query("UPDATE wanted SET id = id + 1; COMMIT");
+    }
+    assert_eq!(loser.until(b'Z'), "E(40001)Z(I)");
+    assert_eq!(attempts(), "1001");
+    assert_eq!(holders[0].query("SELECT count(*) FROM t WHERE n = 2"), "0");
+
+    assert_eq!(silent.socket.read(&mut [0]).expect("the master hangs up"), 0);
 }
 
 #[test]

@@ -6,9 +6,9 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use damson_types::ids::ColumnId;
 use damson_types::list::{self, Item, items};
-use damson_types::text::compound::{self, MAX_DIMENSIONS};
+use damson_types::text::compound;
 use damson_types::{
-    ArrayRef, Batch, ColumnBuilder, Error, Layout, Result, SqlState, Type, Value, column, key, simd, text,
+    ArrayRef, Batch, ColumnBuilder, Layout, Result, SqlState, Type, Value, column, key, simd, text,
 };
 use futures::FutureExt;
 
@@ -137,11 +137,7 @@ pub fn each_leaf<'a>(list: &'a [u8], nests: bool, visit: &mut dyn FnMut(Item<'a>
 
 /// Fails unless the array can be one slice of an array with a further dimension.
 pub fn check_nestable(list: &[u8], element: &Type) -> Result<()> {
-    match () {
-        () if !compound::nests(element) => Err(Error::unsupported("a multidimensional array of records")),
-        () if dimensions(list, element).len() >= MAX_DIMENSIONS => Err(compound::too_many_dimensions()),
-        () => Ok(()),
-    }
+    compound::check_dimensions(dimensions(list, element).len().max(1) + 1, element)
 }
 
 /// The items of an array that must have at most one dimension. NULL has none.
@@ -286,9 +282,7 @@ fn with_element(r: &Row, out: &mut Vec<u8>) -> Result<()> {
 
 fn fill(r: &Row, out: &mut Vec<u8>) -> Result<()> {
     let lengths = list::decode(flat(r, 1, SqlState::ARRAY_SUBSCRIPT_ERROR)?);
-    if lengths.len() > MAX_DIMENSIONS || lengths.len() > 1 && !compound::nests(r.ty(0)) {
-        return Err(compound::too_many_dimensions());
-    }
+    compound::check_dimensions(lengths.len(), r.ty(0))?;
     if r.count() > 2
         && list::decode(flat(r, 2, SqlState::ARRAY_SUBSCRIPT_ERROR)?) != vec![Value::Int(1); lengths.len()]
     {

@@ -1,4 +1,7 @@
 //! Functions of ranges.
+//!
+//! Equal bounds may print differently, as 1.0 and 1.00 do. The operands of `min` and `max` are in the order that keeps
+//! the one that PostgreSQL keeps.
 
 use damson_types::range::{Cut, Range};
 use damson_types::{ColumnBuilder, Result, SqlState, Value, list};
@@ -34,7 +37,7 @@ pub const LIST: &[Function] = functions! {
     "-|-($, $) bool for int4range int8range numrange daterange tsrange tstzrange" => Bool(|r| test(r, |a, b| a.upper == b.lower || b.upper == a.lower)),
 
     "*($, $) $ for int4range int8range numrange daterange tsrange tstzrange" => Any(|r, out| {
-        put(arg(r, 0).zip(arg(r, 1)).and_then(|(a, b)| Range::between(a.lower.max(b.lower), a.upper.min(b.upper))), out)
+        put(arg(r, 0).zip(arg(r, 1)).and_then(|(a, b)| Range::between(b.lower.max(a.lower), a.upper.min(b.upper))), out)
     }),
     "range_merge($, $) $ for int4range int8range numrange daterange tsrange tstzrange" => Any(|r, out| put(merged(r), out)),
     "+($, $) $ for int4range int8range numrange daterange tsrange tstzrange" => Any(|r, out| {
@@ -85,12 +88,12 @@ fn contains(r: &Row, outer: usize, inner: usize) -> bool {
 
 fn merged(r: &Row) -> Option<Range> {
     let both = arg(r, 0).into_iter().chain(arg(r, 1));
-    both.reduce(|a, b| Range { lower: a.lower.min(b.lower), upper: a.upper.max(b.upper) })
+    both.reduce(|a, b| Range { lower: b.lower.min(a.lower), upper: a.upper.max(b.upper) })
 }
 
 fn difference(r: &Row, out: &mut ColumnBuilder) -> Result<()> {
     let Some((whole, taken)) = arg(r, 0).zip(arg(r, 1)) else { return put(arg(r, 0), out) };
-    let before = Range::between(whole.lower.clone(), taken.lower.min(whole.upper.clone()));
+    let before = Range::between(whole.lower.clone(), whole.upper.clone().min(taken.lower));
     match (before, Range::between(taken.upper.max(whole.lower), whole.upper)) {
         (Some(_), Some(_)) => not_contiguous("difference"),
         (before, after) => put(before.or(after), out),

@@ -370,7 +370,6 @@ pub fn split(r: &Row, mut each: impl FnMut(Option<&str>)) {
     }
 }
 
-/// Writes the padding, and returns what is kept of the string.
 fn repeated_bytes(r: &Row) -> usize {
     r.text(0).len() * r.int(1).max(0) as usize
 }
@@ -389,6 +388,7 @@ fn least_padded(r: &Row) -> usize {
     if r.text(2).is_empty() { 0 } else { r.int(1).max(0) as usize }
 }
 
+/// Writes the padding, and returns what is kept of the string.
 fn pad<'a>(r: &Row<'a>, out: &mut String) -> Result<&'a str> {
     let (text, length) = (r.text(0), r.int(1).max(0) as usize);
     check_size(4 * length)?;

@@ -4,7 +4,7 @@
 
 use damson_types::calendar::DAY;
 use damson_types::text::number::integer_range;
-use damson_types::{Category, Result, SqlState, Type, Value};
+use damson_types::{Category, Error, Result, SqlState, Type, Value};
 
 use super::coercion::number_rank;
 use super::overload::no_choice;
@@ -38,6 +38,9 @@ fn arithmetic_named(name: &str) -> Option<Arithmetic> {
 
 /// A prefix or infix operator, comparisons and `~~` included.
 pub fn operator(name: &str, args: Vec<Expr>) -> Result<Expr> {
+    if matches!(name, "~" | "&" | "|") && args.iter().any(is_network) && (name != "~" || args.len() == 1) {
+        return Err(Error::unsupported(format_args!("operator {name} on network addresses")));
+    }
     let [left, right] = match <[Expr; 2]>::try_from(args) {
         Ok(pair) => pair,
         Err(args) => return super::function(name, args),
@@ -56,6 +59,10 @@ pub fn operator(name: &str, args: Vec<Expr>) -> Result<Expr> {
             Ok(Expr::new(ExprKind::Arithmetic(operation), vec![widen(left, &ty)?, widen(right, &ty)?], ty))
         }
     }
+}
+
+fn is_network(expr: &Expr) -> bool {
+    matches!(expr.ty, Type::Inet | Type::Cidr)
 }
 
 /// The type in which two numbers meet.

@@ -133,14 +133,29 @@ impl Binder<'_> {
         }
     }
 
-    /// Built-in functions come first, unless one in the catalog takes exactly these types.
     pub(super) fn callee(&mut self, name: &Name, args: &[FunctionArg]) -> Result<Callee> {
+        let mark = self.literal_mark();
+        let mut callee = self.choose_callee(name, args)?;
+        let typed = match &mut callee {
+            Callee::Scalar(call) => std::slice::from_mut(call),
+            Callee::Routine(invocation) => &mut invocation.args,
+            Callee::Table(table) => &mut table.args,
+        };
+        self.fix_moments(mark, typed)?;
+        Ok(callee)
+    }
+
+    /// Built-in functions come first, unless one in the catalog takes exactly these types.
+    fn choose_callee(&mut self, name: &Name, args: &[FunctionArg]) -> Result<Callee> {
         let takes_path = name.last().starts_with("jsonb_path_");
         let mut arguments =
             self.arguments_by(args, if takes_path { Self::path_or_expr } else { Self::expr })?;
         let routines = self.routines(name)?;
         let kind = resolve::kind(name.last()).filter(|_| self.may_be_built_in(name));
-        if kind.is_none() && routines.is_empty() {
+        // A range's constructor has the name of its type.
+        let is_cast =
+            || arguments.values.len() == 1 && matches!(Type::named(name.last(), &[]), Ok(Type::Range(_)));
+        if routines.is_empty() && (kind.is_none() || name.last().ends_with("range") && is_cast()) {
             return self.function_style_cast(name, arguments).map(Callee::Scalar);
         }
         if routines.is_empty()

@@ -132,6 +132,7 @@ impl Binder<'_> {
         query: &ast::Query,
         all: bool,
     ) -> Result<Expr> {
+        let literals = self.literal_mark();
         let left = self.operands(left)?;
         let (relation, first_cte) = self.subquery(query)?;
         let (node, columns) = self.materialize(relation)?;
@@ -139,7 +140,8 @@ impl Binder<'_> {
             let excess = if left.len() < columns.len() { "many" } else { "few" };
             return fail(SqlState::SYNTAX_ERROR, format!("subquery has too {excess} columns"));
         }
-        let test = compare_rows(operator, left, columns.iter().map(|column| column.expr()).collect())?;
+        let mut test = compare_rows(operator, left, columns.iter().map(|column| column.expr()).collect())?;
+        self.fix_moments(literals, [&mut test])?;
         if test.ty != Type::Bool {
             return fail(SqlState::DATATYPE_MISMATCH, format!("operator {operator} must yield type boolean"));
         }

@@ -111,6 +111,7 @@ impl Binder<'_> {
         sides: [&SetExpr; 2],
         all: bool,
     ) -> Result<Relation> {
+        let mark = self.literal_mark();
         let start = self.body(sides[0], &Tail::default())?;
         let known = |ty: &Type| if *ty == Type::Unknown { Type::Text } else { ty.bare() };
         let types: Vec<Type> = start.columns.iter().map(|column| known(&column.expr.ty)).collect();
@@ -121,7 +122,7 @@ impl Binder<'_> {
         self.frame.ctes[place].meaning = Meaning::WorkTable { number, read: false, levels };
         let inputs = vec![start, self.body(sides[1], &Tail::default())?];
         if !matches!(self.frame.ctes[place].meaning, Meaning::WorkTable { read: true, .. }) {
-            return self.combine(SetKind::Union, all, inputs);
+            return self.combine(SetKind::Union, all, inputs, mark);
         }
         if self.ctes[first_cte..].iter().any(|cte| reads_work_table(&cte.body, number)) {
             return Err(Error::unsupported("a recursive reference within an inner WITH query"));
@@ -137,7 +138,7 @@ impl Binder<'_> {
             }
         }
         let names = inputs[0].names();
-        let (mapping, inputs) = self.line_up(&types, inputs)?;
+        let (mapping, inputs) = self.line_up(&types, inputs, mark)?;
         let columns = mapping.columns.clone();
         columns.iter().filter(|_| !all).try_for_each(|column| require_equality(&column.expr()))?;
         Ok(Relation::of(

@@ -13,7 +13,11 @@ const MAX_PARAMETERS: usize = 65_535;
 
 impl Binder<'_> {
     pub fn expr(&mut self, syntax: &ast::Expr) -> Result<Expr> {
+        let mark = self.literal_mark();
         let mut expr = self.nested(|binder| binder.expr_unsettled(syntax))?;
+        if expr.ty != Type::Unknown {
+            self.fix_moments(mark, [&mut expr])?;
+        }
         self.settle_relations(&mut expr)?;
         super::vectors::check_comparison(&expr)?;
         Ok(expr)

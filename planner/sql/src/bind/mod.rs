@@ -18,6 +18,7 @@ mod label;
 mod lacking;
 mod lookup;
 mod merge;
+mod moments;
 mod pending;
 mod query;
 mod routine;

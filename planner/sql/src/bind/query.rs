@@ -8,6 +8,7 @@ use sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier};
 
 use super::cte::is_write;
 use super::expr::{known, typed};
+use super::moments::Mark;
 use super::scope::{Clause, Item, Named, Scope};
 use super::select::{Targets, require_equality};
 use super::{Binder, fail, refuse};
@@ -217,6 +218,7 @@ impl Binder<'_> {
 
     fn values(&mut self, values: &ast::Values) -> Result<Relation> {
         self.in_level(Scope::default(), Clause::Plain("VALUES"), |binder| {
+            let mark = binder.literal_mark();
             let rows = binder.value_rows(values, |binder, row| binder.row_values(row.iter()))?;
             let types = (0..rows[0].len())
                 .map(|at| resolve::common_type("VALUES", rows.iter().map(|row| &row[at].ty)));
@@ -227,7 +229,9 @@ impl Binder<'_> {
                     .map(|(value, ty)| resolve::coerce(value, ty, CastKind::Implicit))
                     .collect()
             };
-            let (node, columns) = binder.rows(rows.into_iter().map(convert).collect::<Result<_>>()?)?;
+            let mut rows: Vec<Vec<Expr>> = rows.into_iter().map(convert).collect::<Result<_>>()?;
+            binder.fix_moments(mark, rows.iter_mut().flatten())?;
+            let (node, columns) = binder.rows(rows)?;
             Ok(Relation::of(node, (1..).map(|number| format!("column{number}")), &columns))
         })
     }
@@ -275,7 +279,7 @@ impl Binder<'_> {
         let parts = parts
             .into_iter()
             .map(|(node, columns)| Relation::of(node, std::iter::repeat(String::new()), &columns));
-        let union = self.combine(SetKind::Union, true, parts.collect())?;
+        let union = self.combine(SetKind::Union, true, parts.collect(), self.literal_mark())?;
         self.materialize(union)
     }
 
@@ -287,6 +291,7 @@ impl Binder<'_> {
             body = left;
         }
         steps.reverse();
+        let mark = self.literal_mark();
         let mut relation = self.body(body, &Tail::default())?;
         for (height, run) in
             steps.chunk_by(|(one, _), (other, _)| one == other && one.0 == SetKind::Union).enumerate()
@@ -297,15 +302,21 @@ impl Binder<'_> {
                 inputs.push(self.body(right, &Tail::default())?);
             }
             let (kind, all) = run[0].0;
-            relation = self.combine(kind, all, inputs)?;
+            relation = self.combine(kind, all, inputs, mark)?;
         }
         Ok(relation)
     }
 
-    pub(super) fn combine(&mut self, kind: SetKind, all: bool, inputs: Vec<Relation>) -> Result<Relation> {
+    pub(super) fn combine(
+        &mut self,
+        kind: SetKind,
+        all: bool,
+        inputs: Vec<Relation>,
+        mark: Mark,
+    ) -> Result<Relation> {
         let types = common_types(kind, &inputs)?;
         let names = inputs[0].names();
-        let (mapping, inputs) = self.line_up(&types, inputs)?;
+        let (mapping, inputs) = self.line_up(&types, inputs, mark)?;
         if kind != SetKind::Union || !all {
             mapping.columns.iter().try_for_each(|column| require_equality(&column.expr()))?;
         }
@@ -317,7 +328,13 @@ impl Binder<'_> {
         ))
     }
 
-    pub(super) fn line_up(&mut self, types: &[Type], inputs: Vec<Relation>) -> Result<(Mapping, Vec<Node>)> {
+    /// `mark` is from before the inputs were bound.
+    pub(super) fn line_up(
+        &mut self,
+        types: &[Type],
+        inputs: Vec<Relation>,
+        mark: Mark,
+    ) -> Result<(Mapping, Vec<Node>)> {
         let mut mapping =
             Mapping { columns: types.iter().map(|ty| self.ids.column(ty.clone())).collect(), inputs: vec![] };
         let mut nodes = vec![];
@@ -329,6 +346,7 @@ impl Binder<'_> {
             mapping.inputs.push(converted.collect::<Result<_>>()?);
             nodes.push(node);
         }
+        self.fix_moments(mark, mapping.inputs.iter_mut().flatten())?;
         Ok((mapping, nodes))
     }
 

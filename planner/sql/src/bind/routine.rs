@@ -23,7 +23,7 @@ use crate::{ResultColumn, Statement, parse};
 /// A chosen function, and a value for each of its inputs.
 pub struct Invocation {
     object: Arc<Object>,
-    args: Vec<Expr>,
+    pub(super) args: Vec<Expr>,
     /// With the columns that the query defines, for a function that returns any record.
     pub returns: Type,
 }

@@ -1,6 +1,7 @@
 //! Text that the catalog keeps: records what its names mean when it is written, and binds it again later.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use damson_catalog::{Column, ColumnDefault, Object, Reference, Referent, SearchPath, Sql};
@@ -18,12 +19,17 @@ use crate::parse::{self, MAX_NAME_BYTES};
 /// A literal that names a relation is given that type by the call or cast just around it, so few are kept.
 const KEPT_LITERALS: usize = 16;
 
+#[derive(Default)]
 pub struct Recording {
     references: Vec<Reference>,
     /// For each of `references` that is a relation, its place in `Binder::uses`.
     usages: Vec<(usize, usize)>,
     /// Whether the text is an expression on one table's columns.
     own_columns: bool,
+    /// The string literals that have no type yet.
+    pub(super) open: Vec<(String, Range<usize>)>,
+    /// By where it starts, the end of a literal and what the catalog gets in its place.
+    pub(super) respelled: BTreeMap<usize, (usize, String)>,
 }
 
 pub fn regclass(oid: Oid) -> Expr {
@@ -38,9 +44,9 @@ impl Binder<'_> {
         own_columns: bool,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<(T, Sql)> {
-        self.frame.recording = Some(Recording { references: vec![], usages: vec![], own_columns });
+        self.frame.recording = Some(Recording { own_columns, ..Recording::default() });
         let result = work(self);
-        let Recording { mut references, usages, .. } =
+        let Recording { mut references, usages, respelled, .. } =
             self.frame.recording.take().expect("recordings do not nest");
         for (place, usage) in usages {
             if let Referent::Relation { used, .. } = &mut references[place].referent {
@@ -51,10 +57,18 @@ impl Binder<'_> {
         }
         references.sort_by_key(|reference| reference.start);
         references.dedup();
-        for reference in &mut references {
-            (reference.start, reference.end) = (reference.start - range.start, reference.end - range.start);
+        let (result, mut text, mut copied) = (result?, String::new(), range.start);
+        let mut unmoved = references.iter_mut().peekable();
+        for (start, (end, spelling)) in respelled.into_iter().chain([(range.end, (range.end, String::new()))])
+        {
+            while let Some(reference) = unmoved.next_if(|reference| reference.start < start) {
+                let moved = |place: usize| text.len() + place - copied;
+                (reference.start, reference.end) = (moved(reference.start), moved(reference.end));
+            }
+            text.extend([&self.source[copied..start], &spelling]);
+            copied = end;
         }
-        Ok((result?, Sql { references, ..Sql::plain(&self.source[range.clone()]) }))
+        Ok((result, Sql { references, ..Sql::plain(text) }))
     }
 
     fn add_reference(&mut self, range: Range<usize>, referent: Referent) {
@@ -89,6 +103,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn note_literal(&mut self, text: &str, span: Span) {
+        self.open_literal(text, parse::byte_range(span));
         let literals = &mut self.frame.literals;
         if text.len() <= 6 * MAX_NAME_BYTES
             && text.starts_with(|first: char| !first.is_ascii_digit() && first != '-')

@@ -70,7 +70,9 @@ impl Binder<'_> {
             return invalid(format!("window functions are not allowed in {}", clause.name()));
         }
         let arguments = Clause::Grouped("the arguments of a window function");
-        let (function, args, ty) = self.in_clause(arguments, |binder| binder.window_function(written))?;
+        let mark = self.literal_mark();
+        let (function, mut args, ty) = self.in_clause(arguments, |binder| binder.window_function(written))?;
+        self.fix_moments(mark, &mut args)?;
         let Specification { partition, order, frame } = match window {
             ast::WindowType::NamedWindow(name) => self.named_window(&name.value)?,
             ast::WindowType::WindowSpec(syntax) => self.specification(syntax)?,

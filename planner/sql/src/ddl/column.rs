@@ -52,17 +52,23 @@ impl Editor<'_, '_> {
         place: &'static str,
     ) -> Result<(Expr, Sql)> {
         let scope = self.own_scope(object);
-        self.kept_expression(scope, syntax, place)
+        self.kept_expression(scope, syntax, place, Ok)
     }
 
+    /// `convert` gives it the type that its place needs.
     pub(super) fn kept_expression(
         &mut self,
         scope: Scope,
         syntax: &Expression,
         place: &'static str,
+        convert: impl FnOnce(Expr) -> Result<Expr>,
     ) -> Result<(Expr, Sql)> {
         self.record(&syntax.range, true, |binder| {
-            binder.in_level(scope, Clause::Bare(place), |binder| binder.expr(&syntax.tree))
+            let mark = binder.literal_mark();
+            let mut expr =
+                convert(binder.in_level(scope, Clause::Bare(place), |binder| binder.expr(&syntax.tree))?)?;
+            binder.fix_moments(mark, [&mut expr])?;
+            Ok(expr)
         })
     }
 
@@ -73,20 +79,22 @@ impl Editor<'_, '_> {
         syntax: &DefaultSyntax,
     ) -> Result<ColumnDefault> {
         let (column, oid) = (column_named(object, name)?, self.context.supplier.oid());
+        let convert = |value| assign(value, &column.ty, name);
         match syntax {
             DefaultSyntax::Expression(syntax) => {
-                let bound = self.kept_expression(Scope::default(), syntax, "DEFAULT expressions");
-                let (value, sql) = bound.map_err(|error| match error.state {
+                let bound = self.kept_expression(Scope::default(), syntax, "DEFAULT expressions", convert);
+                let (_, sql) = bound.map_err(|error| match error.state {
                     SqlState::UNDEFINED_COLUMN => {
                         Error::unsupported("a column reference in a DEFAULT expression")
                     }
                     _ => error,
                 })?;
-                assign(value, &column.ty, name)?;
                 Ok(ColumnDefault::Expression { oid, sql })
             }
             DefaultSyntax::Generated(syntax) => {
-                let (value, sql) = self.own_expression(object, syntax, "column generation expressions")?;
+                let scope = self.own_scope(object);
+                let (value, sql) =
+                    self.kept_expression(scope, syntax, "column generation expressions", convert)?;
                 let generated = |other: &&Column| {
                     other.id == column.id || matches!(other.default, Some(ColumnDefault::Generated { .. }))
                 };
@@ -101,7 +109,7 @@ impl Editor<'_, '_> {
                         "a generated column cannot read a generated column",
                     );
                 }
-                self.require_immutable(&assign(value, &column.ty, name)?, "a generation expression")?;
+                self.require_immutable(&value, "a generation expression")?;
                 Ok(ColumnDefault::Generated { oid, sql })
             }
             DefaultSyntax::Identity { always, options } => {

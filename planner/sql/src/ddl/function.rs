@@ -87,11 +87,11 @@ impl Editor<'_, '_> {
     fn argument(&mut self, syntax: &syntax::Argument) -> Result<Argument> {
         let (ty, mut default) = (self.referenced_type(&syntax.ty)?, None);
         if let Some(syntax) = &syntax.default {
-            let (value, sql) = self.kept_expression(Scope::default(), syntax, "DEFAULT expressions")?;
             if let Type::Polymorphic(_) = ty {
                 return Err(Error::unsupported(format_args!("a default for an argument of type {ty}")));
             }
-            typed(value, &ty, "DEFAULT")?;
+            let convert = |value| typed(value, &ty, "DEFAULT");
+            let (_, sql) = self.kept_expression(Scope::default(), syntax, "DEFAULT expressions", convert)?;
             default = Some(sql.render(&self.catalog, &SearchPath::system(self.frame.path.database), &[]));
         }
         Ok(Argument { name: syntax.name.clone(), ty, mode: syntax.mode, default })

@@ -1,10 +1,10 @@
 //! Runs the statements of a function that leave its flow of control alone.
 
 use damson_sql::Direction;
+use damson_types::text::compound::MAX_ELEMENTS;
 use damson_types::view_builder::MAX_VALUE_BYTES;
 use damson_types::{Error, Result, SqlState, Type, Value};
 
-use super::MAX_LIST_VALUES;
 use super::frame::{ANY_RECORD, Frame, Typed, row_type};
 use super::parser::{state_named, state_of_code};
 use super::syntax::*;
@@ -137,10 +137,10 @@ impl<'p> Frame<'p> {
             return Err(Error::unsupported("a function that returns a record with no declared columns"));
         }
         self.result_bytes += payload_bytes(&result.value);
-        if self.results.len() as i64 == MAX_LIST_VALUES || self.result_bytes > MAX_VALUE_BYTES {
+        if self.results.len() == MAX_ELEMENTS || self.result_bytes > MAX_VALUE_BYTES {
             return Err(Error::new(
                 SqlState::PROGRAM_LIMIT_EXCEEDED,
-                format!("a function may return at most {MAX_LIST_VALUES} rows, and 1 GB"),
+                format!("a function may return at most {MAX_ELEMENTS} rows, and 1 GB"),
             ));
         }
         self.results.push(self.convert(result, self.result_type)?);

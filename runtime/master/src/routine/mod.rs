@@ -32,9 +32,6 @@ use crate::snapshots::Snapshot;
 /// How deep functions, and the blocks in them that have handlers, may run within one another.
 const MAX_DEPTH: u32 = 1000;
 
-/// The most rows that a function returns, or elements to which an assignment grows an array.
-const MAX_LIST_VALUES: i64 = damson_types::text::compound::MAX_ELEMENTS as i64;
-
 /// A session's parsed functions, which keep the plans of their statements.
 #[derive(Default)]
 pub struct Routines(RefCell<HashMap<Oid, Loaded>>);

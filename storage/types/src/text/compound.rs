@@ -46,9 +46,15 @@ pub fn other_lower_bound() -> Error {
     Error::unsupported("an array whose subscripts do not start at 1")
 }
 
-pub fn too_many_dimensions() -> Error {
-    let message = format!("number of array dimensions exceeds the maximum allowed ({MAX_DIMENSIONS})");
-    Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
+pub fn check_dimensions(count: usize, element: &Type) -> Result<()> {
+    if count > MAX_DIMENSIONS {
+        let message = format!("number of array dimensions exceeds the maximum allowed ({MAX_DIMENSIONS})");
+        return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
+    }
+    if count > 1 && !nests(element) {
+        return Err(Error::unsupported(format_args!("a multidimensional array of type {}", element.name())));
+    }
+    Ok(())
 }
 
 pub fn check_elements(count: usize) -> Result<()> {
@@ -106,9 +112,7 @@ impl ArrayReader<'_> {
 
     /// Reads what a pair of braces holds, and gives its dimensions too.
     fn list(&mut self, depth: usize) -> Result<(Vec<Value>, Vec<usize>)> {
-        if depth > MAX_DIMENSIONS {
-            return Err(too_many_dimensions());
-        }
+        check_dimensions(depth, self.element)?;
         if self.next()? != '{' {
             return Err(malformed("array", self.text));
         }
@@ -118,9 +122,7 @@ impl ArrayReader<'_> {
         let (mut values, mut shape) = (Vec::new(), None);
         loop {
             let (value, inner) = match self.skip_spaces() {
-                Some('{') if nests(self.element) => {
-                    self.list(depth + 1).map(|(list, inner)| (Value::List(list), inner))?
-                }
+                Some('{') => self.list(depth + 1).map(|(list, inner)| (Value::List(list), inner))?,
                 _ => (self.element()?, vec![]),
             };
             values.push(value);

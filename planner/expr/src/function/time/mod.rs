@@ -84,7 +84,7 @@ pub const LIST: &[Function] = functions! {
         Type::Date => calendar::is_finite_date(r.int(0)),
         _ => calendar::is_finite(r.int(0)),
     })),
-    "overlaps($, $, $, $) bool for time timestamp timestamptz" [sees_nulls] => Bool(overlaps),
+    "overlaps($, $, $, $) bool for time timetz timestamp timestamptz" [sees_nulls] => Bool(overlaps),
     "overlaps($, interval, $, interval) bool for time timestamp timestamptz; \
      overlaps($, $, $, interval) bool for time timestamp timestamptz; \
      overlaps($, interval, $, $) bool for time timestamp timestamptz" => Rewrite(overlaps_by_length),
