@@ -3,9 +3,8 @@
 use damson_expr::{Expr, ExprKind};
 use damson_types::ids::ColumnId;
 
-use crate::column_set::ColumnSet;
 use crate::scalar::{cannot_fail, is_volatile, substitute};
-use crate::tree::{Aggregate, Forest, Node, Operator};
+use crate::tree::{Forest, Node, Operator};
 
 /// What each reader of a shared plan demands of single columns, under their ids in that plan.
 type Demands = Vec<Vec<(ColumnId, Expr)>>;
@@ -22,37 +21,27 @@ pub fn narrow_shared(forest: &mut Forest, mut push_down: impl FnMut(Node) -> Nod
     }
     for (place, shared) in forest.shared.iter_mut().enumerate().rev().filter(|(_, shared)| shared.prunable) {
         let root = &mut shared.plan.root;
-        let (mut terms, fallible) = (common_terms(&demands[place]), fallible_columns(root));
-        terms.retain(|term| !fallible.read_by(term));
-        if !terms.is_empty() && !root.changes_tables() && !root.any_expr(&is_volatile) {
-            *root = push_down(root.take().filter(terms));
+        if !root.changes_tables() && !root.any_expr(&is_volatile) {
+            for term in common_terms(&demands[place]) {
+                let narrowed = push_down(root.clone().filter(vec![term]));
+                // It would run on rows that the plan's joins drop, and users write `MATERIALIZED` to prevent that.
+                let is_new = |term: &Expr| fallible_terms(root).all(|earlier| earlier != term);
+                if !fallible_terms(&narrowed).any(is_new) {
+                    *root = narrowed;
+                }
+            }
         }
         collect(root, parameters, &mut demands);
     }
 }
 
-/// The columns that might raise an error. A condition on one would compute it for rows that the plan's joins drop,
-/// and users write `MATERIALIZED` to prevent just that.
-fn fallible_columns(root: &Node) -> ColumnSet {
-    let mut fallible = ColumnSet::default();
-    for node in root.walk().collect::<Vec<_>>().into_iter().rev() {
-        let mut note = |id: ColumnId, definition: &Expr| {
-            if !cannot_fail(definition) || fallible.read_by(definition) {
-                fallible.insert(id);
-            }
-        };
-        match &node.operator {
-            Operator::Project(columns) | Operator::Aggregate(Aggregate { keys: columns, .. }) => {
-                columns.iter().for_each(|(id, definition)| note(*id, definition))
-            }
-            Operator::Union(mapping) => {
-                let definitions = mapping.inputs.iter().flat_map(|values| mapping.columns.iter().zip(values));
-                definitions.for_each(|(column, definition)| note(column.id, definition))
-            }
-            _ => {}
-        }
-    }
-    fallible
+/// The conditions in a plan that might raise an error.
+fn fallible_terms(root: &Node) -> impl Iterator<Item = &Expr> {
+    let terms = root.walk().flat_map(|node| match &node.operator {
+        Operator::Filter(terms) | Operator::Join { condition: terms, .. } => &terms[..],
+        _ => &[],
+    });
+    terms.filter(|term| !cannot_fail(term))
 }
 
 fn collect(root: &Node, client_parameters: u32, demands: &mut [Demands]) {
