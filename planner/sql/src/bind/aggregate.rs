@@ -71,7 +71,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn aggregate_call(&mut self, written: &Written) -> Result<AggregateCall> {
-        let name = written.name.last();
+        let (name, mark) = (written.name.last(), self.literal_mark());
         let args = if written.is_star() { Default::default() } else { self.arguments(written.args)? };
         if !args.names.is_empty() || args.variadic {
             return Err(Error::unsupported("a named or variadic argument of an aggregate"));
@@ -111,6 +111,7 @@ impl Binder<'_> {
             self.level().direct_arguments.extend(args.values.clone());
             resolve::ordered_aggregate(name, args.values, self.sort_keys(written.within_group)?)?
         };
+        self.fix_moments(mark, &mut call.args)?;
         call.filter = written.filter.map(|filter| self.condition(filter, "FILTER")).transpose()?;
         Ok(call)
     }
