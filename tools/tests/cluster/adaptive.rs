@@ -83,3 +83,19 @@ fn the_keys_of_a_wide_side_filter_the_other_before_its_motion() {
         assert!(plan.contains("Hash Semi Join"), "{plan}");
     }
 }
+
+#[test]
+fn a_window_totals_more_rows_and_more_partitions_than_memory_holds() {
+    let cluster = TestCluster::start("--segments 1 --memory 16MB");
+    let session = cluster.connect();
+    for (partition, sum) in
+        [("", "360000000000"), ("PARTITION BY n % 2", "180000000000"), ("PARTITION BY n * 1000", "600000")]
+    {
+        let counts =
+            format!("SELECT n, count(*) OVER ({partition}) AS c FROM generate_series(1::bigint, 600000) n");
+        assert_eq!(
+            session.query(&format!("SELECT sum(c), max(n) FROM ({counts}) s")),
+            format!("{sum} 600000")
+        );
+    }
+}

@@ -24,7 +24,7 @@ use crate::context::{Context, Task};
 use crate::keys::KeyTable;
 use crate::output::{Output, extended, flow, ids, types};
 use crate::sort::{SortColumn, order};
-use crate::spill::{Collected, Collector};
+use crate::spill::{Collected, Collector, RowStore};
 use crate::{Flow, Pending, key_filter, paced};
 
 pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Window) -> Result<Flow> {
@@ -38,14 +38,22 @@ pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Window)
     };
     let keys = context.program(key_exprs(), input)?;
     let filters = key_filter::on_keys(filters, &plan.partition);
-    let mut collector = job.collector(0);
-    let collect = async |batch: Batch| {
-        let keys = keys.columns(&batch).await?;
-        collector.push(extended(batch, keys)).await
-    };
-    context.drain(input, &filters, collect).await?;
     let at_hand: Vec<_> = ids(input).into_iter().chain(plan.calls.iter().map(|(id, _)| *id)).collect();
-    job.process(collector.finish().await, 0, &mut Output::new(context, node, &at_hand, sink)?).await
+    let (mut output, mut collector) = (Output::new(context, node, &at_hand, sink)?, job.collector(0));
+    let with_keys = async |batch: Batch| keys.columns(&batch).await.map(|keys| extended(batch, keys));
+    if let Some(calls) = totals::calls(plan) {
+        let mut rows = RowStore::new(context, job.types.clone());
+        context
+            .drain(input, &filters, async |batch| rows.push(context, node, with_keys(batch).await?).await)
+            .await?;
+        if let Some(totals) = job.totals(&calls, &rows).await? {
+            return job.push_with_totals(&rows, totals, &mut output).await;
+        }
+        rows.drain(async |batch| collector.push(batch).await).await?;
+    } else {
+        context.drain(input, &filters, async |batch| collector.push(with_keys(batch).await?).await).await?;
+    }
+    job.process(collector.finish().await, 0, &mut output).await
 }
 
 struct Job<'a> {
@@ -88,9 +96,6 @@ impl Job<'_> {
     }
 
     async fn compute(&self, all: Batch, output: &mut Output<'_>) -> Result<Flow> {
-        if let Some(calls) = totals::calls(self.plan) {
-            return self.totals(&calls, all, output).await;
-        }
         let (order, ends) = self.sort(&all).await;
         let (mut start, mut ends) = (0, ends.as_slice());
         while !ends.is_empty() {
