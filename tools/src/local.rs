@@ -15,10 +15,7 @@ use damson_control::{MASTER_NAME, Process, running_pid};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 
-const LOG_FILE: &str = "log";
-
-/// A longer log is set aside at the next start, in place of the one before it.
-const LOG_BYTES: u64 = 16 << 20;
+use crate::log_file;
 
 /// After this a process that was asked to stop is killed, which loses no committed data.
 const STOP_PATIENCE: Duration = Duration::from_secs(30);
@@ -91,10 +88,8 @@ impl LocalCluster {
 
     /// Starts `damson serve` in a session of its own, so that it outlives the terminal.
     pub fn launch(&self, name: &str) -> Result<Launched> {
-        let log = self.home(name).join(LOG_FILE);
-        if fs::metadata(&log).is_ok_and(|log| log.len() > LOG_BYTES) {
-            fs::rename(&log, log.with_extension("old"))?;
-        }
+        let log = log_file::path(&self.home(name));
+        log_file::bound(&log);
         let output = File::options().create(true).append(true).mode(0o600).open(&log);
         let output = output.with_context(|| log.display().to_string())?;
         let log_start = output.metadata()?.len();

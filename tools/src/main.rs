@@ -11,6 +11,7 @@ mod fileserver;
 mod init;
 mod load;
 mod local;
+mod log_file;
 mod names;
 mod recover;
 mod serve;

@@ -1,6 +1,7 @@
 //! `damson serve`: one process of a cluster, in the foreground.
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use damson_control::Process;
@@ -9,11 +10,12 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+use crate::log_file;
 use crate::target::Target;
 
 pub fn run(target: &Target) -> Result<()> {
     let process = Process::load(&target.directory()?)?;
-    start_logging(target.json)?;
+    start_logging(target.json, log_file::path(&target.directory()?))?;
     umask(Mode::RWXG | Mode::RWXO);
     for resource in [Resource::Nofile, Resource::Memlock] {
         let most = getrlimit(resource).maximum;
@@ -29,12 +31,17 @@ pub fn run(target: &Target) -> Result<()> {
 }
 
 /// `DAMSON_LOG` is a level, or a list like `info,damson_master=debug`.
-fn start_logging(as_json: bool) -> Result<()> {
+fn start_logging(as_json: bool, file: PathBuf) -> Result<()> {
     let filter = match std::env::var("DAMSON_LOG") {
         Ok(levels) => levels.parse().context("DAMSON_LOG")?,
         Err(_) => Targets::new().with_default(LevelFilter::INFO),
     };
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let writer = move || {
+        let stderr = std::io::stderr().lock();
+        log_file::bound(&file);
+        stderr
+    };
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);
     let lines = match as_json {
         true => lines.json().flatten_event(true).boxed(),
         false => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),

@@ -110,3 +110,16 @@ fn the_demo_runs_all_queries_and_leaves_the_cluster_up() {
     assert!(output.contains("\n22 ") && output.contains(&cluster.url()), "{output}");
     assert_eq!(cluster.connect().query("SELECT count(*) FROM orders"), "3000");
 }
+
+#[test]
+fn a_running_process_bounds_its_log() {
+    let cluster = TestCluster::start("--segments 1");
+    let log = cluster.directory().join("master/log");
+    std::fs::File::options().append(true).open(&log).unwrap().set_len(17 << 20).unwrap();
+    cluster.signal("sdw1", rustix::process::Signal::KILL);
+    let size = |path: &std::path::Path| std::fs::metadata(path).map_or(0, |found| found.len());
+    crate::harness::eventually("the master has logged the loss afresh", || {
+        (1..1 << 20).contains(&size(&log))
+    });
+    assert!(size(&log.with_extension("old")) >= 17 << 20);
+}

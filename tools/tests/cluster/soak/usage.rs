@@ -34,8 +34,10 @@ impl Usage {
     }
 }
 
+/// Without the text log, which has a bound of its own that a soak does not reach.
 fn bytes_in(directory: &Path) -> u64 {
     let bytes = |entry: fs::DirEntry| match entry.metadata() {
+        _ if entry.file_name() == "log" => 0,
         Ok(found) if found.is_dir() => bytes_in(&entry.path()),
         found => found.map_or(0, |found| found.len()),
     };
