@@ -156,7 +156,9 @@ fn transfers_survive_cycles_of_failure_recovery_and_rebalancing() {
             }
             if cycle % 3 == 2 {
                 // A second fault, at some point of the resynchronisation.
-                cluster.signal(host, Signal::KILL);
+                if signal == Signal::STOP {
+                    cluster.signal(host, Signal::KILL);
+                }
                 let mut serve = Command::new(env!("CARGO_BIN_EXE_damson"));
                 let mut returning = serve
                     .args(["serve", "--data"])
