@@ -13,8 +13,8 @@ use damson_control::stream::Acceptor;
 use damson_control::topology::{HostId, Topology};
 use damson_interconnect::{Binding, Endpoint};
 use damson_reactor::{Mailbox, Task, spawn_local};
-use damson_types::ids::SegmentId;
 use damson_types::Result;
+use damson_types::ids::SegmentId;
 use tokio::sync::{Notify, OwnedSemaphorePermit, watch};
 
 use crate::groups::Groups;

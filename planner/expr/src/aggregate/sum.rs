@@ -51,7 +51,8 @@ impl Lane {
 
     /// Sets the NULLs aside first, which costs less than a test for each row.
     fn add_valid(&mut self, values: &[i64], nulls: &NullBuffer, groups: Groups) {
-        let (words, count) = (Vec::from_iter(nulls.inner().bit_chunks().iter_padded()), nulls.len() - nulls.null_count());
+        let (words, count) =
+            (Vec::from_iter(nulls.inner().bit_chunks().iter_padded()), nulls.len() - nulls.null_count());
         let values = simd::select(values, &words, count);
         match groups {
             Groups::One(_) => self.add_all(&values, Groups::One(count)),

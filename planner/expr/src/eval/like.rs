@@ -172,7 +172,9 @@ pub fn test_each(texts: &Operand, patterns: &Operand, ignore_case: bool, rows: u
             true => {
                 let pattern = match compiled.entry(pattern_values.value(pattern)) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(Pattern::new(pattern_values.value(pattern), ignore_case)?),
+                    Entry::Vacant(new) => {
+                        new.insert(Pattern::new(pattern_values.value(pattern), ignore_case)?)
+                    }
                 };
                 Some(pattern.matches_any_case(Cpu::PLAIN, text_values.value(text).as_bytes(), &mut lowered))
             }

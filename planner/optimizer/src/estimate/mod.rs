@@ -72,7 +72,8 @@ impl Stored {
 
     fn distinct(&self) -> f64 {
         let (column, described) = (self.column(), self.table.rows.max(1) as f64);
-        let distinct = column.distinct.estimate().min(column.range.map_or(f64::MAX, span)).clamp(1.0, described);
+        let distinct =
+            column.distinct.estimate().min(column.range.map_or(f64::MAX, span)).clamp(1.0, described);
         let growth = self.rows / described;
         // Other partitions have other values if this one's are mostly unique, or if they widen the range.
         let widening = self.range.zip(column.range).map_or(1.0, |(all, own)| span(all) / span(own));
@@ -91,7 +92,12 @@ fn span((low, high): (i64, i64)) -> f64 {
 
 impl Profile {
     pub fn new(stored: Option<Stored>, origin: ColumnId, rows: f64) -> Profile {
-        Profile { range: stored.as_ref().and_then(|stored| stored.range), stored, origin: Some((origin, rows)), ..Profile::default() }
+        Profile {
+            range: stored.as_ref().and_then(|stored| stored.range),
+            stored,
+            origin: Some((origin, rows)),
+            ..Profile::default()
+        }
     }
 
     pub fn rank(highest: f64) -> Profile {

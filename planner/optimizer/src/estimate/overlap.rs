@@ -35,7 +35,9 @@ impl Estimator {
 
     /// The share of the values of `key` that the range of `other` has, if no condition has chosen among them.
     pub fn unfiltered_overlap(&self, key: &Expr, other: &Expr) -> Option<f64> {
-        self.overlap(key, other).filter(|overlap| self.kept_share(overlap.column) >= 1.0).map(|overlap| overlap.share)
+        self.overlap(key, other)
+            .filter(|overlap| self.kept_share(overlap.column) >= 1.0)
+            .map(|overlap| overlap.share)
     }
 
     /// Notes that of the table of `key`, only the rows that join `other` are left.
@@ -63,17 +65,21 @@ impl Estimator {
         if !is_comparable || profile.kept.is_some() || 2.0 * span((low, high)) > span(stored.range?) {
             return None;
         }
-        let inside: BooleanBuffer =
-            sample.iter().map(|value| matches!(value, Value::Int(key) if (low..=high).contains(key))).collect();
-        let (origin, share) = (profile.origin?.0, inside.count_set_bits() as f64 / sample.len().max(1) as f64);
+        let inside: BooleanBuffer = sample
+            .iter()
+            .map(|value| matches!(value, Value::Int(key) if (low..=high).contains(key)))
+            .collect();
+        let (origin, share) =
+            (profile.origin?.0, inside.count_set_bits() as f64 / sample.len().max(1) as f64);
         // The one row that is added stands for the habit of asking about data that exists.
-        let (share_of_passed, passed) = match self.passed.get(&origin).filter(|rows| rows.len() == inside.len()) {
-            Some(passed) => {
-                let both = passed & &inside;
-                ((both.count_set_bits() + 1) as f64 / (passed.count_set_bits() + 1) as f64, both)
-            }
-            None => ((share / self.kept_share(column)).min(1.0), inside),
-        };
+        let (share_of_passed, passed) =
+            match self.passed.get(&origin).filter(|rows| rows.len() == inside.len()) {
+                Some(passed) => {
+                    let both = passed & &inside;
+                    ((both.count_set_bits() + 1) as f64 / (passed.count_set_bits() + 1) as f64, both)
+                }
+                None => ((share / self.kept_share(column)).min(1.0), inside),
+            };
         (share > 0.0).then_some(Overlap { column, origin, share, share_of_passed, passed })
     }
 }

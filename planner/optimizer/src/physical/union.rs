@@ -41,7 +41,8 @@ impl Planner<'_> {
             let values = branches
                 .iter()
                 .map(|branch| self.estimator.values(&branch.columns[place].expr(), branch.plan.rows));
-            let ranges = branches.iter().map(|branch| self.estimator.profile(branch.columns[place].id)?.range);
+            let ranges =
+                branches.iter().map(|branch| self.estimator.profile(branch.columns[place].id)?.range);
             let profile = Profile::default().with_range(ranges.collect::<Option<Vec<_>>>().and_then(hull));
             self.estimator.set(column.id, profile.with_domain(values.fold(branches.len() as f64, f64::max)));
         }

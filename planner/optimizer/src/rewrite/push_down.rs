@@ -319,7 +319,8 @@ fn needed_not_null(side: &Node, condition: &[Expr]) -> Vec<Expr> {
         }
     }
     let needed = condition.iter().flat_map(|term| {
-        let is_needed = |id: ColumnId| extended.contains(id) && rejects_nulls(term, &ColumnSet::from_iter([id]));
+        let is_needed =
+            |id: ColumnId| extended.contains(id) && rejects_nulls(term, &ColumnSet::from_iter([id]));
         term.walk().filter(move |part| part.as_column().is_some_and(is_needed))
     });
     needed.map(|column| scalar::not_null(column.clone())).collect()

@@ -104,30 +104,30 @@ impl Node {
         self.walk().any(|node| matches!(node.operator, Operator::Change(_)))
     }
 
-/// Comparisons of a column with fixed values that hold in each row where it is not NULL.
-pub fn facts(&self, column: ColumnId) -> Vec<&Expr> {
-    let is_fact = |term: &&Expr| {
-        matches!(term.kind, ExprKind::Compare(_) | ExprKind::InList)
-            && !matches!(term.kind, ExprKind::Compare(Comparison::Same | Comparison::NotEqual))
-            && term.args[0].as_column() == Some(column)
-            && term.args[1..].iter().all(scalar::is_fixed)
-    };
-    let (mut found, mut next) = (vec![], Some(self));
-    while let Some(node) = next {
-        if let Operator::Filter(terms) = &node.operator {
-            found.extend(terms.iter().filter(is_fact));
-        }
-        next = match &node.inputs[..] {
-            [only] => Some(only),
-            // A subquery's conditions on the column say nothing of the outer rows.
-            [left, right] if matches!(node.operator, Operator::Join { .. }) => {
-                Some(if right.columns().contains(column) { right } else { left })
-            }
-            _ => None,
+    /// Comparisons of a column with fixed values that hold in each row where it is not NULL.
+    pub fn facts(&self, column: ColumnId) -> Vec<&Expr> {
+        let is_fact = |term: &&Expr| {
+            matches!(term.kind, ExprKind::Compare(_) | ExprKind::InList)
+                && !matches!(term.kind, ExprKind::Compare(Comparison::Same | Comparison::NotEqual))
+                && term.args[0].as_column() == Some(column)
+                && term.args[1..].iter().all(scalar::is_fixed)
         };
+        let (mut found, mut next) = (vec![], Some(self));
+        while let Some(node) = next {
+            if let Operator::Filter(terms) = &node.operator {
+                found.extend(terms.iter().filter(is_fact));
+            }
+            next = match &node.inputs[..] {
+                [only] => Some(only),
+                // A subquery's conditions on the column say nothing of the outer rows.
+                [left, right] if matches!(node.operator, Operator::Join { .. }) => {
+                    Some(if right.columns().contains(column) { right } else { left })
+                }
+                _ => None,
+            };
+        }
+        found
     }
-    found
-}
 
     /// The order that its rows are known to have.
     pub fn order(&self) -> &[SortKey] {

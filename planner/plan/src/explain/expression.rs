@@ -59,8 +59,10 @@ impl<'a> Names<'a> {
                 }),
                 Operator::Repeat { ids, variants } => {
                     for (place, id) in ids.iter().enumerate() {
-                        let mut computed =
-                            variants.iter().map(|variant| &variant[place]).filter(|value| value.as_constant().is_none());
+                        let mut computed = variants
+                            .iter()
+                            .map(|variant| &variant[place])
+                            .filter(|value| value.as_constant().is_none());
                         let varying = computed.next().filter(|first| computed.all(|other| other == *first));
                         define(*id, varying.map_or(Definition::Name("variant".into()), Definition::Expr));
                     }

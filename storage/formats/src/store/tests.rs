@@ -124,7 +124,9 @@ fn a_setting_that_would_protect_the_data_is_not_ignored() {
     let state = |setting: &str| {
         let mut config = tempfile::NamedTempFile::new().unwrap();
         write!(config, "[default]\naccessid = id\nsecret = s\n{setting}").unwrap();
-        Location::parse(&format!("s3://127.0.0.1/lake/key config={}", config.path().display())).err().map(|error| error.state)
+        Location::parse(&format!("s3://127.0.0.1/lake/key config={}", config.path().display()))
+            .err()
+            .map(|error| error.state)
     };
     let refused = Some(damson_types::SqlState::FEATURE_NOT_SUPPORTED);
     assert_eq!(["server_side_encryption = sse-s3", "proxy = 'http://127.0.0.1:1'"].map(state), [refused; 2]);

@@ -23,20 +23,30 @@ struct Bridge<'a> {
 
 impl Parts {
     pub(super) fn hash_alternatives(&mut self, ids: &mut ColumnIds) -> Result<()> {
-        let is_candidate = |term: &Expr| term.kind == ExprKind::Or && term.args.len() <= MAX_ARMS && !is_volatile(term);
-        let has_full_join = self.leaves.iter().any(|leaf| matches!(leaf.attachment, Some((JoinKind::Full, _))));
+        let is_candidate =
+            |term: &Expr| term.kind == ExprKind::Or && term.args.len() <= MAX_ARMS && !is_volatile(term);
+        let has_full_join =
+            self.leaves.iter().any(|leaf| matches!(leaf.attachment, Some((JoinKind::Full, _))));
         if has_full_join || !self.terms.iter().any(is_candidate) {
             return Ok(());
         }
-        let core_columns = |leaf: &super::Part| if leaf.attachment.is_none() { leaf.node.columns() } else { ColumnSet::default() };
+        let core_columns = |leaf: &super::Part| {
+            if leaf.attachment.is_none() { leaf.node.columns() } else { ColumnSet::default() }
+        };
         let columns: Vec<ColumnSet> = self.leaves.iter().map(core_columns).collect();
         // Leaves with the same label are connected by equalities.
         let mut labels: Vec<usize> = (0..columns.len()).collect();
-        self.terms.iter().filter_map(|term| bridge(term, &columns)).for_each(|found| connect(&mut labels, found.leaves));
+        self.terms
+            .iter()
+            .filter_map(|term| bridge(term, &columns))
+            .for_each(|found| connect(&mut labels, found.leaves));
 
         for place in 0..self.terms.len() {
-            let Some(term) = Some(&self.terms[place]).filter(|term| is_candidate(term)).cloned() else { continue };
-            let bridges: Option<Vec<Bridge>> = term.args.iter().map(|arm| bridge_of_arm(arm, &columns)).collect();
+            let Some(term) = Some(&self.terms[place]).filter(|term| is_candidate(term)).cloned() else {
+                continue;
+            };
+            let bridges: Option<Vec<Bridge>> =
+                term.args.iter().map(|arm| bridge_of_arm(arm, &columns)).collect();
             let Some(bridges) = bridges else { continue };
             let leaves = bridges[0].leaves;
             if labels[leaves[0]] == labels[leaves[1]] || bridges.iter().any(|other| other.leaves != leaves) {
@@ -45,10 +55,12 @@ impl Parts {
             connect(&mut labels, leaves);
             let [arms, keys] = [Type::Int4, Type::Int8].map(|ty| [0, 1].map(|_| ids.column(ty.clone())));
             for side in 0..2 {
-                let variant = |(arm, found): (usize, &Bridge)| Ok(vec![integer(arm), hash_or_null(found.sides[side])?]);
+                let variant =
+                    |(arm, found): (usize, &Bridge)| Ok(vec![integer(arm), hash_or_null(found.sides[side])?]);
                 let variants = bridges.iter().enumerate().map(variant).collect::<Result<_>>()?;
                 let node = &mut self.leaves[leaves[side]].node;
-                *node = node.take().then(Operator::Repeat { ids: vec![arms[side].id, keys[side].id], variants });
+                *node =
+                    node.take().then(Operator::Repeat { ids: vec![arms[side].id, keys[side].id], variants });
             }
             let first_met = case(term.args.iter().cloned().zip((0..).map(integer)), Expr::null(Type::Int4));
             self.terms[place] = equal(first_met, arms[0].expr());

@@ -75,7 +75,8 @@ impl Side {
     /// Allows for a join to a key that has only a part of this one's range.
     fn meet(&mut self, planner: &Planner, other: &Side) {
         if self.domain > other.domain {
-            self.domain = (self.domain * planner.estimator.domain_factor(&self.expr, &other.expr)).max(other.domain);
+            self.domain =
+                (self.domain * planner.estimator.domain_factor(&self.expr, &other.expr)).max(other.domain);
         }
     }
 
@@ -407,7 +408,6 @@ impl Graph {
         }
         links.extend(self.predicates.iter().filter_map(|predicate| predicate.link(left, right)));
     }
-
 }
 
 impl Class {
@@ -416,4 +416,3 @@ impl Class {
         self.members.iter().rfind(|member| member.leaves & leaves != 0).expect("the class reaches the leaves")
     }
 }
-

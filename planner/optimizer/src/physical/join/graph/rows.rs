@@ -26,13 +26,26 @@ impl Graph {
         let mut found = vec![];
         for (narrowest, wider) in self.classes.iter().filter_map(|class| class.members.split_first()) {
             for member in wider {
-                let Some(overlap) = planner.estimator.unfiltered_overlap(&member.expr, &narrowest.expr) else { continue };
-                let others = self.classes.iter().filter(|class| class.leaves & member.leaves != 0 && class.key != member.key);
-                let neighbours = members(others.fold(0, |all, class| all | class.leaves) & !(member.leaves | narrowest.leaves));
-                let kept = |place: usize| (self.rows(member.leaves | 1 << place) / self.rows(member.leaves), place);
+                let Some(overlap) = planner.estimator.unfiltered_overlap(&member.expr, &narrowest.expr)
+                else {
+                    continue;
+                };
+                let others = self
+                    .classes
+                    .iter()
+                    .filter(|class| class.leaves & member.leaves != 0 && class.key != member.key);
+                let neighbours = members(
+                    others.fold(0, |all, class| all | class.leaves) & !(member.leaves | narrowest.leaves),
+                );
+                let kept =
+                    |place: usize| (self.rows(member.leaves | 1 << place) / self.rows(member.leaves), place);
                 if let Some((share, place)) = neighbours.map(kept).min_by(|a, b| a.0.total_cmp(&b.0)) {
                     let factor = 1.0 / share.clamp(overlap, 1.0);
-                    found.push(Correction { earlier: narrowest.leaves | 1 << place, later: member.leaves, factor });
+                    found.push(Correction {
+                        earlier: narrowest.leaves | 1 << place,
+                        later: member.leaves,
+                        factor,
+                    });
                 }
             }
         }
@@ -110,7 +123,10 @@ impl Graph {
 
 /// How many values a key of several columns is drawn from. If they could have far more combinations than the
 /// tables have rows, they are taken to be the key of the smaller table.
-pub(super) fn combined_domain<'a>(planner: &Planner, keys: impl Iterator<Item = [&'a Side; 2]> + Clone) -> f64 {
+pub(super) fn combined_domain<'a>(
+    planner: &Planner,
+    keys: impl Iterator<Item = [&'a Side; 2]> + Clone,
+) -> f64 {
     let domains = keys.clone().map(|[a, b]| a.domain.max(b.domain));
     let (product, largest) = (domains.clone().product::<f64>(), domains.fold(1.0, f64::max));
     let tables =
