@@ -3,7 +3,6 @@
 
 use damson_expr::Expr;
 use damson_expr::aggregate::AggregateFunction;
-use damson_plan::logical::JoinKind;
 use damson_types::Result;
 
 use super::Leaves;
@@ -31,12 +30,10 @@ impl Planner<'_> {
     ) -> Result<Option<Inputs>> {
         let deferred: Leaves = self.deferrable(graph, aggregate);
         let early = graph.all() & !deferred;
-        let is_full =
-            |place: usize| graph.attachment_of(1 << place).is_some_and(|join| join.kind == JoinKind::Full);
         if deferred == 0
             || early & graph.core == 0
             || !inputs.corrections.is_empty()
-            || members(early).any(is_full)
+            || graph.has_full_join()
             || graph.expressions().chain(aggregate.key_exprs()).any(is_volatile)
         {
             return Ok(None);

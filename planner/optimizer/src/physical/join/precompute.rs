@@ -1,7 +1,6 @@
 //! Computes on a small leaf, before its joins repeat its rows, the parts of expressions that read only that leaf.
 
 use damson_expr::{Expr, ExprKind};
-use damson_plan::logical::JoinKind;
 use damson_types::ids::ColumnId;
 
 use super::Leaves;
@@ -15,7 +14,7 @@ const MIN_REPEATS: f64 = 4.0;
 
 impl Planner<'_> {
     pub(super) fn precompute(&mut self, graph: &mut Graph, aggregate: Option<&mut Aggregate>) {
-        if graph.leaves.iter().flat_map(|leaf| &leaf.attachment).any(|join| join.kind == JoinKind::Full) {
+        if graph.has_full_join() {
             return;
         }
         let mut added = vec![vec![]; graph.leaves.len()];

@@ -163,10 +163,6 @@ pub(super) fn can_run_early(argument: &Expr) -> bool {
 
 fn can_aggregate(graph: &Graph, place: usize, aggregate: &Aggregate) -> bool {
     let (columns, attachment) = (graph.columns(place), graph.leaves[place].attachment.as_ref());
-    let has_full_join = graph
-        .leaves
-        .iter()
-        .any(|leaf| leaf.attachment.as_ref().is_some_and(|join| join.kind == JoinKind::Full));
     let fits = |call: &damson_expr::aggregate::AggregateCall| {
         let (mut reads_only_it, mut reads_it) = (true, false);
         visit_call(call, &mut |expr| {
@@ -184,7 +180,7 @@ fn can_aggregate(graph: &Graph, place: usize, aggregate: &Aggregate) -> bool {
             reads_only_it && (attachment.is_none() || skips_nulls())
         }
     };
-    !has_full_join
+    !graph.has_full_join()
         && attachment.is_none_or(|join| join.kind == JoinKind::Left)
         && !graph.expressions().chain(aggregate.key_exprs()).any(is_volatile)
         && aggregate.calls.iter().all(|(_, call)| fits(call))

@@ -229,6 +229,10 @@ impl Graph {
             .chain(attached)
     }
 
+    pub fn has_full_join(&self) -> bool {
+        self.leaves.iter().flat_map(|leaf| &leaf.attachment).any(|join| join.kind == JoinKind::Full)
+    }
+
     pub fn leaf_rows(&self, place: usize) -> f64 {
         self.leaves[place].candidates[0].rows
     }
