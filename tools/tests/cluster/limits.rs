@@ -128,6 +128,41 @@ fn values() {
     ]);
 }
 
+/// Nor are the arguments, if they are made from constants.
+#[test]
+fn results_that_would_be_too_large_are_not_made() {
+    let cluster = TestCluster::start("--segments 1 --memory 64MB");
+    let session = cluster.connect();
+    session.query("CREATE TABLE t AS SELECT id, 'x' AS note FROM generate_series(1, 5000) id");
+    let (half, long) = ("repeat('x', 600 * 1024 * 1024)", "repeat('y', 100000)");
+    for expression in [
+        format!("{half} || {half}"),
+        format!("repeat({half}, 2)"),
+        format!("concat({half}, NULL, id, {half})"),
+        format!("concat_ws({half}, 1, 2, 3)"),
+        "rpad('x', 200000000) || repeat('y', 1000000000)".into(),
+        format!("replace({long}, 'y', {long})"),
+        format!("regexp_replace(repeat('y', 20000), 'y', {long} || '\\&', 'g')"),
+        format!("array_to_string(array_fill(1, ARRAY[20000]), {long})"),
+        format!("array_to_string(array_fill(NULL::int, ARRAY[20000]), '', {long})"),
+        format!("array_replace(array_fill('a'::text, ARRAY[20000]), 'a', {long})::text"),
+        "format('%600000000s%600000000s', 'a', 'b')".into(),
+        format!("format(repeat('%1$s', 20000), {long})"),
+        format!("concat(repeat({long}, 100), id)"),
+        format!("concat_ws(repeat({long}, 100), note, id)"),
+        format!("repeat({long}, 100)::bytea || id::text::bytea"),
+        format!("overlay(repeat({long}, 100) PLACING note FROM id)"),
+    ] {
+        session.fails(&format!("SELECT max(length({expression})) FROM t"), "54000");
+        for name in ["master", "sdw1"] {
+            assert!(cluster.memory(name, "VmHWM") < 400 << 20, "{name} began to make {expression}");
+        }
+    }
+    let unreached = format!("SELECT max(CASE WHEN id < 0 THEN {half} || {half} ELSE note END) FROM t");
+    assert_eq!(session.query(&unreached), "x");
+    assert_eq!(session.query("SELECT max(repeat(nullif(note, 'x'), 2000000000)) FROM t"), "NULL");
+}
+
 #[test]
 fn functions() {
     let function = |name: &str, returns: &str, body: &str| {

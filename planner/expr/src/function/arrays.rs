@@ -12,6 +12,7 @@ use damson_types::{
 };
 use futures::FutureExt;
 
+use super::size::check_copies;
 use super::strings::put;
 use super::{Call, Function, Row, functions};
 use crate::errors::{check_size, fail};
@@ -67,7 +68,7 @@ pub const LIST: &[Function] = functions! {
         if r.is_null(0) { r.null() } else { Ok(()) }
     }),
     "array_replace(anycompatiblearray, anycompatible, anycompatible) anycompatiblearray" [sees_nulls] => Bytes(|r, out| {
-        if r.is_null(0) { r.null() } else { Sought::new(r, 1).and_then(|sought| replace(r, r.bytes(0), &sought, out)) }
+        if r.is_null(0) { r.null() } else { replace_all(r, out) }
     }),
     "array_position(anycompatiblearray, anycompatible) int4; array_position(anycompatiblearray, anycompatible, int4) int4" [sees_nulls] => Int(|r| {
         if r.count() > 2 && r.is_null(2) {
@@ -255,6 +256,18 @@ fn positions<'a>(r: &Row<'a>) -> Result<impl Iterator<Item = i64> + use<'a>> {
     Ok((1..).zip(items(list)).filter(move |(_, item)| sought.is(*item)).map(|(position, _)| position))
 }
 
+fn count_leaves(r: &Row, test: impl Fn(Item) -> bool) -> usize {
+    let mut count = 0;
+    each_leaf(r.bytes(0), compound::nests(element(r, 0)), &mut |item| count += usize::from(test(item)));
+    count
+}
+
+fn replace_all(r: &Row, out: &mut Vec<u8>) -> Result<()> {
+    let sought = Sought::new(r, 1)?;
+    check_copies(r.string_bytes(2), r.bytes(0).len(), || count_leaves(r, |item| sought.is(item)))?;
+    replace(r, r.bytes(0), &sought, out)
+}
+
 fn replace(r: &Row, list: &[u8], sought: &Sought, out: &mut Vec<u8>) -> Result<()> {
     for item in items(list) {
         if item.is_list() && compound::nests(sought.ty) {
@@ -314,6 +327,9 @@ fn fill(r: &Row, out: &mut Vec<u8>) -> Result<()> {
 
 fn join(r: &Row, out: &mut String) -> Result<()> {
     let (ty, null) = (element(r, 0), (r.count() > 2 && !r.is_null(2)).then(|| r.text(2)));
+    let separators = || count_leaves(r, |item| null.is_some() || !item.is_null()).saturating_sub(1);
+    check_copies(r.string_bytes(1), r.bytes(0).len(), separators)?;
+    check_copies(null.map_or(0, str::len), r.bytes(0).len(), || count_leaves(r, |item| item.is_null()))?;
     let (mut separator, mut outcome) = ("", Ok(()));
     each_leaf(r.bytes(0), compound::nests(ty), &mut |item| {
         if outcome.is_ok() && (null.is_some() || !item.is_null()) {

@@ -7,6 +7,7 @@ use damson_types::{Error, Result, SqlState};
 use ring::digest;
 use sha2::{Digest, Sha224};
 
+use super::size::Growth;
 use super::strings::{TO_THE_END, overlay_bounds, put, substring_bounds};
 use super::{Function, Row, functions};
 use crate::errors::{bad_argument, check_size, fail};
@@ -16,12 +17,12 @@ use crate::resolve;
 const BASE64_LINE_BYTES: usize = 57;
 
 pub const LIST: &[Function] = functions! {
-    "||(bytea, bytea) bytea" => Bytes(|r, out| give(&[r.bytes(0), r.bytes(1)], out)),
+    "||(bytea, bytea) bytea" [grows(Growth::Joins)] => Bytes(|r, out| give(&[r.bytes(0), r.bytes(1)], out)),
     "substr substring(bytea, int4) bytea; substr substring(bytea, int4, int4) bytea" => Bytes(|r, out| {
         let (skipped, taken) = substring_bounds(r.int(1), r.int_or(2, TO_THE_END))?;
         give(&[first(after(r.bytes(0), skipped), taken)], out)
     }),
-    "overlay(bytea, bytea, int4) bytea; overlay(bytea, bytea, int4, int4) bytea" => Bytes(|r, out| {
+    "overlay(bytea, bytea, int4) bytea; overlay(bytea, bytea, int4, int4) bytea" [grows(Growth::Overlays)] => Bytes(|r, out| {
         let (kept, resumed) = overlay_bounds(r, r.bytes(1).len())?;
         give(&[first(r.bytes(0), kept), r.bytes(1), after(r.bytes(0), resumed)], out)
     }),

@@ -16,6 +16,7 @@ use damson_types::view_builder::{INLINE_BYTES, ViewBuilder, inline_view, long_vi
 use damson_types::views::Views;
 use damson_types::{ArrayRef, ColumnBuilder, Interval, Numeric, Result, Type, Value, column, numeric, simd};
 
+use super::size::Growth;
 use super::{Call, Row};
 use crate::errors::{check_sizes, out_of_range};
 use crate::resolve::Signature;
@@ -49,6 +50,7 @@ pub struct Function {
     pub kernel: Kernel,
     pub strict: bool,
     pub prints: bool,
+    pub(super) growth: Option<Growth>,
     volatility: Option<Volatility>,
     public: bool,
 }
@@ -61,6 +63,7 @@ impl Kernel {
             kernel: self,
             strict: true,
             prints: false,
+            growth: None,
             volatility: Some(Volatility::Immutable),
             public: true,
         }
@@ -69,8 +72,8 @@ impl Kernel {
 
 /// A `LIST` of functions, each written `declaration [options] => kernel`.
 macro_rules! functions {
-    ($($declaration:literal $([$($option:ident),+])? => $shape:ident($kernel:expr),)*) => {
-        &[$($crate::function::Kernel::$shape($kernel).declare($declaration)$($(.$option())+)?),*]
+    ($($declaration:literal $([$($option:ident $(($value:expr))?),+])? => $shape:ident($kernel:expr),)*) => {
+        &[$($crate::function::Kernel::$shape($kernel).declare($declaration)$($(.$option($($value)?))+)?),*]
     };
 }
 pub(crate) use functions;
@@ -84,6 +87,11 @@ impl Function {
     /// It writes its arguments as text. So it is stable, and gets a `regclass` or its kin as a name.
     pub const fn prints(self) -> Function {
         Function { prints: true, ..self.stable() }
+    }
+
+    /// It can make far more than it reads. Results that would be too large are refused before any is made.
+    pub(super) const fn grows(self, growth: Growth) -> Function {
+        Function { growth: Some(growth), ..self }
     }
 
     pub const fn stable(self) -> Function {
@@ -121,7 +129,14 @@ impl Function {
         if self.strict && call.args.iter().any(|arg| arg.constant && arg.values.is_null(0)) {
             return Ok(column::nulls(call.result, call.rows));
         }
-        self.kernel.run(call, if self.strict { call.nulls() } else { None })
+        let skipped = if self.strict { call.nulls() } else { None };
+        if let Some(growth) = self.growth.filter(|growth| growth.may_overflow(call)) {
+            let mut total = 0;
+            each(call, skipped.clone(), |row, skip| {
+                check_sizes(if skip { 0 } else { growth.least_bytes(row) }, &mut total)
+            })?;
+        }
+        self.kernel.run(call, skipped)
     }
 }
 
@@ -137,20 +152,6 @@ impl Call<'_> {
     /// Runs a kernel on the rows whose arguments are not NULL. For whole-column kernels to fall back on.
     pub(crate) fn each_row(&self, kernel: Kernel) -> Result<ArrayRef> {
         kernel.run(self, self.nulls())
-    }
-
-    /// Likewise for a kernel that can make far more than it reads. Results that would be too large are refused before
-    /// any is made: `least_bytes` says how large a row's must be.
-    pub(crate) fn each_row_if_small(
-        &self,
-        least_bytes: impl Fn(&Row) -> usize,
-        kernel: Kernel,
-    ) -> Result<ArrayRef> {
-        let mut total = 0;
-        each(self, self.nulls(), |row, skip| {
-            check_sizes(if skip { 0 } else { least_bytes(row) }, &mut total)
-        })?;
-        self.each_row(kernel)
     }
 
     /// A function of two integer arguments for every row, NULL or not.

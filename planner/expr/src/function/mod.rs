@@ -14,6 +14,7 @@ pub(crate) mod pattern;
 mod quoting;
 mod ranges;
 mod row;
+mod size;
 pub(crate) mod strings;
 pub(crate) mod time;
 mod variadic;
@@ -24,6 +25,7 @@ use damson_types::{ArrayRef, Result, Type};
 
 pub(crate) use self::kernel::{Function, Kernel, all_within, functions};
 pub(crate) use self::row::{Row, floats};
+pub use self::size::check_constant_size;
 use crate::eval::Operand;
 use crate::resolve::{self, Arguments, Registry};
 use crate::{Expr, ExprKind, Settings, Volatility};

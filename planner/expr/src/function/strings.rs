@@ -13,8 +13,9 @@ use md5::{Digest, Md5};
 use memchr::memmem::Finder;
 
 use super::kernel::part_view;
+use super::size::Growth;
 use super::{Call, Function, Kernel, Row, functions};
-use crate::errors::{bad_argument, check_size, check_sizes, fail};
+use crate::errors::{bad_argument, check_size, fail};
 use crate::eval::Operand;
 use crate::needle::Needle;
 use crate::{CastKind, Expr, resolve};
@@ -42,13 +43,13 @@ pub const LIST: &[Function] = functions! {
         Ok(())
     }),
 
-    "|| textcat(text, text) text" => Column(join_two),
+    "|| textcat(text, text) text" [grows(Growth::Joins)] => Column(join_two),
     "||(text, anynonarray) text; ||(anynonarray, text) text" => Rewrite(|args| on_text("||", args)),
-    "concat(...any) text" [sees_nulls, prints] => Text(|r, out| {
+    "concat(...any) text" [sees_nulls, prints, grows(Growth::Joins)] => Text(|r, out| {
         (0..r.count()).filter(|arg| !r.is_null(*arg)).for_each(|arg| r.write(arg, out));
         Ok(())
     }),
-    "concat_ws(text, ...any) text" [sees_nulls, prints] => Text(|r, out| {
+    "concat_ws(text, ...any) text" [sees_nulls, prints, grows(Growth::Separates)] => Text(|r, out| {
         for (number, arg) in (1..r.count()).filter(|arg| !r.is_null(*arg)).enumerate() {
             out.push_str(if number == 0 { "" } else { r.text(0) });
             r.write(arg, out);
@@ -75,20 +76,16 @@ pub const LIST: &[Function] = functions! {
     "strpos position(text, text) int4" => Column(positions),
     "starts_with ^@(text, text) bool" => Bool(|r| Ok(r.text(0).starts_with(r.text(1)))),
 
-    "lpad(text, int4, text = ' ') text" => Column(|call| {
-        call.each_row_if_small(least_padded, Kernel::Text(|r, out| pad(r, out).map(|kept| out.push_str(kept))))
-    }),
-    "rpad(text, int4, text = ' ') text" => Column(|call| {
-        call.each_row_if_small(least_padded, Kernel::Text(|r, out| pad(r, out).map(|kept| out.insert_str(0, kept))))
-    }),
-    "repeat(text, int4) text" => Column(|call| call.each_row_if_small(repeated_bytes, Kernel::Text(repeat))),
+    "lpad(text, int4, text = ' ') text" [grows(Growth::Pads)] => Text(|r, out| pad(r, out).map(|kept| out.push_str(kept))),
+    "rpad(text, int4, text = ' ') text" [grows(Growth::Pads)] => Text(|r, out| pad(r, out).map(|kept| out.insert_str(0, kept))),
+    "repeat(text, int4) text" [grows(Growth::Repeats)] => Text(repeat),
     "reverse(text) text" => Text(|r, out| {
         out.extend(r.text(0).chars().rev());
         Ok(())
     }),
-    "replace(text, text, text) text" => Text(replace),
+    "replace(text, text, text) text" [grows(Growth::Replaces)] => Text(replace),
     "translate(text, text, text) text" => Text(translate),
-    "overlay(text, text, int4) text; overlay(text, text, int4, int4) text" => Text(|r, out| {
+    "overlay(text, text, int4) text; overlay(text, text, int4, int4) text" [grows(Growth::Overlays)] => Text(|r, out| {
         let (text, (kept, resumed)) = (r.text(0), overlay_bounds(r, characters(r.text(1)))?);
         out.extend([&text[..from_start(text, kept)], r.text(1), &text[from_start(text, resumed)..]]);
         Ok(())
@@ -249,10 +246,6 @@ fn join_two(call: &Call) -> Result<ArrayRef> {
         true => (&[][..], &[][..]),
         false => (left.bytes(call.args[0].position(row)), right.bytes(call.args[1].position(row))),
     };
-    let mut total = 0;
-    (0..call.rows)
-        .map(parts)
-        .try_for_each(|(left, right)| check_sizes(left.len() + right.len(), &mut total))?;
     for (left, right) in (0..call.rows).map(parts) {
         joined.write(|out| {
             out.extend_from_slice(left);
@@ -370,22 +363,14 @@ pub fn split(r: &Row, mut each: impl FnMut(Option<&str>)) {
     }
 }
 
-fn repeated_bytes(r: &Row) -> usize {
-    r.text(0).len() * r.int(1).max(0) as usize
-}
-
 fn repeat(r: &Row, out: &mut String) -> Result<()> {
-    let (text, length) = (r.text(0), repeated_bytes(r));
+    let (text, length) = (r.text(0), Growth::Repeats.least_bytes(r));
     out.reserve(length);
     out.push_str(&text[..length.min(text.len())]);
     while out.len() < length {
         out.extend_from_within(..out.len().min(length - out.len()));
     }
     Ok(())
-}
-
-fn least_padded(r: &Row) -> usize {
-    if r.text(2).is_empty() { 0 } else { r.int(1).max(0) as usize }
 }
 
 /// Writes the padding, and returns what is kept of the string.
@@ -401,7 +386,6 @@ fn replace(r: &Row, out: &mut String) -> Result<()> {
     while let Some(start) = old.find(&text.as_bytes()[done..]).filter(|_| !old.needle().is_empty()) {
         out.push_str(&text[done..done + start]);
         out.push_str(r.text(2));
-        check_size(out.len())?;
         done += start + old.needle().len();
     }
     put(&text[done..], out)

@@ -1,5 +1,6 @@
 //! Simplifies expressions: folds constants, and gives conditions the forms that scans and joins recognise.
 
+use damson_expr::function::check_constant_size;
 use damson_expr::{CastKind, Comparison, Expr, ExprKind, Settings, Volatility, eval};
 use damson_types::{Type, Value};
 
@@ -23,6 +24,9 @@ impl<'a> Folder<'a> {
         match expr.kind {
             ExprKind::Constant(_) | ExprKind::Column(_) => return,
             ExprKind::Case => return self.case(expr),
+            _ if let Err(error) = check_constant_size(expr) => {
+                return *expr = Expr::raise(&error, expr.ty.clone());
+            }
             _ => expr.args.iter_mut().for_each(|arg| self.fold(arg)),
         }
         if let Some(value) = self.value_of(expr) {

@@ -111,8 +111,28 @@ fn take_count(rest: &mut &str) -> Result<i64> {
     }
 }
 
-/// A specifier is `%[position$][-][width | *[position$]]` and one of `s`, `I` and `L`.
+/// Before `format` writes more than this, it finds out how much there will be.
+const UNMEASURED_BYTES: usize = 1 << 20;
+
 fn format(r: &Row, out: &mut String) -> Result<()> {
+    let mut is_measured = false;
+    format_pieces(r, &mut |text, spaces| {
+        if out.len() + text.len() + spaces > UNMEASURED_BYTES && !std::mem::replace(&mut is_measured, true) {
+            let mut total = 0;
+            format_pieces(r, &mut |text, spaces| {
+                total += text.len() + spaces;
+                check_size(total)
+            })?;
+        }
+        out.extend([text, &" ".repeat(spaces)]);
+        Ok(())
+    })
+}
+
+/// Gives `put` each piece of text, with the number of spaces that follow it.
+///
+/// A specifier is `%[position$][-][width | *[position$]]` and one of `s`, `I` and `L`.
+fn format_pieces(r: &Row, put: &mut dyn FnMut(&str, usize) -> Result<()>) -> Result<()> {
     let (mut rest, mut last) = (r.text(0), 0);
     let mut argument = |position: Option<usize>| {
         last = position.unwrap_or(last + 1);
@@ -123,10 +143,10 @@ fn format(r: &Row, out: &mut String) -> Result<()> {
         Ok((!r.is_null(last)).then(|| r.write(last, &mut text)).map(|()| text))
     };
     while let Some((before, specifier)) = rest.split_once('%') {
-        out.push_str(before);
+        put(before, 0)?;
         rest = specifier;
         if let Some(after) = rest.strip_prefix('%') {
-            out.push('%');
+            put("%", 0)?;
             rest = after;
             continue;
         }
@@ -156,10 +176,11 @@ fn format(r: &Row, out: &mut String) -> Result<()> {
             None => return bad_argument("unterminated format() type specifier"),
         };
         let padding = (width.unsigned_abs() as usize).saturating_sub(characters(&text));
-        check_size(out.len() + padding + text.len())?;
-        let padding = " ".repeat(padding);
-        out.extend(if left || width < 0 { [text, padding] } else { [padding, text] });
+        match left || width < 0 || padding == 0 {
+            true => put(&text, padding)?,
+            false => put("", padding).and_then(|()| put(&text, 0))?,
+        }
         rest = &rest[1..];
     }
-    super::strings::put(rest, out)
+    put(rest, 0)
 }

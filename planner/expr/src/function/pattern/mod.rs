@@ -14,6 +14,7 @@ use damson_types::{ColumnBuilder, Error, Result, SqlState, Type, Value, list};
 
 use self::matcher::Pattern;
 use self::translate::{Flags, like_escape, similar_to};
+use super::size::check_copies;
 use super::strings::{characters, from_start, put};
 use super::{Function, Row, functions};
 use crate::errors::{bad_argument, check_size};
@@ -166,7 +167,11 @@ fn nth_match(r: &Row, pattern: &Pattern, group_arg: usize) -> Result<Option<Rang
 /// Replaces the match with this number, or all if it is 0.
 fn replace(r: &Row, pattern: &Pattern, start: usize, which: usize, out: &mut String) -> Result<()> {
     let (text, template, mut done) = (r.text(0), r.text(2), 0);
-    let has_escapes = template.bytes().any(|byte| byte == b'\\');
+    let escapes = template.bytes().filter(|&byte| byte == b'\\').count();
+    let (has_escapes, literal_bytes) = (escapes > 0, template.len().saturating_sub(2 * escapes));
+    if which == 0 {
+        check_copies(literal_bytes, text.len() + 1, || pattern.matches(text, start, false).count())?;
+    }
     let matches = pattern.matches(text, start, has_escapes);
     for (number, found) in (1..=if which == 0 { usize::MAX } else { which }).zip(matches) {
         let found = found?;
