@@ -163,13 +163,28 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || {
         let path = std::path::absolute(path)?;
         let directory = path.parent().unwrap_or(&path);
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        let prefix = format!(".{}.draft-", path.file_name().unwrap_or_default().display());
+        remove_abandoned_drafts(directory, &prefix)?;
+        let mut file = tempfile::NamedTempFile::with_prefix_in(prefix, directory)?;
+        file.as_file().lock()?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;
         file.persist(&path)?;
         File::open(directory)?.sync_all()
     };
     write().map_err(at(path))
+}
+
+/// Those that a crash left behind. A writer that still runs has its draft locked.
+fn remove_abandoned_drafts(directory: &Path, prefix: &str) -> std::io::Result<()> {
+    for entry in std::fs::read_dir(directory)?.flatten() {
+        if entry.file_name().to_string_lossy().starts_with(prefix)
+            && File::open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok())
+        {
+            _ = std::fs::remove_file(entry.path());
+        }
+    }
+    Ok(())
 }
 
 fn open_in_place(path: &Path) -> std::io::Result<File> {
