@@ -13,6 +13,9 @@ use damson_reactor::{Task, TaskQueue};
 /// The least time over which CPU is averaged.
 const WINDOW: Duration = Duration::from_secs(1);
 
+/// A group that has had no query for this long is forgotten: it may have been dropped.
+const IDLE_LIMIT: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct Groups(RefCell<HashMap<u32, Group>>);
 
@@ -23,6 +26,7 @@ struct Group {
     busy: Rc<Cell<Duration>>,
     /// In the window before.
     cpu_percent: f64,
+    last_in_use: Instant,
 }
 
 impl Groups {
@@ -34,13 +38,22 @@ impl Groups {
             window_start: Instant::now(),
             busy: Rc::default(),
             cpu_percent: 0.0,
+            last_in_use: Instant::now(),
         });
         queue.set_shares(group.cpu_shares);
         queue.spawn(timed(query, busy.clone()))
     }
 
-    pub fn cpu_percents(&self) -> Vec<(u32, f64)> {
-        let now = Instant::now();
+    /// Also forgets the groups that are idle.
+    pub fn cpu_percents(&self, now: Instant) -> Vec<(u32, f64)> {
+        let mut groups = self.0.borrow_mut();
+        groups.retain(|_, group| {
+            // Each running query holds the counter.
+            if Rc::strong_count(&group.busy) > 1 || !group.busy.get().is_zero() {
+                group.last_in_use = now;
+            }
+            now - group.last_in_use < IDLE_LIMIT
+        });
         let percent = |(id, group): (&u32, &mut Group)| {
             let passed = now - group.window_start;
             if passed >= WINDOW {
@@ -49,7 +62,7 @@ impl Groups {
             }
             (*id, group.cpu_percent)
         };
-        self.0.borrow_mut().iter_mut().map(percent).collect()
+        groups.iter_mut().map(percent).collect()
     }
 }
 
@@ -61,4 +74,24 @@ async fn timed(query: impl Future<Output = ()>, busy: Rc<Cell<Duration>>) {
         poll
     })
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use damson_reactor::{Driver, block_on};
+
+    use super::*;
+
+    #[test]
+    fn only_a_group_with_no_query_is_forgotten() {
+        let test = async {
+            let (groups, group) = (Groups::default(), |id| ResourceGroup { id, ..ResourceGroup::default() });
+            let _running = groups.spawn(group(1), std::future::pending());
+            groups.spawn(group(2), async {}).await;
+            let known = |after| groups.cpu_percents(Instant::now() + after).into_iter().map(|(id, _)| id);
+            assert_eq!(known(WINDOW).count(), 2);
+            assert!(known(WINDOW + IDLE_LIMIT).eq([1]));
+        };
+        block_on(Driver::Portable, test).unwrap();
+    }
 }

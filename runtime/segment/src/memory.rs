@@ -81,9 +81,13 @@ impl Memory {
         self.queries.used()
     }
 
-    /// `None` for a group that has run nothing here.
+    /// `None` for a group that has run nothing here of late.
     pub fn budget_of(&self, group: u32) -> Option<Rc<MemoryBudget>> {
         self.groups.borrow().get(&group).map(|(_, budget)| budget.clone())
+    }
+
+    pub fn retain_groups(&self, is_kept: impl Fn(u32) -> bool) {
+        self.groups.borrow_mut().retain(|&group, _| is_kept(group));
     }
 
     /// What a group's queries reserve counts against the segment's budget too.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use damson_control::caught;
 use damson_control::message::{GroupLoad, Usage};
@@ -129,6 +129,8 @@ impl Primary {
             let (memory_bytes, memory_limit_bytes) = (budget.used() as u64, budget.limit() as u64);
             Some(GroupLoad { group, cpu_percent, memory_bytes, memory_limit_bytes })
         };
-        usage.by_group = self.replica.core.groups.cpu_percents().into_iter().filter_map(load).collect();
+        let groups = self.replica.core.groups.cpu_percents(Instant::now());
+        self.memory.retain_groups(|group| groups.iter().any(|&(known, _)| known == group));
+        usage.by_group = groups.into_iter().filter_map(load).collect();
     }
 }
