@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use damson_types::{Error, Result, SqlState};
 use serde::{Deserialize, Serialize};
@@ -13,6 +15,8 @@ use crate::topology::MAX_SEGMENTS;
 
 pub const FILE_NAME: &str = "cluster.toml";
 
+const DEFAULT_HANG_SECONDS: u32 = 60;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ClusterConfig {
@@ -20,6 +24,8 @@ pub struct ClusterConfig {
     pub mirrors: Option<bool>,
     /// For each segment, cache and queries together. By default, a share of the machine's memory.
     pub memory: Option<ByteSize>,
+    /// A disk or a core that gives no answer for this long counts as failed, until it does.
+    pub hang_seconds: Option<NonZero<u32>>,
     /// Sends rows over UDP even between the segments of one host.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force_udp: bool,
@@ -120,7 +126,8 @@ impl ClusterConfig {
         };
         let master = MasterConfig { listen: Address::loopback(port), ..MasterConfig::default() };
         let hosts = (0..hosts).map(host).collect();
-        let config = ClusterConfig { mirrors: Some(mirrors), memory, force_udp: false, master, hosts };
+        let config =
+            ClusterConfig { mirrors: Some(mirrors), memory, master, hosts, ..ClusterConfig::default() };
         config.check().map(|()| config)
     }
 
@@ -141,6 +148,10 @@ impl ClusterConfig {
 
     pub fn has_mirrors(&self) -> bool {
         self.mirrors.unwrap_or(self.hosts.len() > 1)
+    }
+
+    pub fn hang_limit(&self) -> Duration {
+        Duration::from_secs(self.hang_seconds.map_or(DEFAULT_HANG_SECONDS, NonZero::get).into())
     }
 
     pub fn host(&self, name: &str) -> Option<&HostConfig> {

@@ -72,6 +72,11 @@ impl Admission {
         }
     }
 
+    /// After `DROP RESOURCE GROUP`. Those who are in it, or in its queue, go on.
+    pub fn forget(&self, oid: Oid) {
+        self.groups.borrow_mut().remove(&oid);
+    }
+
     pub fn usage(&self, oid: Oid) -> GroupUsage {
         self.groups.borrow().get(&oid).map_or_else(GroupUsage::default, |group| {
             let group = group.borrow();

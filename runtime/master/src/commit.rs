@@ -1,14 +1,14 @@
 //! Drives the commit [`Coordinator`] with the real log and streams.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use damson_catalog::{Catalog, Change};
 use damson_control::commit::{Action, Coordinator, Record};
 use damson_control::message::ToSegment;
 use damson_types::ids::{CommitNumber, SegmentId, TransactionId};
-use damson_types::{Error, Result};
+use damson_types::{Error, Result, SqlState};
 use tokio::sync::{Mutex, oneshot};
 
 use crate::store::{Contents, Edit};
@@ -16,6 +16,8 @@ use crate::{Master, stored_catalog};
 
 const PREFIX: &str = "commit/";
 const NEWEST_KEY: &str = "newest_commit";
+
+const TRANSACTION_RESOLUTION_UNKNOWN: SqlState = SqlState(*b"08007");
 
 type StoredRecord = (CommitNumber, TransactionId, Vec<SegmentId>);
 
@@ -73,7 +75,11 @@ impl Master {
         if changes.is_empty() {
             return self.decide(transaction, vec![], None).await;
         }
-        let _turn = self.commits.catalog_turn.lock().await;
+        let _turn = tokio::select! {
+            biased;
+            turn = self.commits.catalog_turn.lock() => turn,
+            error = self.store.until_hung() => return Err(error),
+        };
         let catalog = self.catalog().apply(changes)?;
         let edits = stored_catalog::edits(changes, &catalog, self.ids.next_oid());
         self.commits.check(transaction)?;
@@ -85,8 +91,21 @@ impl Master {
         }
         for dropped in changes.iter().filter(|change| change.after.is_none()) {
             self.truncate_error_log(dropped.oid);
+            self.admission.forget(dropped.oid);
         }
         Ok(())
+    }
+
+    /// Lets go of the clients whose records are in a write that hangs. Their sessions keep their locks, and wait on.
+    pub fn dismiss_clients_in_doubt(&self, cause: Error) {
+        let in_doubt: HashSet<_> = self.commits.coordinator.borrow().in_doubt().collect();
+        let message = format!("the outcome of the commit is unknown, because {}", cause.message);
+        let error = Error::new(TRANSACTION_RESOLUTION_UNKNOWN, message)
+            .detail(cause.detail.clone().unwrap_or_default())
+            .hint("Once the disk answers, or the master restarts, look whether the transaction took effect.");
+        for session in self.sessions().iter().filter(|session| in_doubt.contains(&session.transaction_id())) {
+            session.hang_up(error.clone());
+        }
     }
 
     async fn decide(
@@ -162,4 +181,70 @@ impl Master {
 
 fn key(number: CommitNumber) -> String {
     format!("{PREFIX}{number}")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use damson_catalog::{Column, Definition, Object, Policy, ResourceGroup, Table, oids};
+    use damson_control::config::ClusterConfig;
+    use damson_control::{MASTER_NAME, Process};
+    use damson_reactor::{Driver, block_on, yield_now};
+    use damson_types::Type;
+    use damson_types::ids::{Oid, StorageId};
+    use futures::FutureExt;
+
+    use super::*;
+
+    const OID: Oid = Oid(20_000);
+
+    /// Gives `test` a master with no hosts, and the change that drops an object which it has just created.
+    fn with_object(parent: Oid, definition: Definition, test: impl AsyncFnOnce(Rc<Master>, &[Change])) {
+        let directory = tempfile::tempdir().unwrap();
+        damson_control::init(directory.path(), &ClusterConfig::local(0, 1, 1, false, None).unwrap()).unwrap();
+        let object = Some(Arc::new(Object::new(OID, "doomed", parent, oids::ADMINISTRATOR, definition)));
+        let run = async {
+            let master = Master::start(Process::load(&directory.path().join(MASTER_NAME))?).await?;
+            let creation = Change { oid: OID, before: None, after: object.clone() };
+            master.commit(master.ids.transaction(), &[creation]).await?;
+            test(master, &[Change { oid: OID, before: object, after: None }]).await;
+            Ok::<_, Error>(())
+        };
+        block_on(Driver::Portable, run).unwrap().unwrap();
+    }
+
+    #[test]
+    fn a_segment_that_returns_just_after_a_drop_keeps_what_an_older_snapshot_reads() {
+        let table = Table::new(Column::list([("id", Type::Int4)]), StorageId(7), Policy::Random, 0);
+        with_object(oids::FIRST_PUBLIC_SCHEMA, Definition::Table(table), async |master, dropping| {
+            let is_garbage = || {
+                let order = master.garbage_among(vec![StorageId(7)], vec![]);
+                matches!(order, ToSegment::Drop { storages, .. } if !storages.is_empty())
+            };
+            let older = master.snapshot();
+            let mut commit = Box::pin(master.commit(master.ids.transaction(), dropping));
+            assert!(commit.as_mut().now_or_never().is_none());
+            while master.catalog().get(OID).is_some() {
+                yield_now().await;
+            }
+            // The committing session has not run again yet.
+            assert!(!is_garbage());
+            commit.await.unwrap();
+            drop(older);
+            master.collect_garbage();
+            assert!(is_garbage());
+        });
+    }
+
+    #[test]
+    fn a_dropped_resource_group_is_forgotten() {
+        let group = ResourceGroup { concurrency: 1, cpu_share: 1, memory_percent: None };
+        with_object(oids::CLUSTER, Definition::ResourceGroup(group), async |master, dropping| {
+            master.admission.enter_group(OID, 1).await;
+            assert_eq!(master.admission.usage(OID).executed, 1);
+            master.commit(master.ids.transaction(), dropping).await.unwrap();
+            assert_eq!(master.admission.usage(OID).executed, 0);
+        });
+    }
 }

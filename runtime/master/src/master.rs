@@ -146,6 +146,9 @@ impl Master {
             locks::expire_waits(&self);
             self.collect_garbage();
             self.cluster.catch_up(self.horizon());
+            if let Some(hang) = self.store.watch(HOUSEKEEPING_INTERVAL, self.process.config.hang_limit()) {
+                self.dismiss_clients_in_doubt(hang);
+            }
             if round % 100 == 0 && self.store.has_deferred() {
                 self.store.write_then(vec![], drop);
             }

@@ -2,19 +2,22 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::fs::File;
 use std::io;
+use std::io::ErrorKind::{Interrupted, ResourceBusy, WouldBlock};
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::Arc;
+use std::time::Duration;
 
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{IoUring, opcode, squeue};
 use tokio::sync::oneshot;
 
-use crate::Readiness;
+use crate::fs::Loan;
+use crate::{Readiness, sleep};
 
 /// Each operation is submitted at once, so this bounds nothing: the kernel keeps completions that do not fit.
 const ENTRIES: u32 = 128;
+
+const RESUBMIT_PAUSE: Duration = Duration::from_millis(1);
 
 thread_local! {
     static RING: RefCell<Option<Ring>> = const { RefCell::new(None) };
@@ -28,7 +31,7 @@ struct Ring {
 
 /// Owns what the kernel uses, so that the caller may go away.
 struct Operation {
-    _file: Arc<File>,
+    _loan: Loan,
     buffer: Vec<u8>,
     done: oneshot::Sender<io::Result<(usize, Vec<u8>)>>,
 }
@@ -58,39 +61,58 @@ pub(crate) fn stop() {
 
 /// Reads into `buffer` from `start` on, and returns it with the number of bytes read.
 pub(crate) async fn read(
-    file: &Arc<File>,
+    loan: Loan,
     offset: u64,
     mut buffer: Vec<u8>,
     start: usize,
 ) -> io::Result<(usize, Vec<u8>)> {
     let room = &mut buffer[start..];
-    let read =
-        opcode::Read::new(Fd(file.as_raw_fd()), room.as_mut_ptr(), room.len().min(i32::MAX as usize) as u32);
-    run(read.offset(offset).build(), file, buffer).await
+    let read = opcode::Read::new(
+        Fd(loan.file().as_raw_fd()),
+        room.as_mut_ptr(),
+        room.len().min(i32::MAX as usize) as u32,
+    );
+    run(read.offset(offset).build(), loan, buffer).await
 }
 
-pub(crate) async fn sync_data(file: &Arc<File>) -> io::Result<()> {
-    let sync = opcode::Fsync::new(Fd(file.as_raw_fd())).flags(FsyncFlags::DATASYNC);
-    run(sync.build(), file, Vec::new()).await.map(drop)
+pub(crate) async fn sync_data(loan: Loan) -> io::Result<()> {
+    let sync = opcode::Fsync::new(Fd(loan.file().as_raw_fd())).flags(FsyncFlags::DATASYNC);
+    run(sync.build(), loan, Vec::new()).await.map(drop)
 }
 
-/// `entry` names only `file` and the heap memory of `buffer`, which comes back with the operation's result.
-async fn run(entry: squeue::Entry, file: &Arc<File>, buffer: Vec<u8>) -> io::Result<(usize, Vec<u8>)> {
-    let stopped = || io::Error::other("the core has stopped");
+/// `entry` names only the loan's file and the heap memory of `buffer`, which comes back with the operation's result.
+async fn run(entry: squeue::Entry, loan: Loan, buffer: Vec<u8>) -> io::Result<(usize, Vec<u8>)> {
     let (done, outcome) = oneshot::channel();
-    let operation = Operation { _file: file.clone(), buffer, done };
-    RING.with_borrow_mut(|ring| ring.as_mut().ok_or_else(stopped)?.submit(entry, operation))?;
+    with_ring(|ring| ring.queue(entry, Operation { _loan: loan, buffer, done }))?;
+    while !with_ring(Ring::submit)? {
+        sleep(RESUBMIT_PAUSE).await;
+    }
     outcome.await.map_err(|_| stopped())?
 }
 
+fn with_ring<T>(work: impl FnOnce(&mut Ring) -> io::Result<T>) -> io::Result<T> {
+    RING.with_borrow_mut(|ring| work(ring.as_mut().ok_or_else(stopped)?))
+}
+
+fn stopped() -> io::Error {
+    io::Error::other("the core has stopped")
+}
+
 impl Ring {
-    fn submit(&mut self, entry: squeue::Entry, operation: Operation) -> io::Result<()> {
+    fn queue(&mut self, entry: squeue::Entry, operation: Operation) -> io::Result<()> {
         self.tickets += 1;
         // SAFETY: the operation keeps the entry's file and buffer until its completion is reaped.
         unsafe { self.ring.submission().push(&entry.user_data(self.tickets)) }.map_err(io::Error::other)?;
         self.in_flight.insert(self.tickets, operation);
-        // After an error the entry goes with the next, and nobody is left to hear of it.
-        self.ring.submit().map(drop)
+        Ok(())
+    }
+
+    /// Returns whether the kernel took the whole queue. While it is short of memory it takes a part, or none.
+    fn submit(&mut self) -> io::Result<bool> {
+        match self.ring.submit() {
+            Err(error) if !matches!(error.kind(), WouldBlock | ResourceBusy | Interrupted) => Err(error),
+            _ => Ok(self.ring.submission().is_empty()),
+        }
     }
 
     fn reap(&mut self) {

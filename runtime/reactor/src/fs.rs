@@ -11,20 +11,41 @@ use std::sync::Arc;
 
 use rustix::fs::{Advice, fadvise};
 use rustix::io::{ReadWriteFlags, preadv2};
+use tokio::sync::Mutex;
 
-use crate::{Driver, blocking, disk_ring, yield_if_needed};
+use crate::{Driver, Wait, Waits, blocking, disk_ring, yield_if_needed};
 
 /// The bytes written between chances to yield.
 const WRITE_STEP: usize = 1 << 20;
 
 pub struct File {
     file: Arc<std::fs::File>,
+    waits: Waits,
+    /// Locked for the length of each sync.
+    sync_failure: Mutex<Option<io::ErrorKind>>,
+}
+
+/// Held for as long as the kernel works on the file, even if the caller has gone.
+pub(crate) struct Loan {
+    file: Arc<std::fs::File>,
+    _wait: Wait,
+}
+
+impl Loan {
+    pub fn file(&self) -> &std::fs::File {
+        &self.file
+    }
 }
 
 impl File {
+    /// Its syncs, and its reads that miss the cache, count among `waits`.
+    pub fn new(file: std::fs::File, waits: Waits) -> File {
+        File { file: Arc::new(file), waits, sync_failure: Mutex::default() }
+    }
+
     /// A file in `directory` that has no name, and vanishes when it is dropped or the process dies.
     pub async fn temporary(directory: &Path) -> io::Result<File> {
-        Ok(File::from(tempfile::tempfile_in(directory)?))
+        Ok(File::new(tempfile::tempfile_in(directory)?, Waits::default()))
     }
 
     pub fn size(&self) -> io::Result<u64> {
@@ -62,11 +83,11 @@ impl File {
         mut buffer: Vec<u8>,
         start: usize,
     ) -> io::Result<(usize, Vec<u8>)> {
+        let loan = self.lend();
         if Driver::current() == Driver::IoUring {
-            return disk_ring::read(&self.file, offset, buffer, start).await;
+            return disk_ring::read(loan, offset, buffer, start).await;
         }
-        let file = self.file.clone();
-        blocking(move || Ok((file.read_at(&mut buffer[start..], offset)?, buffer))).await
+        blocking(move || Ok((loan.file().read_at(&mut buffer[start..], offset)?, buffer))).await
     }
 
     /// Writes all of `bytes`. They are durable only after `sync`.
@@ -81,18 +102,24 @@ impl File {
     }
 
     /// Makes the contents and the size durable (`fdatasync`). The name needs `sync_directory`.
+    ///
+    /// Linux reports a lost write to one sync only, and lets all others succeed. So syncs take turns, and after a
+    /// failure they all fail.
     pub async fn sync(&self) -> io::Result<()> {
-        if Driver::current() == Driver::IoUring {
-            return disk_ring::sync_data(&self.file).await;
+        let mut failure = self.sync_failure.lock().await;
+        if let Some(kind) = *failure {
+            return Err(io::Error::new(kind, "an earlier sync of the file failed"));
         }
-        let file = self.file.clone();
-        blocking(move || file.sync_data()).await
+        let loan = self.lend();
+        let synced = match Driver::current() {
+            Driver::IoUring => disk_ring::sync_data(loan).await,
+            Driver::Portable => blocking(move || loan.file().sync_data()).await,
+        };
+        synced.inspect_err(|error| *failure = Some(error.kind()))
     }
-}
 
-impl From<std::fs::File> for File {
-    fn from(file: std::fs::File) -> File {
-        File { file: Arc::new(file) }
+    fn lend(&self) -> Loan {
+        Loan { file: self.file.clone(), _wait: self.waits.begin() }
     }
 }
 

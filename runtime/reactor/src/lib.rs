@@ -14,6 +14,7 @@ mod task;
 mod tests;
 mod time;
 mod turns;
+mod waits;
 
 pub use core_thread::{CORE_STACK_BYTES, Driver, allowed_cpus, block_on, io_uring_problem, spawn_core};
 pub use helpers::blocking;
@@ -22,3 +23,4 @@ pub use readiness::Readiness;
 pub use task::{Task, spawn_local};
 pub use time::{Timer, sleep, sleep_until, timeout};
 pub use turns::{TaskQueue, should_yield, yield_if_needed, yield_now};
+pub use waits::{Wait, Waits};

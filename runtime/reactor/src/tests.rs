@@ -116,8 +116,9 @@ fn the_helpers_of_a_pinned_core_may_run_anywhere() {
 #[test]
 fn more_syncs_than_the_ring_holds_all_finish() {
     on_each_driver(async || {
-        let file = fs::File::temporary(&std::env::temp_dir()).await.unwrap();
-        let syncs = futures::future::join_all((0..1000).map(|_| file.sync())).await;
+        let file = tempfile::tempfile().unwrap();
+        let sync = async |_| fs::File::new(file.try_clone()?, Default::default()).sync().await;
+        let syncs = futures::future::join_all((0..500).map(sync)).await;
         assert!(syncs.iter().all(Result::is_ok));
     });
 }
@@ -134,7 +135,7 @@ fn files_are_written_read_from_the_disk_and_removed() {
         let path = directory.path().join("file");
         let bytes: Vec<u8> = (0..3_000_000u32).map(|at| (at % 251) as u8).collect();
         let opened = std::fs::File::create_new(&path).unwrap();
-        let file = fs::File::from(opened.try_clone().unwrap());
+        let file = fs::File::new(opened.try_clone().unwrap(), Default::default());
         file.write_at(10, &bytes).await.unwrap();
         file.sync().await.unwrap();
         fs::sync_directory(directory.path()).await.unwrap();

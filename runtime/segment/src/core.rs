@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use damson_control::Process;
+use damson_control::failover::PROBE_INTERVAL;
 use damson_control::message::{ReplicaState, ReplicaStatus};
 use damson_control::socket::Detached;
 use damson_control::stream::Acceptor;
@@ -20,9 +21,6 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, watch};
 use crate::groups::Groups;
 use crate::replica::Replica;
 use crate::session;
-
-/// A core that has not looked up from its work for this many probes, which is a minute, will never.
-const STUCK_PROBES: u32 = 240;
 
 /// What the control thread and the cores have in common.
 pub struct Shared {
@@ -54,9 +52,9 @@ impl Shared {
     pub fn statuses(&self, is_probe: bool) -> Vec<ReplicaStatus> {
         let read = |(status, reads): &mut (ReplicaStatus, u32)| {
             *reads = reads.saturating_add(is_probe.into());
-            match *reads > STUCK_PROBES {
+            match PROBE_INTERVAL * *reads > self.process.config.hang_limit() {
                 true => ReplicaStatus {
-                    state: ReplicaState::Failed("its core is stuck".into()),
+                    state: ReplicaState::Failed("its core is stuck, or its disk takes no writes".into()),
                     ..status.clone()
                 },
                 false => status.clone(),

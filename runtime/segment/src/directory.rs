@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use damson_control::{create_private_directory, write_private};
-use damson_reactor::blocking;
 use damson_reactor::fs::{self, File};
+use damson_reactor::{Waits, blocking};
 use damson_types::{Error, Result, SqlState};
 
 /// Present while the directory is a whole copy, though maybe an old one. It names the cluster.
@@ -26,6 +26,7 @@ pub struct Directory {
     path: PathBuf,
     cluster: String,
     files: RefCell<HashMap<String, Rc<OpenFile>>>,
+    waits: Waits,
     /// Keeps other processes, and other epochs, out.
     _lock: std::fs::File,
 }
@@ -51,15 +52,15 @@ pub fn is_log(name: &str) -> bool {
 }
 
 impl Directory {
-    pub async fn open(path: &Path, cluster: String) -> Result<Directory> {
-        let owned = path.to_owned();
+    pub async fn open(path: &Path, cluster: String, waits: Waits) -> Result<Directory> {
+        let (owned, _wait) = (path.to_owned(), waits.begin());
         blocking(move || create_private_directory(&owned)).await?;
         let _lock = lock(path)?;
         if std::fs::read_to_string(path.join(WHOLE_MARK)).is_ok_and(|owner| owner != cluster) {
             let message = format!("{} belongs to another cluster", path.display());
             return Err(Error::new(SqlState::OBJECT_IN_USE, message));
         }
-        let directory = Directory { path: path.into(), cluster, files: RefCell::default(), _lock };
+        let directory = Directory { path: path.into(), cluster, files: RefCell::default(), waits, _lock };
         directory.discard_parts().await?;
         // A killed process may have left names that are not durable. From here on, all that exist count as that.
         fs::sync_directory(path).await?;
@@ -76,6 +77,7 @@ impl Directory {
 
     pub async fn set_whole(&self, whole: bool) -> Result<()> {
         let (mark, cluster) = (self.path.join(WHOLE_MARK), self.cluster.clone());
+        let _wait = self.waits.begin();
         if !whole {
             unless_missing(fs::remove(&mark).await)?;
             return Ok(fs::sync_directory(&self.path).await?);
@@ -147,6 +149,7 @@ impl Directory {
                 open.naming.set(Naming::Fresh);
             }
             if open.naming.get() == Naming::Fresh {
+                let _wait = self.waits.begin();
                 fs::sync_directory(&self.path).await?;
                 open.naming.set(Naming::Durable);
             }
@@ -157,6 +160,7 @@ impl Directory {
     pub async fn remove(&self, name: &str) -> io::Result<()> {
         let naming = self.files.borrow_mut().remove(name).map(|open| open.naming.replace(Naming::Removed));
         let path = if naming == Some(Naming::Part) { self.part_path(name) } else { self.path.join(name) };
+        let _wait = self.waits.begin();
         let removed = unless_missing(fs::remove(&path).await);
         // A reader may have opened it again meanwhile.
         self.files.borrow_mut().remove(name);
@@ -175,7 +179,8 @@ impl Directory {
             files.extract_if(|_, open| idle(open)).take(MAX_OPEN_FILES / 8).for_each(drop);
         }
         let (file, naming) = self.open_file(name, create)?;
-        let open = Rc::new(OpenFile { file: file.into(), naming: naming.into(), unsynced: false.into() });
+        let file = File::new(file, self.waits.clone());
+        let open = Rc::new(OpenFile { file, naming: naming.into(), unsynced: false.into() });
         files.insert(name.into(), open.clone());
         Ok(open)
     }
@@ -229,7 +234,7 @@ mod tests {
     fn a_directory_has_one_owner_and_keeps_only_what_was_synced() {
         let parent = tempfile::tempdir().unwrap();
         let path = parent.path().join("host/segment0");
-        let open = || Directory::open(&path, "ours".into());
+        let open = || Directory::open(&path, "ours".into(), Waits::default());
         let test = async {
             let first = open().await?;
             assert_eq!(open().await.err().map(|error| error.state), Some(SqlState::OBJECT_IN_USE));

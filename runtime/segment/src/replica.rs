@@ -11,7 +11,7 @@ use damson_control::failover::PROBE_INTERVAL;
 use damson_control::message::{ReplicaState, ReplicaStatus, Usage};
 use damson_control::spill::SpillArea;
 use damson_control::topology::{Epoch, Segment};
-use damson_reactor::sleep;
+use damson_reactor::{Waits, sleep};
 use damson_types::ids::SegmentId;
 use damson_types::{Result, SqlState};
 use rustix::time::{ClockId, clock_gettime};
@@ -35,6 +35,8 @@ pub struct Replica {
     pub resynchronised_bytes: Cell<u64>,
     /// It has failed as a primary, so it must not lead again until it has been resynchronised.
     pub suspect: Cell<bool>,
+    /// For its disk, in this epoch and earlier ones.
+    waits: Waits,
     epoch: Cell<Epoch>,
     state: RefCell<ReplicaState>,
     primary: RefCell<Option<Rc<Primary>>>,
@@ -55,6 +57,7 @@ impl Replica {
             path,
             resynchronised_bytes: 0.into(),
             suspect: false.into(),
+            waits: Waits::default(),
             epoch: Cell::default(),
             state: ReplicaState::Opening.into(),
             primary: RefCell::default(),
@@ -78,6 +81,10 @@ impl Replica {
 
     pub fn epoch(&self) -> Epoch {
         self.epoch.get()
+    }
+
+    pub fn hang_limit(&self) -> Duration {
+        self.core.shared.process.config.hang_limit()
     }
 
     /// Tells the master at once.
@@ -148,7 +155,8 @@ impl Replica {
     async fn open_directory(&self) -> Result<Directory> {
         let mut tries = 0..HANDOVER_TRIES;
         loop {
-            match Directory::open(&self.path, self.core.shared.process.credentials.cluster_id()).await {
+            let cluster = self.core.shared.process.credentials.cluster_id();
+            match Directory::open(&self.path, cluster, self.waits.clone()).await {
                 Err(error) if error.state == SqlState::OBJECT_IN_USE && tries.next().is_some() => {
                     sleep(HANDOVER_PAUSE).await
                 }
@@ -169,6 +177,17 @@ impl Replica {
         }
     }
 
+    /// While its disk hangs it counts as failed. The master then ends all that waits for it, and promotes its mirror
+    /// if it can. Nothing stops here, so without a mirror it serves again as soon as the disk answers.
+    fn shown_state(&self) -> ReplicaState {
+        match self.hang_limit() {
+            limit if self.waits.longest() > limit => {
+                ReplicaState::Failed(format!("its disk has not answered for {limit:?}"))
+            }
+            _ => self.state.borrow().clone(),
+        }
+    }
+
     fn post_status(&self) {
         let (cpu, traffic) = (clock_gettime(ClockId::ThreadCPUTime), self.core.endpoint.stats());
         let mut usage = Usage {
@@ -184,7 +203,7 @@ impl Replica {
         if let Some(primary) = self.primary() {
             primary.measure(&mut usage);
         }
-        let (segment, epoch, state) = (self.id, self.epoch(), self.state.borrow().clone());
+        let (segment, epoch, state) = (self.id, self.epoch(), self.shown_state());
         let (core, directory) = (self.core.index, self.path.display().to_string());
         self.core
             .shared

@@ -162,6 +162,11 @@ impl Coordinator {
         self.decide(transaction);
     }
 
+    /// The transactions whose records are on their way to the log. Only the log can say whether they commit.
+    pub fn in_doubt(&self) -> impl Iterator<Item = TransactionId> {
+        self.logging.iter().map(|record| record.transaction)
+    }
+
     /// Every record up to this one is durable.
     pub fn on_logged(&mut self, up_to: CommitNumber) {
         while let Some(record) = self.logging.pop_front_if(|record| record.number <= up_to) {

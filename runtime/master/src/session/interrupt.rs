@@ -12,6 +12,7 @@ use damson_types::{Error, Result, SqlState};
 use futures::FutureExt;
 
 use super::Session;
+use crate::wire::backend::{self, Severity};
 
 #[derive(Default)]
 pub struct Interrupts {
@@ -21,6 +22,8 @@ pub struct Interrupts {
     fatal: RefCell<Option<Error>>,
     waker: RefCell<Option<Waker>>,
     pub is_committing: Cell<bool>,
+    /// Whether the client was let go during the running commit.
+    pub has_hung_up: Cell<bool>,
     pub has_notices: Cell<bool>,
 }
 
@@ -58,6 +61,15 @@ impl Session {
         let error =
             Error::new(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command");
         self.interrupts.raise(&self.interrupts.fatal, error);
+    }
+
+    /// Gives the client its last error now, though the session must still see its commit to the end.
+    pub fn hang_up(&self, error: Error) {
+        if !self.interrupts.has_hung_up.replace(true) {
+            backend::report(&mut self.client.output(), Severity::Fatal, &error);
+            self.client.hang_up();
+            self.interrupts.raise(&self.interrupts.fatal, error);
+        }
     }
 
     pub(super) fn fatal_error(&self) -> Result<()> {

@@ -20,6 +20,7 @@ mod variables;
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 pub use cursor::Portal;
 use damson_catalog::SearchPath;
@@ -36,6 +37,9 @@ use crate::settings::Settings;
 use crate::snapshots::Snapshot;
 use crate::wire::Client;
 use crate::wire::backend::{self, Severity};
+
+/// While the log hangs, a session that has ended tries this often to drop its temporary tables.
+const HUNG_LOG_PAUSE: Duration = Duration::from_millis(200);
 
 /// What clients take for a process id.
 pub type Pid = i32;
@@ -114,7 +118,7 @@ pub async fn run(master: Rc<Master>, client: Client, login: Login) {
     session.close().await;
     if let Some(error) = farewell {
         backend::report(&mut session.client.output(), Severity::Fatal, &error);
-        damson_reactor::timeout(std::time::Duration::from_secs(1), session.client.flush()).await;
+        damson_reactor::timeout(Duration::from_secs(1), session.client.flush()).await;
     }
 }
 
@@ -161,18 +165,23 @@ impl Session {
     async fn close(self: &Rc<Self>) {
         self.abort_transaction();
         drop((self.portals.take(), self.prepared.take()));
-        if self.has_temporary_schema.get() {
-            self.begin_if_idle();
-            let dropped = async {
-                self.discard_temporary().await?;
-                self.commit().await
-            };
-            if let Err(error) = dropped.await {
+        while self.has_temporary_schema.get()
+            && let Err(error) = self.drop_temporary_objects().await
+        {
+            self.abort_transaction();
+            if !self.master.store.is_hung() {
                 tracing::warn!(session = self.pid, %error, "could not drop a session's temporary tables");
-                self.abort_transaction();
+                break;
             }
+            damson_reactor::sleep(HUNG_LOG_PAUSE).await;
         }
         self.master.locks.forget(self.pid);
         self.master.remove_session(self.pid);
+    }
+
+    async fn drop_temporary_objects(self: &Rc<Self>) -> damson_types::Result<()> {
+        self.begin_if_idle();
+        self.discard_temporary().await?;
+        self.commit().await
     }
 }

@@ -307,7 +307,8 @@ impl Session {
             self.abort_transaction();
         }
         self.master.metrics.on_transaction(outcome.is_ok());
-        outcome
+        // What a client asked for after the commit must not run once it has been told of an error.
+        if self.interrupts.has_hung_up.take() { self.fatal_error() } else { outcome }
     }
 
     async fn try_commit(self: &Rc<Self>) -> Result<()> {

@@ -315,7 +315,11 @@ impl Session {
         }
         let edit = Edit::put(DEFAULTS_KEY, &defaults);
         let before = self.master.defaults.replace(defaults);
-        self.master.store.write(vec![edit]).await.inspect_err(|_| drop(self.master.defaults.replace(before)))
+        self.master.store.write(vec![edit]).await.inspect_err(|_| {
+            // A write that hangs may yet take effect.
+            self.master.store.defer(Edit::put(DEFAULTS_KEY, &before));
+            self.master.defaults.replace(before);
+        })
     }
 
     pub fn require_superuser(&self, action: &str) -> Result<()> {

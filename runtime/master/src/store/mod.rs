@@ -1,13 +1,16 @@
 //! Everything that the master keeps on disk, as keys and bytes.
 //!
 //! Writes take effect in the order of their calls. Those that arrive during one flush share the next.
+//!
+//! While a flush hangs, nobody can know whether its group will be durable. Later writes are refused until it ends.
 
 mod files;
 mod journal;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use damson_control::master_log::LogImage;
 use damson_control::message::LogUpdate;
@@ -15,7 +18,7 @@ use damson_types::{Error, Result, SqlState};
 use files::Files;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 use crate::failover::{LogCopies, release_reserve};
 
@@ -79,6 +82,10 @@ pub struct Store {
     completions: RefCell<Vec<Completion>>,
     has_work: Notify,
     copies: Rc<LogCopies>,
+    /// How long the running flush has taken, as `watch` counts time.
+    flushing: Cell<Option<Duration>>,
+    /// Set while that is too long.
+    hang: watch::Sender<Option<Error>>,
 }
 
 impl Store {
@@ -108,11 +115,45 @@ impl Store {
         self.has_work.notify_one();
     }
 
-    /// The write goes ahead even if the future is dropped.
+    /// The write goes ahead even if the future is dropped, and may do so after it has failed for a hang.
     pub fn write(&self, edits: Vec<Edit>) -> impl Future<Output = Result<()>> + use<> {
         let (done, outcome) = oneshot::channel();
         self.write_then(edits, |result| drop(done.send(result)));
-        async { outcome.await.unwrap_or_else(|_| Err(Error::internal("the master's store has stopped"))) }
+        let hung = self.until_hung();
+        async {
+            tokio::select! {
+                biased;
+                Ok(result) = outcome => result,
+                error = hung => Err(error),
+            }
+        }
+    }
+
+    pub fn is_hung(&self) -> bool {
+        self.hang.borrow().is_some()
+    }
+
+    pub fn until_hung(&self) -> impl Future<Output = Error> + use<> {
+        let mut hang = self.hang.subscribe();
+        async move {
+            let error = hang.wait_for(Option::is_some).await.ok().and_then(|error| error.clone());
+            error.unwrap_or_else(|| Error::internal("the master's store has stopped"))
+        }
+    }
+
+    /// Call it each time that `passed` has, so that a master that was itself held up does not blame its disk. Once a
+    /// flush has taken over `limit`, it fails the writes that wait behind it, and returns their error.
+    pub fn watch(&self, passed: Duration, limit: Duration) -> Option<Error> {
+        self.flushing.update(|taken| Some(taken? + passed));
+        self.flushing.get().filter(|&taken| taken > limit)?;
+        let error = Error::new(SqlState::IO_ERROR, "the master cannot write its log")
+            .detail(format!("Its disk, or with mirrors every host's, has not answered for {limit:?}."));
+        if self.hang.send_replace(Some(error.clone())).is_none() {
+            tracing::error!("a write of the log hangs");
+        }
+        self.edits.take();
+        self.completions.take().into_iter().for_each(|done| done(Err(error.clone())));
+        Some(error)
     }
 
     /// For an edit whose loss is harmless. It goes with the next group, ahead of that group's own edits.
@@ -138,6 +179,7 @@ impl Store {
             let mut edits = self.deferred.take();
             let deferred = edits.len();
             edits.append(&mut self.edits.borrow_mut());
+            self.flushing.set(Some(Duration::ZERO));
             let result;
             ((files, result), edits) =
                 damson_reactor::blocking(move || (files.write_or_recover(&edits), edits)).await;
@@ -146,6 +188,11 @@ impl Store {
                 self.copies.append(LogUpdate { position: files.group, whole: false, edits }).await;
             } else {
                 self.deferred.borrow_mut().extend(edits.drain(..deferred));
+            }
+            self.flushing.set(None);
+            if self.is_hung() {
+                tracing::info!("the write of the log has ended");
+                self.hang.send_replace(None);
             }
             completions.into_iter().for_each(|done| done(result.clone()));
         }

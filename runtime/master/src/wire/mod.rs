@@ -8,7 +8,7 @@ pub mod frontend;
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 use damson_types::{Error, Result, SqlState};
@@ -115,6 +115,12 @@ impl Client {
         output.clear();
         self.sent.set(0);
         Pin::new(&mut *socket).poll_flush(cx).map_err(|_| gone())
+    }
+
+    /// Sends what the socket takes at once, and closes it. Later output goes nowhere.
+    pub fn hang_up(&self) {
+        _ = self.poll_flush(&mut Context::from_waker(Waker::noop()));
+        self.socket.replace(Box::new(tokio::io::empty()));
     }
 
     /// Gives back the memory that a large result needed.

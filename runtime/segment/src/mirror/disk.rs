@@ -18,9 +18,6 @@ use crate::directory::Directory;
 /// Larger writes are shipped in pieces, so that the log's need not wait behind them.
 pub const PIECE_BYTES: usize = 256 << 10;
 
-/// A primary whose disk takes longer than this to sync gives way to its mirror.
-const SYNC_PATIENCE: Duration = Duration::from_secs(60);
-
 const REPAIR_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct MirroredDisk {
@@ -80,14 +77,7 @@ impl MirroredDisk {
                 let _ = self.promise.subscribe().wait_for(|now| *now != promise).await;
             }
         };
-        let local = directory.sync(name);
-        let local = async {
-            match promise {
-                Some(_) => timeout(SYNC_PATIENCE, local).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())),
-                None => local.await,
-            }
-        };
-        join(local, mirrored).await.0
+        join(directory.sync(name), mirrored).await.0
     }
 }
 

@@ -89,7 +89,7 @@ impl Round<'_> {
             };
             tokio::select! {
                 biased;
-                failed = link.run(sender, receiver) => failed,
+                failed = link.run(sender, receiver, replica.hang_limit() / 2) => failed,
                 failed = catch_up => failed,
             }
         };

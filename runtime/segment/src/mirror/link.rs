@@ -17,9 +17,6 @@ use super::wire::{Note, Request, fault};
 /// Writers wait while more than this has yet to be sent.
 const BACKLOG_BYTES: usize = 4 << 20;
 
-/// A mirror that owes an answer, and gives none for this long, has a disk that hangs.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
-
 #[derive(Default)]
 pub struct Link {
     /// Files that the mirror does not have whole yet, and so must not sync.
@@ -67,12 +64,13 @@ impl Link {
         self.drained.notify_waiters();
     }
 
-    pub async fn run(&self, sender: Sender, receiver: Receiver) -> Result<Infallible> {
+    /// A mirror that owes an answer, and gives none within `patience`, has a disk that hangs.
+    pub async fn run(&self, sender: Sender, receiver: Receiver, patience: Duration) -> Result<Infallible> {
         tokio::select! {
             biased;
             failed = self.send(sender) => failed,
             failed = self.take_answers(receiver) => failed,
-            failed = self.watch() => failed,
+            failed = self.watch(patience) => failed,
         }
     }
 
@@ -103,7 +101,7 @@ impl Link {
         }
     }
 
-    async fn watch(&self) -> Result<Infallible> {
+    async fn watch(&self, patience: Duration) -> Result<Infallible> {
         let (mut seen, mut since) = (None, Instant::now());
         loop {
             sleep(Duration::from_secs(1)).await;
@@ -111,7 +109,7 @@ impl Link {
             let owed = !self.waiting.borrow().is_empty() || self.backlog_bytes.get() > 0;
             if std::mem::replace(&mut seen, progress) != progress || !owed {
                 since = Instant::now();
-            } else if since.elapsed() > ANSWER_PATIENCE {
+            } else if since.elapsed() > patience {
                 return Err(fault("has stopped answering"));
             }
         }
