@@ -12,7 +12,9 @@ mod slice;
 mod tree;
 mod verify;
 
-use damson_catalog::Catalog;
+use std::sync::Arc;
+
+use damson_catalog::{Catalog, Object};
 use damson_expr::Settings;
 use damson_plan::explain::{ColumnNames, Explain};
 use damson_plan::logical::Query;
@@ -46,10 +48,29 @@ pub struct Optimized {
     pub reusable: bool,
 }
 
+fn rewritten(query: Query, catalog: &Catalog, execution: Option<Execution>) -> Result<tree::Forest> {
+    let mut forest = lower::lower(query, catalog)?;
+    rewrite::rewrite(&mut forest, catalog, execution)?;
+    Ok(forest)
+}
+
+/// The tables and partitions whose statistics `optimize` reads, each once. Pruned partitions are not among them.
+pub fn tables_read(
+    query: Query,
+    catalog: &Catalog,
+    execution: Option<Execution>,
+) -> Result<Vec<Arc<Object>>> {
+    let mut tables = vec![];
+    for plan in rewritten(query, catalog, execution)?.subplans() {
+        tables.extend(partition::leaves_read(catalog, &plan.root).into_iter().cloned());
+    }
+    tables.sort_unstable_by_key(|table| table.oid);
+    tables.dedup_by_key(|table| table.oid);
+    Ok(tables)
+}
+
 pub fn optimize(query: Query, context: &Context) -> Result<Optimized> {
-    let mut forest = lower::lower(query, context.catalog)?;
-    rewrite::rewrite(&mut forest, context.catalog, context.execution)?;
-    let chosen = physical::choose(forest, context)?;
+    let chosen = physical::choose(rewritten(query, context.catalog, context.execution)?, context)?;
     let plan = slice::slice(&chosen, context.segments)?;
     if context.segments > 1 {
         let explain = Explain {

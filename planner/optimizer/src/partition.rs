@@ -12,7 +12,7 @@ use damson_types::{Error, Result, SqlState, Type, Value, key};
 use foldhash::HashMap;
 
 use crate::scalar::{self, case, coalesce, integer};
-use crate::tree::table_of;
+use crate::tree::{Node, Operator, Scan, table_of};
 
 /// The tables that hold a table's rows: itself, or its lowest partitions. Plans name them by place here.
 pub fn leaves<'a>(catalog: &'a Catalog, object: &'a Arc<Object>) -> Vec<&'a Arc<Object>> {
@@ -113,25 +113,55 @@ fn ends_before(bound: &Bound, next: &[RangeDatum], types: &[Type]) -> bool {
     }
 }
 
-/// Finds the leaves that may hold rows for which a filter is true.
-pub struct Pruner<'a> {
-    pub catalog: &'a Catalog,
-    pub root: &'a Object,
-    /// The filter's name for the column at a place in the root table, if it reads it.
-    pub column_at: &'a dyn Fn(usize) -> Option<Expr>,
-    pub filter: &'a [Expr],
-    pub kept: foldhash::HashSet<Oid>,
+pub struct Pruned<'a> {
+    pub leaves: Vec<&'a Arc<Object>>,
     /// Set if knowing the parameters or the time might have pruned more.
     pub lacked_values: bool,
 }
 
+/// Finds the leaves that may hold rows for which a filter is true.
+pub fn prune<'a>(catalog: &'a Catalog, scan: &'a Scan, filter: &[Expr]) -> Pruned<'a> {
+    let mut leaves = leaves(catalog, &scan.object);
+    if table_of(&scan.object).partitioning.is_none() || filter.is_empty() {
+        return Pruned { leaves, lacked_values: false };
+    }
+    let mut pruner = Pruner { catalog, scan, filter, kept: Default::default(), lacked_values: false };
+    pruner.visit(&scan.object);
+    leaves.retain(|leaf| pruner.kept.contains(&leaf.oid));
+    Pruned { leaves, lacked_values: pruner.lacked_values }
+}
+
+/// What is left of each of a tree's scans, once it is pruned by the filter on it.
+pub fn leaves_read<'a>(catalog: &'a Catalog, tree: &'a Node) -> Vec<&'a Arc<Object>> {
+    let (mut pending, mut leaves) = (vec![(tree, &[][..])], vec![]);
+    while let Some((node, filter)) = pending.pop() {
+        match &node.operator {
+            Operator::Scan(scan) => leaves.extend(prune(catalog, scan, filter).leaves),
+            Operator::Filter(condition) => pending.push((&node.inputs[0], condition)),
+            _ => pending.extend(node.inputs.iter().map(|input| (input, &[][..]))),
+        }
+    }
+    leaves
+}
+
+struct Pruner<'a> {
+    catalog: &'a Catalog,
+    scan: &'a Scan,
+    filter: &'a [Expr],
+    kept: foldhash::HashSet<Oid>,
+    lacked_values: bool,
+}
+
 impl Pruner<'_> {
-    pub fn visit(&mut self, object: &Object) {
+    fn visit(&mut self, object: &Object) {
         if table_of(object).partitioning.is_none() {
             self.kept.insert(object.oid);
             return;
         }
-        let key: Vec<Option<Expr>> = key_places(object, self.root).into_iter().map(self.column_at).collect();
+        let key: Vec<Option<Expr>> = key_places(object, &self.scan.object)
+            .into_iter()
+            .map(|place| self.scan.column_at(place))
+            .collect();
         if let Some(Some(first)) = key.first() {
             let unknown = |term: &Expr| {
                 term.args.first() == Some(first)

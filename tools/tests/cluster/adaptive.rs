@@ -85,6 +85,19 @@ fn the_keys_of_a_wide_side_filter_the_other_before_its_motion() {
 }
 
 #[test]
+fn of_many_partitions_only_those_that_are_read_have_their_statistics_fetched() {
+    let cluster = TestCluster::start("--segments 2");
+    let session = cluster.connect();
+    session.query(
+        "CREATE TABLE days (id int, day int) PARTITION BY RANGE (day) (START (0) END (100) EVERY (1));
+         INSERT INTO days SELECT n, n % 100 FROM generate_series(1, 3000) n",
+    );
+    let plan = session.query("EXPLAIN SELECT * FROM days WHERE day IN (7, 8)");
+    assert!(plan.lines().next().unwrap().contains("rows=60"), "{plan}");
+    assert_eq!(session.query("SELECT count(*) FROM pg_stats WHERE attname = 'day'"), "2");
+}
+
+#[test]
 fn a_window_totals_more_rows_and_more_partitions_than_memory_holds() {
     let cluster = TestCluster::start("--segments 1 --memory 16MB");
     let session = cluster.connect();

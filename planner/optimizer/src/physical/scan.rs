@@ -14,7 +14,7 @@ use damson_types::{Error, Result, Type, Value};
 use super::distribution::{Distribution, HashKey, Site};
 use super::{Candidate, Physical, Planner, Step, cost};
 use crate::estimate::{Profile, Stored, hull, width};
-use crate::partition::{self, Pruner};
+use crate::partition::{self, Pruned};
 use crate::scalar::{self, equality_sides, hashed_part, is_fixed, is_volatile};
 use crate::tree::{Field, Scan, table_of};
 
@@ -89,23 +89,8 @@ impl Planner<'_> {
     where
         Self: 's,
     {
-        let catalog = self.context.catalog;
-        let mut leaves = partition::leaves(catalog, &scan.object);
-        if table_of(&scan.object).partitioning.is_some() && !condition.is_empty() {
-            let column_at = |place| column_at(scan, place);
-            let (root, kept) = (&*scan.object, Default::default());
-            let mut pruner = Pruner {
-                catalog,
-                root,
-                column_at: &column_at,
-                filter: condition,
-                kept,
-                lacked_values: false,
-            };
-            pruner.visit(root);
-            leaves.retain(|leaf| pruner.kept.contains(&leaf.oid));
-            self.reusable &= !pruner.lacked_values;
-        }
+        let Pruned { leaves, lacked_values } = partition::prune(self.context.catalog, scan, condition);
+        self.reusable &= !lacked_values;
         if let Some(partition) = scan.id_of(Field::Partition) {
             self.scanned_leaves.insert(partition, leaves.iter().copied().cloned().collect());
         }
@@ -250,13 +235,8 @@ fn is_constant(field: Field) -> bool {
     matches!(field, Field::TableOid | Field::Partition)
 }
 
-fn column_at(scan: &Scan, place: usize) -> Option<Expr> {
-    let field = Field::Column(place);
-    scan.id_of(field).map(|id| Expr::column(id, scan.field_type(field).clone()))
-}
-
 fn key_column(scan: &Scan, name: &str) -> Option<Expr> {
-    column_at(scan, table_of(&scan.object).columns.iter().position(|column| column.name == name)?)
+    scan.column_at(table_of(&scan.object).columns.iter().position(|column| column.name == name)?)
 }
 
 /// A leaf's column for the one at a place in its root table.

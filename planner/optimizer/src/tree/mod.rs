@@ -202,6 +202,12 @@ impl Scan {
     pub fn id_of(&self, field: Field) -> Option<ColumnId> {
         self.fields.iter().find(|(_, other)| *other == field).map(|(id, _)| *id)
     }
+
+    /// The table's column at this place, if the scan reads it.
+    pub fn column_at(&self, place: usize) -> Option<Expr> {
+        let field = Field::Column(place);
+        self.id_of(field).map(|id| Expr::column(id, self.field_type(field).clone()))
+    }
 }
 
 impl Clone for Node {

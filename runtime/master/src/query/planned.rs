@@ -6,7 +6,7 @@ use std::sync::Arc;
 use damson_catalog::{Catalog, Object};
 use damson_control::message::{Message, PlanId};
 use damson_expr::{Expr, ExprKind, Settings};
-use damson_optimizer::{Context, Execution, Optimized, optimize};
+use damson_optimizer::{Context, Execution, Optimized, optimize, tables_read};
 use damson_plan::logical::{self, ActionKind, Query};
 use damson_plan::sliced::{Gang, Operator, Plan};
 use damson_plan::write::ClaimAction;
@@ -21,6 +21,11 @@ use crate::session::Session;
 const QUICK_NODES: usize = 64;
 /// How many nodes each further input of a join or a union counts as.
 const JOIN_NODES: usize = 7;
+/// With more tables and partitions than this, pruning costs less than the statistics that it saves fetching.
+const MANY_TABLES: usize = 64;
+
+/// The settings and parameters of a plan's one execution.
+type Known = Option<(Settings, Vec<Value>)>;
 
 pub struct Planned {
     master: Rc<Master>,
@@ -53,7 +58,13 @@ impl Planned {
         is_short: bool,
     ) -> Result<Rc<Planned>> {
         let (master, mut catalog) = (&session.master, catalog.clone());
-        let (tables, is_simple) = survey(&query, &catalog);
+        let known: Known = parameters.map(|parameters| (session.statement_settings(), parameters.to_vec()));
+        let (mut tables, is_simple) = survey(&query, &catalog);
+        if tables.len() > MANY_TABLES {
+            let (query, catalog, known) = (query.clone(), catalog.clone(), known.clone());
+            tables =
+                damson_reactor::blocking(move || tables_read(query, &catalog, execution(&known))).await?;
+        }
         // Without them a query can still run, on the segments that are up.
         if let Err(error) = session.refresh_statistics(&tables).await {
             tracing::debug!(%error, "planning without fresh statistics");
@@ -63,9 +74,8 @@ impl Planned {
         }
         let topology = master.monitor.topology();
         let (segments, map_version) = (topology.segment_count(), topology.map_version());
-        let execution = parameters.map(|parameters| (session.statement_settings(), parameters.to_vec()));
         let plan = move || {
-            plan(query, Context { catalog: &catalog, segments, map_version, execution: None }, execution)
+            plan(query, &Context { catalog: &catalog, segments, map_version, execution: execution(&known) })
         };
         let (optimized, bytes) =
             if is_short && is_simple { plan() } else { damson_reactor::blocking(plan).await }?;
@@ -91,13 +101,12 @@ impl Drop for Planned {
     }
 }
 
-fn plan(
-    query: Query,
-    context: Context,
-    execution: Option<(Settings, Vec<Value>)>,
-) -> Result<(Optimized, Vec<u8>)> {
-    let execution = execution.as_ref().map(|(settings, parameters)| Execution { settings, parameters });
-    let mut optimized = optimize(query, &Context { execution, ..context })?;
+fn execution(known: &Known) -> Option<Execution<'_>> {
+    known.as_ref().map(|(settings, parameters)| Execution { settings, parameters })
+}
+
+fn plan(query: Query, context: &Context) -> Result<(Optimized, Vec<u8>)> {
+    let mut optimized = optimize(query, context)?;
     let is_local = optimized.plan.slices.iter().all(|slice| slice.gang == Gang::Master);
     let bytes = if is_local { vec![] } else { encode_for_segments(&mut optimized.plan)? };
     Ok((optimized, bytes))

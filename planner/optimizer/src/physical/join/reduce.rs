@@ -101,11 +101,8 @@ impl Planner<'_> {
     }
 
     fn scanned_rows(&self, node: &Node) -> f64 {
-        let scans = node
-            .walk()
-            .filter_map(|node| if let Operator::Scan(scan) = &node.operator { Some(scan) } else { None });
-        let tables = scans.flat_map(|scan| crate::partition::leaves(self.context.catalog, &scan.object));
-        tables.map(|table| self.stored_rows(table)).sum()
+        let tables = crate::partition::leaves_read(self.context.catalog, node);
+        tables.into_iter().map(|table| self.stored_rows(table)).sum()
     }
 
     /// Runs a first stage of the aggregate on the one leaf that its calls read, if that shrinks the leaf much
