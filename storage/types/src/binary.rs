@@ -247,9 +247,11 @@ fn lower_bound(array: &Type) -> u32 {
 
 fn write_array(values: &[Value], ty: &Type, out: &mut Vec<u8>) {
     let element = ty.element().unwrap_or(ty);
+    let (values, first) = compound::counted_from_zero(values, element)
+        .map_or((values, lower_bound(ty)), |elements| (elements, 0));
     let (lengths, leaves) = (compound::dimensions(values, element), compound::leaves(values, element));
     let header = [lengths.len() as u32, leaves.iter().any(|leaf| leaf.is_null()).into(), element.oid()];
-    let bounds = lengths.iter().flat_map(|length| [*length as u32, lower_bound(ty)]);
+    let bounds = lengths.iter().flat_map(|length| [*length as u32, first]);
     header.into_iter().chain(bounds).for_each(|word| out.extend(word.to_be_bytes()));
     leaves.into_iter().for_each(|leaf| write_item(leaf, element, out));
 }

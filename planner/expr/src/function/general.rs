@@ -47,6 +47,13 @@ pub const LIST: &[Function] = functions! {
         (0..r.count()).for_each(|arg| r.push_item(arg, out));
         Ok(())
     }),
+    "counted_from_zero(anyarray) anyarray" [internal] => Bytes(|r, out| {
+        if !r.bytes(0).is_empty() {
+            out.extend_from_slice(list::Item::NULL.bytes);
+            r.push_item(0, out);
+        }
+        Ok(())
+    }),
     "field(record, int8) any" [internal] => Any(|r, out| {
         out.push_item(list::items(r.bytes(0)).nth(r.int(1) as usize).unwrap_or(list::Item::NULL));
         Ok(())

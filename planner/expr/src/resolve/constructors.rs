@@ -142,6 +142,12 @@ pub fn slice(array: Expr, bounds: Vec<(Option<Expr>, Option<Expr>)>) -> Result<E
     Ok(internal("slice", args, ty))
 }
 
+/// The array in the form that is printed and sent with a lower bound of 0. No other function can read it.
+pub fn counted_from_zero(array: Expr) -> Expr {
+    let ty = array.ty.clone();
+    internal("counted_from_zero", vec![array], ty)
+}
+
 /// A cast to an interval whose smallest field is `last`, and whose seconds have this many digits.
 pub fn limited_interval(value: Expr, last: &str, digits: i64) -> Result<Expr> {
     let digits = Expr::constant(Value::Int(digits.clamp(0, 6)), Type::Int4);

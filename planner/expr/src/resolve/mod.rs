@@ -15,7 +15,8 @@ use damson_types::{RecordField, Result, Type, Value};
 pub(crate) use self::coercion::with_names;
 pub use self::coercion::{can_cast, coerce, common_type};
 pub use self::constructors::{
-    array, field, integer_of_bits, limited_interval, number, row, slice, subscript, with_element,
+    array, counted_from_zero, field, integer_of_bits, limited_interval, number, row, slice, subscript,
+    with_element,
 };
 pub use self::missing::is_missing;
 pub(crate) use self::operators::like;

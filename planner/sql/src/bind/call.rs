@@ -159,7 +159,7 @@ impl Binder<'_> {
             return self.function_style_cast(name, arguments).map(Callee::Scalar);
         }
         if routines.is_empty()
-            && let Some(call) = self.call_on_vector(name.last(), &mut arguments)?
+            && let Some(call) = super::vectors::call_on_vector(name.last(), &mut arguments)?
         {
             return Ok(Callee::Scalar(call));
         }

@@ -19,7 +19,6 @@ impl Binder<'_> {
             self.fix_moments(mark, [&mut expr])?;
         }
         self.settle_relations(&mut expr)?;
-        super::vectors::check_comparison(&expr)?;
         Ok(expr)
     }
 
@@ -282,7 +281,8 @@ impl Binder<'_> {
         if let (Type::Name, false, [(_, Some(index))]) = (&container.ty, sliced, bounds.as_slice()) {
             return letter(container, index.clone());
         }
-        let (written, container) = (container.ty.clone(), self.with_true_bounds(container)?);
+        let written = container.ty.clone();
+        let container = super::vectors::vector_in(&container).cloned().unwrap_or(container);
         let is_uncast = container.ty != written;
         let (part, ty) = if sliced {
             (resolve::slice(container, bounds)?, &written)

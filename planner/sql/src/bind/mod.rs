@@ -17,6 +17,7 @@ mod join;
 mod label;
 mod lacking;
 mod lookup;
+mod lower_bounds;
 mod merge;
 mod moments;
 mod pending;
@@ -85,8 +86,6 @@ pub struct Binder<'a> {
     expansions: usize,
     /// Set while a statement that turns out large is only counted, to be bound again.
     forecast: Option<Forecast>,
-    /// The types of the arrays that its queries have made from catalog vectors.
-    vector_outputs: Vec<Type>,
     work_tables: u32,
     /// The views and functions that are being expanded.
     expanding: Vec<Oid>,
@@ -151,7 +150,6 @@ impl<'a> Binder<'a> {
             depth: 0,
             expansions: 0,
             forecast: None,
-            vector_outputs: vec![],
             work_tables: 0,
             expanding: vec![],
             witnesses: HashMap::default(),
@@ -194,6 +192,11 @@ impl<'a> Binder<'a> {
 
     /// Makes a whole query of a relation and the `WITH` queries bound so far.
     pub fn finish(&mut self, relation: Relation) -> Result<Query> {
+        self.finish_query(relation, false)
+    }
+
+    /// With `is_sent`, its rows are the statement's result.
+    fn finish_query(&mut self, relation: Relation, is_sent: bool) -> Result<Query> {
         let (mut root, output) = self.materialize(relation)?;
         let mut ctes = std::mem::take(&mut self.ctes);
         if !self.witnesses.is_empty() {
@@ -208,7 +211,9 @@ impl<'a> Binder<'a> {
             }
         }
         let parameter_count = self.parameters.len() as u32;
-        Ok(Query { root, output, ctes, ids: self.ids.clone(), parameter_count })
+        let mut query = Query { root, output, ctes, ids: self.ids.clone(), parameter_count };
+        lower_bounds::settle(&mut query, is_sent)?;
+        Ok(query)
     }
 
     /// Runs `work`, which only checks a query: reading its tables takes no privilege until it runs.

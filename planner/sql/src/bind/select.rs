@@ -161,7 +161,6 @@ impl Binder<'_> {
             if let Some(having) = having {
                 node = binder.provide(node, [&having])?.filter(having);
             }
-            binder.note_vector_outputs(&targets.columns);
             let mut relation = binder.arrange(node, targets.columns, arrangement, tail)?;
             relation.node = from.locks.into_iter().fold(relation.node, Node::then);
             Ok(relation)

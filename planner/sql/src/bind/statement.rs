@@ -117,7 +117,7 @@ impl Binder<'_> {
         }
         let described: Vec<_> =
             relation.columns.iter().map(|column| (column.name.clone(), column.origin)).collect();
-        let query = self.finish(relation)?;
+        let query = self.finish_query(relation, types.is_none())?;
         let columns = described.into_iter().zip(&query.output);
         let columns = columns
             .map(|((name, origin), column)| ResultColumn { name, ty: column.ty.clone(), origin })

@@ -11,9 +11,13 @@ type Visit<'v> = &'v mut dyn FnMut(&mut Expr);
 
 /// Visits the expressions of a node and of all below it.
 pub fn each_expression(node: &mut Node, visit: Visit) {
+    each_operator(node, &mut |found| operator(found, visit));
+}
+
+pub fn each_operator(node: &mut Node, visit: &mut dyn FnMut(&mut Operator)) {
     let mut pending = vec![node];
     while let Some(node) = pending.pop() {
-        operator(&mut node.operator, visit);
+        visit(&mut node.operator);
         pending.extend(&mut node.inputs);
     }
 }
@@ -44,7 +48,7 @@ pub fn is_volatile(node: &mut Node) -> bool {
     volatile
 }
 
-fn operator(operator: &mut Operator, visit: Visit) {
+pub fn operator(operator: &mut Operator, visit: Visit) {
     match operator {
         Operator::Source { .. } | Operator::CteScan { .. } | Operator::WorkTable { .. } => {}
         Operator::Number(_) | Operator::Lock { .. } => {}

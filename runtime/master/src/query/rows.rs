@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use damson_sql::ResultColumn;
+use damson_types::text::compound;
 use damson_types::{Batch, Result, Type, Value, rows};
 use futures::future::LocalBoxFuture;
 
@@ -159,12 +160,26 @@ impl Rows {
     }
 
     pub async fn next_row(&mut self) -> Result<Option<Vec<Value>>> {
-        Ok(self.next(1).await?.map(|batch| row_of(&batch, &self.types(), 0)))
+        self.next(1).await?.map(|batch| kept_row(&batch, &self.types(), 0)).transpose()
     }
 }
 
 pub fn row_of(batch: &Batch, types: &[Type], row: usize) -> Vec<Value> {
     batch.columns.iter().zip(types).map(|(column, ty)| rows::get(column, ty, row)).collect()
+}
+
+/// A row of a result, for a function to keep. Only a client can take an array that counts from 0.
+pub fn kept_row(batch: &Batch, types: &[Type], row: usize) -> Result<Vec<Value>> {
+    let values = row_of(batch, types, row);
+    let counts_from_zero = |(value, ty): (&Value, &Type)| match (value, ty) {
+        (Value::List(items), Type::Array(element)) => compound::counted_from_zero(items, element).is_some(),
+        _ => false,
+    };
+    if values.iter().zip(types).any(counts_from_zero) {
+        Err(compound::other_lower_bound())
+    } else {
+        Ok(values)
+    }
 }
 
 pub fn batch_of<'a>(types: impl IntoIterator<Item = &'a Type>, values: &[Vec<Value>]) -> Batch {

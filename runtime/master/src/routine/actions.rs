@@ -9,7 +9,7 @@ use super::frame::{ANY_RECORD, Frame, Typed, row_type};
 use super::parser::{state_named, state_of_code};
 use super::syntax::*;
 use crate::query::Rows;
-use crate::query::rows::row_of;
+use crate::query::rows::kept_row;
 use crate::wire::backend::Severity;
 
 impl<'p> Frame<'p> {
@@ -164,7 +164,7 @@ impl<'p> Frame<'p> {
             && let Some(batch) = rows.next(limit).await?
         {
             for row in 0..batch.rows {
-                let row = Typed { value: Value::List(row_of(&batch, &types, row)), ty: ty.clone() };
+                let row = Typed { value: Value::List(kept_row(&batch, &types, row)?), ty: ty.clone() };
                 self.add_result(if is_whole { row.into_fields().remove(0) } else { row })?;
             }
         }

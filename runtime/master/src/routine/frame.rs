@@ -220,6 +220,7 @@ impl Frame<'_> {
                 };
                 fields.iter().map(&mut convert).collect::<Result<_>>().map(Value::List)
             }
+            (Type::Int2Vector | Type::OidVector, Type::Array(_)) => Err(text::compound::other_lower_bound()),
             (source, Type::Reg(kind)) if source.is_string() => {
                 system::find_object(self.session, *kind, &self.format(&from)?)
             }

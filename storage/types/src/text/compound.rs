@@ -46,6 +46,15 @@ pub fn other_lower_bound() -> Error {
     Error::unsupported("an array whose subscripts do not start at 1")
 }
 
+/// The elements of an array that counts from 0. The binder makes one only to be printed or sent, in a shape that no
+/// other array has: a NULL, then the list of its elements.
+pub fn counted_from_zero<'a>(values: &'a [Value], element: &Type) -> Option<&'a [Value]> {
+    match values {
+        [Value::Null, Value::List(elements)] if nests(element) => Some(elements),
+        _ => None,
+    }
+}
+
 pub fn check_dimensions(count: usize, element: &Type) -> Result<()> {
     if count > MAX_DIMENSIONS {
         let message = format!("number of array dimensions exceeds the maximum allowed ({MAX_DIMENSIONS})");
@@ -223,6 +232,10 @@ pub(super) fn write_range(items: &[Value], subtype: &Type, context: &Context, ou
 }
 
 pub(super) fn write_array(values: &[Value], element: &Type, context: &Context, out: &mut Vec<u8>) {
+    if let Some(elements) = counted_from_zero(values, element) {
+        out.extend(format!("[0:{}]=", elements.len().saturating_sub(1)).bytes());
+        return write_array(elements, element, context, out);
+    }
     out.push(b'{');
     for (position, value) in values.iter().enumerate() {
         if position > 0 {
