@@ -34,13 +34,15 @@ impl Network {
         };
         let mut octets: Vec<u8> = match address.parse::<Ipv6Addr>() {
             Ok(address) => address.octets().into(),
+            Err(_) if let (Type::Cidr, Some(("0", digits))) = (ty, address.split_once(['x', 'X'])) => {
+                hexadecimal_octets(digits).ok_or_else(invalid)?
+            }
             Err(_) => address.split('.').map(number).collect::<Option<_>>().ok_or_else(invalid)?,
         };
+        let prefix =
+            prefix.or_else(|| (*ty == Type::Cidr && octets.len() < 4).then(|| class_prefix(&octets)));
         match (octets.len(), prefix, ty) {
-            (1..=3, None, Type::Cidr) => {
-                return Err(Error::unsupported("a cidr whose class gives its length"));
-            }
-            (1..=3, Some(_), Type::Cidr) => octets.resize(4, 0),
+            (1..=3, _, Type::Cidr) => octets.resize(4, 0),
             (given @ 1..=3, Some(prefix), _) if usize::from(prefix / 8) <= given => octets.resize(4, 0),
             (5.., ..) if !address.contains(':') => return Err(invalid()),
             _ => {}
@@ -95,6 +97,25 @@ impl Network {
         let middle = stored.len() / 2;
         Network::of_octets(&stored[middle + 1..], stored[middle]).expect("`encode` wrote it")
     }
+}
+
+/// A last digit without a partner is the high half of its octet.
+fn hexadecimal_octets(digits: &str) -> Option<Vec<u8>> {
+    let halves: Vec<u32> = digits.chars().map(|digit| digit.to_digit(16)).collect::<Option<_>>()?;
+    let octets = halves.chunks(2).map(|pair| (pair[0] << 4 | pair.get(1).unwrap_or(&0)) as u8);
+    (!halves.is_empty()).then(|| octets.collect())
+}
+
+/// The prefix of a short address that gives none: that of its class, or long enough for all its octets.
+fn class_prefix(octets: &[u8]) -> u8 {
+    let of_class = match octets {
+        [224] => return 4,
+        [240..=255, ..] => 32,
+        [192..224, ..] => 24,
+        [128..192, ..] => 16,
+        _ => 8,
+    };
+    of_class.max(8 * octets.len() as u8)
 }
 
 impl From<IpAddr> for Network {

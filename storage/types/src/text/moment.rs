@@ -193,6 +193,10 @@ impl Moment {
         let (joined, rest) = split_while(text, |next| {
             next == mark || next.is_ascii_digit() || has_word && next.is_ascii_alphabetic()
         });
+        if mark == '-' && self.only_time && !has_word && joined.matches('-').count() == 1 {
+            // What follows the time is its zone.
+            return self.lone_number(digits, "").map(|()| after);
+        }
         if mark == '.' && wants_time && joined.matches('.').count() == 1 {
             return self.lone_number(digits, &joined[digits.len()..]).map(|()| rest);
         }
