@@ -1,5 +1,7 @@
-//! Functions of numerics. Roots, logarithms and powers are worked out in fixed point with spare digits, then
-//! rounded to the scale that PostgreSQL chooses.
+//! Functions of numerics. Roots, logarithms and powers are rounded to the scale that PostgreSQL chooses. Where an
+//! estimate leaves a digit in doubt, they are worked out in fixed point with spare digits.
+
+mod estimate;
 
 use std::f64::consts::{LN_10, LOG10_E};
 
@@ -162,6 +164,7 @@ pub(crate) fn square_root(x: &Numeric, scale: i32) -> Result<Numeric> {
     match x.signum() {
         -1 => negative_root(),
         _ if !x.is_finite() => Ok(x.clone()),
+        _ if let Some(root) = estimate::square_root(x, scale) => Ok(root),
         _ => {
             let working = (scale + 1).max(x.scale() / 2 + 1);
             rounded(&x.digits_at(2 * working).sqrt(), working, scale)
@@ -213,7 +216,8 @@ fn exponential(x: &Numeric) -> Result<Numeric> {
         return Ok(Numeric::from_f64(estimate.exp()));
     }
     let exponent = (estimate * LOG10_E).clamp(-2000.0, 2000.0) as i32;
-    exp_at(estimate, result_scale(exponent, &[x]), &|scale| x.digits_at(scale))
+    let scale = result_scale(exponent, &[x]);
+    estimate::exponential(x, scale).map_or_else(|| exp_at(estimate, scale, &|scale| x.digits_at(scale)), Ok)
 }
 
 /// `argument` gives the digits, at any scale, of a number close to `estimate`.
@@ -231,12 +235,14 @@ fn exp_at(estimate: f64, scale: i32, argument: &dyn Fn(i32) -> BigInt) -> Result
 
 fn estimate_ln(x: &Numeric) -> f64 {
     let exponent = x.exponent();
-    match Numeric::from_big(x.digits_at(17 - exponent), 17) {
-        Ok(mantissa) if exponent.abs() > 300 => mantissa.to_f64().ln() + f64::from(exponent) * LN_10,
-        _ => match x.apply(Subtract, &Numeric::ONE).map(|excess| excess.to_f64()) {
-            Ok(excess) if excess.abs() < 0.5 => excess.ln_1p(),
-            _ => x.to_f64().ln(),
-        },
+    if exponent.abs() > 300
+        && let Ok(mantissa) = Numeric::from_big(x.digits_at(17 - exponent), 17)
+    {
+        return mantissa.to_f64().ln() + f64::from(exponent) * LN_10;
+    }
+    match x.apply(Subtract, &Numeric::ONE).map(|excess| excess.to_f64()) {
+        Ok(excess) if excess.abs() < 0.5 => excess.ln_1p(),
+        _ => x.to_f64().ln(),
     }
 }
 
@@ -253,7 +259,8 @@ fn natural_logarithm(x: &Numeric) -> Result<Numeric> {
         return Ok(x.clone());
     }
     let scale = result_scale(ln_exponent(x)?, &[x]);
-    rounded(&fixed_ln(x, scale + SPARE_DIGITS), scale + SPARE_DIGITS, scale)
+    let exact = || rounded(&fixed_ln(x, scale + SPARE_DIGITS), scale + SPARE_DIGITS, scale);
+    estimate::natural_logarithm(x, scale).map_or_else(exact, Ok)
 }
 
 fn logarithm(base: &Numeric, x: &Numeric) -> Result<Numeric> {
@@ -268,9 +275,18 @@ fn logarithm(base: &Numeric, x: &Numeric) -> Result<Numeric> {
     }
     let (top, bottom) = (ln_exponent(x)?, ln_exponent(base)?);
     let scale = result_scale(top - bottom, &[base, x]);
+    if let Some(result) = estimate::logarithm(base, x, scale) {
+        return Ok(result);
+    }
     let working = scale + 2 * (-bottom).clamp(0, MAX_RESULT_SCALE) + SPARE_DIGITS;
     let [top, bottom] = [x, base].map(|number| Numeric::from_big(fixed_ln(number, working), 0));
     top?.divide(&bottom?, scale, Rounding::Nearest)
+}
+
+/// The whole product, if it has few digits.
+fn small_power(base: &Numeric, count: i32) -> Option<Numeric> {
+    let ((digits, scale), count) = (base.to_scaled()?, u8::try_from(count).ok()?);
+    Some(Numeric::from_scaled(digits.checked_pow(count.into())?, scale.checked_mul(count.into())?))
 }
 
 fn power(base: &Numeric, exponent: &Numeric) -> Result<Numeric> {
@@ -281,6 +297,12 @@ fn power(base: &Numeric, exponent: &Numeric) -> Result<Numeric> {
     check_power(likeness(base), likeness(exponent), whole)?;
     let count = exponent.to_i64().and_then(|count| i32::try_from(count).ok()).filter(|_| whole);
     let integer_scale = result_scale(0, &[base]);
+    if let Some(exact) = count.and_then(|count| small_power(base, count)) {
+        return Ok(exact.rounded(integer_scale, Rounding::Nearest));
+    }
+    if let Some(result) = count.and_then(|_| estimate::power(base, exponent, integer_scale)) {
+        return Ok(result);
+    }
     if let Some(count) = count
         && (base.digits().bits() + 4 * base.scale() as u64) * u64::from(count.unsigned_abs())
             <= MAX_EXACT_POWER_BITS
@@ -303,6 +325,9 @@ fn power(base: &Numeric, exponent: &Numeric) -> Result<Numeric> {
         || result_scale((estimate * LOG10_E).clamp(-3000.0, 3000.0) as i32, &[base, exponent]),
         |_| integer_scale,
     );
+    if let Some(result) = estimate::power(base, exponent, scale) {
+        return Ok(result);
+    }
     let result = exp_at(estimate, scale, &|scale| {
         let more = exponent.exponent().clamp(0, MAX_RESULT_SCALE) + 1;
         fixed_ln(&size, scale + more) * exponent.digits() / power_of_ten(more + exponent.scale())
