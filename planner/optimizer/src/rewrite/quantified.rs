@@ -62,13 +62,13 @@ fn keep_extremes(node: &mut Node, ids: &mut ColumnIds) {
 }
 
 /// Makes `(a, b) IN (SELECT x, y ...)` a hash join. Its result is NULL if no row is equal and some row might be,
-/// which takes a NULL on one side: only rows that have one are compared with every row of the other side.
+/// which takes a NULL on one side: only rows that have one go through the joins that look for such a row.
 fn split_row_test(node: &mut Node, shared: usize, ids: &mut ColumnIds) -> Option<Shared> {
     let Operator::Join { kind: JoinKind::Mark { mark, test: Some(test) }, condition } = &node.operator else {
         return None;
     };
     let right = &node.inputs[1];
-    if test.kind != ExprKind::And || !condition.is_empty() || !right.is_closed() {
+    if test.kind != ExprKind::And || condition.iter().any(is_volatile) || !right.is_closed() {
         return None;
     }
     let (columns, mark, equalities) = (right.columns(), *mark, test.args.clone());
@@ -76,12 +76,14 @@ fn split_row_test(node: &mut Node, shared: usize, ids: &mut ColumnIds) -> Option
     let pairs: Vec<(&Expr, Comparison, &Expr)> = pairs.collect::<Option<_>>()?;
     let outer_has_null = Expr::any(pairs.iter().map(|(outer, ..)| (*outer).clone().null_test()));
     let inner_has_null = Expr::any(pairs.iter().map(|(.., inner)| (*inner).clone().null_test()));
-    let may_be_equal = |term: &Expr| Expr::any([term.clone(), term.clone().null_test()]);
+    let may_be_equal =
+        |term: &Expr| Expr::any(term.args.iter().cloned().map(Expr::null_test).chain([term.clone()]));
     let possible = |first: Expr| [first].into_iter().chain(equalities.iter().map(may_be_equal)).collect();
     // A key that is true of every inner row, so that outer rows without NULLs find no row to compare with.
     let always = Expr::any([inner_has_null.clone(), inner_has_null.clone().negated()]);
     let conditions: [Vec<Expr>; 3] =
         [equalities.clone(), possible(inner_has_null), possible(equal(outer_has_null, always))];
+    let conditions = conditions.map(|own| [condition.clone(), own].concat());
 
     let (mut right, mut joined) = (node.inputs.remove(1), node.inputs.remove(0));
     let plan = right.share(shared, ids);

@@ -12,13 +12,9 @@ use damson_expr::{Comparison, Expr, ExprKind};
 use damson_plan::sliced::Node;
 use damson_types::{Batch, Result, Type, column, simd};
 
-use super::Joiner;
+use super::{Joiner, is_of};
 use crate::paced::STEP_ROWS;
-use crate::scan::is_pure;
 use crate::sort::{SortColumn, order, ordinals};
-
-/// With fewer build rows for each key, searching them costs more than testing them.
-const MIN_ROWS_PER_KEY: usize = 16;
 
 pub struct Band<'a> {
     probe: Program<'a>,
@@ -44,10 +40,6 @@ impl Bound {
             _ => return None,
         };
         let [left, right] = <[Expr; 2]>::try_from(term.args).ok()?;
-        let is_of = |expr: &Expr, side: &Node| {
-            let has = |id| side.columns.iter().any(|column| column.id == id);
-            is_pure(expr) && expr.columns().next().is_some() && expr.columns().all(has)
-        };
         if ordered_as(&left.ty) != ordered_as(&right.ty) {
             None
         } else if is_of(&left, probe) && is_of(&right, build) {
@@ -84,9 +76,7 @@ pub(super) async fn sort<'a>(
     rows: &mut Vec<u32>,
 ) -> Result<Vec<Band<'a>>> {
     let (context, mut bands) = (join.context, vec![]);
-    let residual =
-        join.plan.residual.as_ref().filter(|_| rows.len() >= MIN_ROWS_PER_KEY * (starts.len() - 1));
-    let terms = residual.cloned().map_or(vec![], Expr::into_conjuncts);
+    let terms = join.plan.residual.clone().map_or(vec![], Expr::into_conjuncts);
     for bound in terms.into_iter().filter_map(|term| Bound::of(term, join.inputs)) {
         let ty = ordered_as(&bound.build.ty);
         let program = context.program([&bound.build], join.inputs[1])?;

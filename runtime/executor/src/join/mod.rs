@@ -3,6 +3,7 @@
 //! Each side's batches carry their keys as extra columns at the end. A build side that does not fit memory is
 //! cut by key, the probe side likewise, and each pair of parts is joined in the same way.
 
+mod alternatives;
 mod bands;
 mod null_aware;
 mod probe;
@@ -13,6 +14,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use arrow_buffer::NullBuffer;
+use damson_expr::Expr;
 use damson_expr::eval::Program;
 use damson_plan::sliced::{Join, JoinKey, JoinKind, Node};
 use damson_types::{ArrayRef, Batch, Layout, Result, Type, column};
@@ -22,8 +24,12 @@ use self::probe::Prober;
 use crate::context::{Context, Task};
 use crate::key_filter::{self, KeyFilter, KeySet, source_column};
 use crate::output::{Output, Sink, extended, flow, types};
+use crate::scan::is_pure;
 use crate::spill::{Collected, Collector, Partitions, RowStore};
 use crate::{Flow, Pending};
+
+/// With fewer build rows for each key, searching them costs more than testing them.
+const MIN_ROWS_PER_KEY: usize = 16;
 
 pub async fn run(Task { context, node, filters, sink }: Task<'_>, plan: &Join) -> Result<Flow> {
     let key_types = plan.keys.iter().map(shared_type).collect();
@@ -91,6 +97,12 @@ fn shared_type(key: &JoinKey) -> Type {
     }
 }
 
+/// Whether it reads only that side of a join, and may be computed for all its rows.
+fn is_of(expr: &Expr, side: &Node) -> bool {
+    let has = |id| side.columns.iter().any(|column| column.id == id);
+    is_pure(expr) && expr.columns().next().is_some() && expr.columns().all(has)
+}
+
 /// What stays the same for all the parts of one join.
 struct Joiner<'a> {
     context: &'a Context<'a>,
@@ -118,6 +130,12 @@ impl<'a> Joiner<'a> {
 
     fn keys<'b>(&self, batch: &'b Batch) -> &'b [ArrayRef] {
         &batch.columns[batch.columns.len() - self.key_types.len()..]
+    }
+
+    /// Whether a probe row's first match settles all that the join returns for it.
+    fn needs_one_match(&self) -> bool {
+        use JoinKind::{Anti, Mark, MarkIn, Semi};
+        matches!(self.plan.kind, Semi | Anti | Mark { .. } | MarkIn { .. })
     }
 
     /// The rows whose keys can match.

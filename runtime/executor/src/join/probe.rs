@@ -12,10 +12,11 @@ use damson_types::column::{BATCH_ROWS, NO_ROW};
 use damson_types::ids::ColumnId;
 use damson_types::{ArrayRef, Batch, Result, column, simd};
 
-use super::Joiner;
+use super::alternatives::{Alternatives, Candidates};
 use super::bands::{self, Band};
 use super::null_aware::Unknowns;
 use super::table::{KeyIndex, PairLister, Pairs, RowsByKey, forget_nulls};
+use super::{Joiner, MIN_ROWS_PER_KEY};
 use crate::key_filter::KeySet;
 use crate::output::{Output, flow, ids, positions};
 use crate::streaming::more_than_one_row;
@@ -45,6 +46,7 @@ pub struct Prober<'a> {
     /// `None` if it is enough to know which keys occur.
     by_key: Option<RowsByKey>,
     bands: Vec<Band<'a>>,
+    alternatives: Option<Alternatives<'a>>,
     returned: Vec<Origin>,
     residual: Option<PairTest<'a>>,
     mark_test: Option<PairTest<'a>>,
@@ -112,12 +114,15 @@ impl<'a> Prober<'a> {
             }
             None => KeyIndex::hashed(join.context, keys, &join.key_types, build.rows).await,
         };
-        let (mut by_key, mut bands) = (None, vec![]);
+        let (mut by_key, mut bands, mut alternatives) = (None, vec![], None);
         if needs_rows {
             forget_nulls(&mut numbers, usable.as_ref());
             let by_key = by_key.insert(RowsByKey::new(join.context, &numbers, index.key_count).await);
-            if let RowsByKey::Many { starts, rows } = by_key {
+            if let RowsByKey::Many { starts, rows } = by_key
+                && rows.len() >= MIN_ROWS_PER_KEY * index.key_count
+            {
                 bands = bands::sort(join, &build, starts, rows).await?;
+                alternatives = Alternatives::new(join, numbers)?;
             }
         }
         let tracked = if needs_rows { build.rows } else { index.key_count };
@@ -135,6 +140,7 @@ impl<'a> Prober<'a> {
             index,
             by_key,
             bands,
+            alternatives,
             returned,
             residual,
             mark_test,
@@ -162,9 +168,16 @@ impl<'a> Prober<'a> {
             for band in &self.bands {
                 band.narrow(&batch, &mut stretches).await;
             }
-            let lister = PairLister::new(&by_key, &numbers, stretches);
-            let flow = self.probe_pairs(&batch, lister, &mut outcome, output).await;
-            self.by_key = Some(by_key);
+            let mut alternatives = self.alternatives.take();
+            let flow = if let Some(alternatives) = &mut alternatives
+                && let Some(arms) = alternatives.narrow([&batch, &self.build], &numbers, &stretches).await
+            {
+                self.probe_arms(&batch, &arms, &mut outcome, output).await
+            } else {
+                let lister = PairLister::new(&by_key, &numbers, stretches);
+                self.probe_pairs(&batch, lister, &[], &mut outcome, output).await
+            };
+            (self.by_key, self.alternatives) = (Some(by_key), alternatives);
             flow!(flow);
             simd::test(&outcome.matched, |matched| matched)
         } else {
@@ -197,14 +210,42 @@ impl<'a> Prober<'a> {
         output.push_picked(rows).await
     }
 
+    /// Tries one candidate of each row before the rest, since that often settles it.
+    async fn probe_arms(
+        &mut self,
+        batch: &Batch,
+        arms: &[Candidates<'_>],
+        outcome: &mut Outcome,
+        output: &mut Output<'_>,
+    ) -> Result<Flow> {
+        for (place, arm) in arms.iter().enumerate() {
+            for part in [0..1, 1..u32::MAX] {
+                let mut stretches = arm.stretches();
+                for (row, stretch) in stretches.iter_mut().enumerate() {
+                    let is_settled = self.join.needs_one_match() && outcome.matched[row];
+                    let length = if is_settled { 0 } else { stretch.end - stretch.start };
+                    *stretch = stretch.start + part.start.min(length)..stretch.start + part.end.min(length);
+                }
+                let lister = PairLister::new(arm.by_key, &[], stretches);
+                flow!(self.probe_pairs(batch, lister, &arms[..place], outcome, output).await);
+            }
+        }
+        Ok(Flow::More)
+    }
+
+    /// Skips the pairs that have been `tried`.
     async fn probe_pairs(
         &mut self,
         batch: &Batch,
         mut lister: PairLister<'_>,
+        tried: &[Candidates<'_>],
         outcome: &mut Outcome,
         output: &mut Output<'_>,
     ) -> Result<Flow> {
         while let Some(mut pairs) = lister.next() {
+            for arm in tried {
+                pairs = pairs.filter(&arm.lack(&pairs));
+            }
             if let Some(residual) = &self.residual {
                 pairs = pairs.filter(
                     &residual.program.true_rows(&self.pair_rows(&residual.reads, batch, &pairs)).await?,
@@ -228,7 +269,7 @@ impl<'a> Prober<'a> {
             }
             if returns_pairs(self.kind) {
                 flow!(output.push_picked(self.pair_rows(&self.returned, batch, &pairs)).await);
-            } else if !tracks_build_rows(self.kind) {
+            } else if self.join.needs_one_match() {
                 lister.skip_settled(&outcome.matched);
             }
             self.join.context.pause().await;

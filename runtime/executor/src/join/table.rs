@@ -126,24 +126,26 @@ pub enum RowsByKey {
 
 impl RowsByKey {
     pub async fn new(context: &Context<'_>, numbers: &[u32], key_count: usize) -> RowsByKey {
-        let keyed = |rows: Range<usize>| {
-            let pairs = numbers[rows.clone()].iter().zip(rows.start as u32..);
-            pairs.filter(|(number, _)| **number != NO_ROW).map(|(&number, row)| (number as usize, row))
-        };
         if numbers.len() == key_count && numbers.iter().zip(0..).all(|(&number, row)| number == row) {
             return RowsByKey::Same;
         }
         if numbers.len() == key_count && !numbers.contains(&NO_ROW) {
             let mut rows = vec![0; key_count];
             context
-                .in_steps(key_count, |step| keyed(step).for_each(|(number, row)| rows[number] = row))
+                .in_steps(key_count, |step| keyed(numbers, step).for_each(|(number, row)| rows[number] = row))
                 .await;
             return RowsByKey::One(rows);
         }
+        RowsByKey::many(context, numbers, key_count).await
+    }
+
+    pub async fn many(context: &Context<'_>, numbers: &[u32], key_count: usize) -> RowsByKey {
         // A counting sort. Placing a key's rows moves the entry after its own from its start to its end.
         let (mut starts, mut total) = (vec![0u32; key_count + 2], 0);
         context
-            .in_steps(numbers.len(), |step| keyed(step).for_each(|(number, _)| starts[number + 2] += 1))
+            .in_steps(numbers.len(), |step| {
+                keyed(numbers, step).for_each(|(number, _)| starts[number + 2] += 1)
+            })
             .await;
         let add_up = |step: Range<usize>| {
             starts[step].iter_mut().for_each(|start| [*start, total] = [total + *start; 2])
@@ -151,7 +153,7 @@ impl RowsByKey {
         context.in_steps(key_count + 2, add_up).await;
         let mut rows = vec![0; total as usize];
         let place = |step| {
-            for (number, row) in keyed(step) {
+            for (number, row) in keyed(numbers, step) {
                 rows[starts[number + 1] as usize] = row;
                 starts[number + 1] += 1;
             }
@@ -169,6 +171,12 @@ impl RowsByKey {
             starts[(number as usize).min(last)]..starts[(number as usize + 1).min(last)]
         })
     }
+}
+
+/// Those of `rows` that have a number, each after it.
+fn keyed(numbers: &[u32], rows: Range<usize>) -> impl Iterator<Item = (usize, u32)> {
+    let pairs = numbers[rows.clone()].iter().zip(rows.start as u32..);
+    pairs.filter(|(number, _)| **number != NO_ROW).map(|(&number, row)| (number as usize, row))
 }
 
 /// Probe rows beside the build rows that have their keys.
