@@ -7,6 +7,7 @@ use damson_types::ids::ColumnId;
 use damson_types::{Numeric, Result, Type, Value, hash, key, rows};
 
 use crate::column_set::ColumnSet;
+use crate::tree::visit_call;
 
 pub fn is_volatile(expr: &Expr) -> bool {
     expr.own_volatility() == Volatility::Volatile || expr.args.iter().any(is_volatile)
@@ -92,21 +93,25 @@ pub fn rejects_nulls(condition: &Expr, nulls: &ColumnSet) -> bool {
     }
 }
 
-/// Whether no row can make it raise an error, short of overflowing a float or a numeric.
+/// Whether no row can make it raise an error, short of a numeric with over 131,072 digits.
 pub fn cannot_fail(expr: &Expr) -> bool {
-    let is_unbounded = |ty: &Type| matches!(ty, Type::Numeric(None) | Type::Float8);
+    let fits_a_float = |ty: &Type| match ty {
+        Type::Numeric(Some(digits)) => digits.precision <= 100 && digits.scale.abs() <= 100,
+        _ => is_integer(ty),
+    };
     let is_safe = match &expr.kind {
         ExprKind::Call(_) | ExprKind::SessionCall(_) | ExprKind::Raise(_) => false,
         ExprKind::Cast(_) => {
             let from = &expr.args[0].ty;
             cast::keeps_values(from, &expr.ty)
                 || without_widening(expr) != expr
-                || is_unbounded(&expr.ty) && (is_integer(from) || matches!(from, Type::Numeric(_)))
+                || expr.ty == Type::Float8 && fits_a_float(from)
         }
+        ExprKind::Arithmetic(_) if matches!(expr.ty, Type::Float4 | Type::Float8) => false,
         ExprKind::Arithmetic(Arithmetic::Divide | Arithmetic::Remainder) => {
             is_never_zero(&expr.args[1]) && (!is_integer(&expr.ty) || as_integer(&expr.args[1]) > Some(0))
         }
-        ExprKind::Arithmetic(_) => matches!(expr.ty, Type::Numeric(_) | Type::Float8),
+        ExprKind::Arithmetic(_) => matches!(expr.ty, Type::Numeric(_)),
         _ => true,
     };
     is_safe && expr.args.iter().all(cannot_fail)
@@ -199,6 +204,15 @@ pub fn simple_call(function: AggregateFunction, args: Vec<Expr>, ty: Type) -> Ag
 /// Makes the call skip rows for which `condition` is not true.
 pub fn restrict_call(call: &mut AggregateCall, condition: Expr) {
     call.filter = Some(Expr::all([condition].into_iter().chain(call.filter.take())));
+}
+
+/// Whether a call may take a row once for all of its matches in a join, and take rows that have none.
+pub fn can_run_early(call: &AggregateCall) -> bool {
+    let adds_up = matches!(call.function, AggregateFunction::Sum | AggregateFunction::Other(_));
+    let may_overflow = |arg: &Expr| matches!(arg.ty, Type::Float4 | Type::Float8 | Type::Interval);
+    let mut is_safe = !(adds_up && call.args.iter().any(may_overflow));
+    visit_call(call, &mut |expr| is_safe &= !is_volatile(expr) && cannot_fail(expr));
+    is_safe
 }
 
 /// What an aggregate returns for no rows.

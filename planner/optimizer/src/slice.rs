@@ -17,13 +17,14 @@ const MAX_DEPTH: usize = 600;
 
 pub fn slice(chosen: &Chosen, segments: u16) -> Result<Plan> {
     let uses = chosen.subplans.iter().map(|_| Uses::default()).collect();
-    let mut slicer = Slicer { chosen, segments, slices: vec![], uses };
+    let mut slicer = Slicer { chosen, segments, slices: vec![], uses, in_subplan: false };
     if chosen.main.distribution == Distribution::Single(Site::Master) {
         slicer.add(&chosen.main, Output::Client, &chosen.output)?;
     } else {
         slicer.reserve(Distribution::Single(Site::Master), Output::Client)?;
         slicer.add(&chosen.main, Output::Discard, &[])?;
     }
+    slicer.in_subplan = true;
     // Last first, so that all the readers of each are known.
     (0..chosen.subplans.len()).rev().try_for_each(|subplan| slicer.add_subplan(subplan))?;
     Ok(Plan { slices: slicer.slices })
@@ -35,6 +36,8 @@ struct Slicer<'a> {
     slices: Vec<Slice>,
     /// For each subplan.
     uses: Vec<Uses>,
+    /// Set once the main plan is done.
+    in_subplan: bool,
 }
 
 #[derive(Default)]
@@ -105,7 +108,13 @@ impl Slicer<'_> {
             Distribution::Single(_) => Gang::One(SegmentId(self.slices.len() as u16 % self.segments)),
             _ => Gang::All,
         };
-        self.slices.push(Slice { gang, root: leaf(Operator::Values(vec![]), vec![], 0.0), output });
+        let defers_errors = self.in_subplan || output == Output::Spool;
+        self.slices.push(Slice {
+            gang,
+            root: leaf(Operator::Values(vec![]), vec![], 0.0),
+            output,
+            defers_errors,
+        });
         Ok(SliceId(self.slices.len() as u16 - 1))
     }
 

@@ -22,6 +22,9 @@ pub struct Slice {
     pub gang: Gang,
     pub root: Node,
     pub output: Output,
+    /// Whether the statement may never need its rows. An error in its data then takes their place, and fails only
+    /// what reads it.
+    pub defers_errors: bool,
 }
 
 /// Where a slice runs.
@@ -131,8 +134,9 @@ pub enum Operator {
     },
     /// Adds an `int8` column that differs in every row of the whole gang.
     Number(ColumnId),
-    /// Inputs: main, then some of at most one row (else 21000). The columns of each become parameters of the main
-    /// input, numbered from its place in `first_parameters`. They reach no other slice. Has the main input's columns.
+    /// Inputs: main, then some of at most one row. The columns of each become parameters of the main input, numbered
+    /// from its place in `first_parameters`. They reach no other slice. A second row (21000), or a deferred error, is
+    /// raised where one of them is used. Has the main input's columns.
     Let {
         first_parameters: Vec<u32>,
     },

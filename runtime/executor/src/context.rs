@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use damson_expr::eval::{self, Program, Session, SessionCall};
-use damson_expr::{Expr, Settings};
+use damson_expr::{Expr, ExprKind, Settings};
 use damson_plan::report::{NodeReport, Report};
 use damson_plan::sliced::{Node, Operator};
 use damson_types::ids::ColumnId;
@@ -25,12 +25,14 @@ type NodeKey = *const Node;
 pub struct Context<'a> {
     pub environment: &'a dyn Environment,
     /// Set by `Let`.
-    pub parameters: RefCell<HashMap<u32, Value>>,
+    pub parameters: RefCell<HashMap<u32, Result<Value>>>,
     pub materialized: RefCell<HashMap<NodeKey, Rc<RowStore>>>,
     pub work_tables: RefCell<HashMap<u32, Rc<RowStore>>>,
     pub rows_changed: Cell<u64>,
     /// The last value that `Number` gave.
     pub numbered_rows: Cell<i64>,
+    /// Whether it has called a function on the master.
+    pub has_called: Cell<bool>,
     reports: Option<RefCell<HashMap<NodeKey, NodeReport>>>,
 }
 
@@ -52,6 +54,7 @@ impl<'a> Context<'a> {
             work_tables: RefCell::default(),
             rows_changed: Cell::new(0),
             numbered_rows: Cell::new(0),
+            has_called: Cell::new(false),
             reports: analyze.then(RefCell::default),
         }
     }
@@ -80,7 +83,7 @@ impl<'a> Context<'a> {
     /// Stands in for `run` when a node's rows are not needed. Its senders must hear so at once: while they wait
     /// for this segment they serve no other, which this one may be about to wait for.
     pub async fn skip(&self, node: &Node) -> Result<()> {
-        if node.walk().any(|node| matches!(node.operator, Operator::Insert(_) | Operator::Claim(_))) {
+        if writes(node) {
             return self.drain(node, &[], async |_| Ok(())).await;
         }
         let mut pending = vec![node];
@@ -122,6 +125,13 @@ impl<'a> Context<'a> {
         eval::value(expr, self).await
     }
 
+    /// Whether it reads the result of a subquery that failed.
+    pub fn reads_failure(&self, expr: &Expr) -> bool {
+        let parameters = self.parameters.borrow();
+        let has_failed = |part: &Expr| matches!(&part.kind, ExprKind::Parameter(number) if matches!(parameters.get(number), Some(Err(_))));
+        !parameters.is_empty() && expr.walk().any(has_failed)
+    }
+
     /// Updates what EXPLAIN ANALYZE will show of a node.
     pub fn note(&self, node: &Node, update: impl FnOnce(&mut NodeReport)) {
         if let Some(reports) = &self.reports {
@@ -141,6 +151,10 @@ impl<'a> Context<'a> {
         let peak_memory_bytes = nodes.iter().map(|node| node.peak_memory_bytes).sum();
         Report { rows_changed: self.rows_changed.get(), peak_memory_bytes, nodes }
     }
+}
+
+pub fn writes(root: &Node) -> bool {
+    root.walk().any(|node| matches!(node.operator, Operator::Insert(_) | Operator::Claim(_)))
 }
 
 async fn measure(Task { context, node, filters, sink }: Task<'_>) -> Result<Flow> {
@@ -201,11 +215,12 @@ impl Session for Context<'_> {
 
     fn parameter(&self, number: u32) -> Result<Value> {
         let set = self.parameters.borrow().get(&number).cloned();
-        set.or_else(|| self.environment.parameters().get(number as usize).cloned())
-            .ok_or_else(|| Error::internal(format!("parameter ${} has no value", number + 1)))
+        set.or_else(|| self.environment.parameters().get(number as usize).cloned().map(Ok))
+            .unwrap_or_else(|| Err(Error::internal(format!("parameter ${} has no value", number + 1))))
     }
 
     fn call<'c>(&'c self, call: SessionCall<'c>) -> Pending<'c, ArrayRef> {
+        self.has_called.set(true);
         self.environment.call(call)
     }
 }

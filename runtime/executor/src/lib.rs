@@ -5,6 +5,7 @@
 
 mod aggregate;
 mod context;
+mod deferred;
 mod environment;
 mod expand;
 mod join;

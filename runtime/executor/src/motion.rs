@@ -12,7 +12,7 @@ use crate::context::{Context, Task};
 use crate::key_filter::BatchFilter;
 use crate::output::{Output, flow, ids, positions, types};
 use crate::spill::{Coalescer, split};
-use crate::{Flow, Reader, Writer, replay, sort};
+use crate::{Flow, Reader, Writer, deferred, replay, sort};
 
 pub async fn receive(
     Task { context, node, filters, sink }: Task<'_>,
@@ -27,18 +27,23 @@ pub async fn receive(
         output.push_picked(filter.apply(batch)).await
     };
     let flow = match readers.as_mut_slice() {
-        [reader] => forward(reader.as_mut(), pass).await?,
+        [reader] => forward(reader.as_mut(), node.columns.len(), pass).await?,
         _ => {
-            sort::merge(readers, order, &context.program(order.iter().map(|key| &key.expr), node)?, &mut pass)
-                .await?
+            let keys = context.program(order.iter().map(|key| &key.expr), node)?;
+            sort::merge(readers, node.columns.len(), order, &keys, &mut pass).await?
         }
     };
     context.environment.close_motion(slice);
     Ok(flow)
 }
 
-async fn forward(reader: &mut dyn Reader, mut pass: impl AsyncFnMut(Batch) -> Result<Flow>) -> Result<Flow> {
+async fn forward(
+    reader: &mut dyn Reader,
+    width: usize,
+    mut pass: impl AsyncFnMut(Batch) -> Result<Flow>,
+) -> Result<Flow> {
     while let Some(batch) = reader.next().await? {
+        deferred::check(&batch, width)?;
         flow!(pass(batch).await);
     }
     Ok(Flow::More)
@@ -48,19 +53,35 @@ async fn forward(reader: &mut dyn Reader, mut pass: impl AsyncFnMut(Batch) -> Re
 pub async fn send(context: &Context<'_>, id: SliceId, slice: &Slice) -> Result<()> {
     match slice.output {
         Destination::Discard => context.drain(&slice.root, &[], async |_| Ok(())).await?,
-        Destination::Spool => replay::fill_spool(context, id, &slice.root).await?,
+        Destination::Spool => {
+            let rows = match replay::store(context, &slice.root).await {
+                Err(error) => Err(deferred::defer(context, slice, error)?),
+                rows => rows,
+            };
+            context.environment.spools().finish(id, rows);
+        }
         _ => {
             let mut sender = Sender::new(context, slice)?;
-            let _ = context.run(&slice.root, &[], &mut async |batch| sender.send(batch).await).await?;
+            let outcome = context.run(&slice.root, &[], &mut async |batch| sender.send(batch).await).await;
+            if let Err(error) = outcome {
+                let error = deferred::defer(context, slice, error)?;
+                // Their senders serve no other segment while they wait for this one.
+                close_inputs(context, slice);
+                sender.fail(&error).await?;
+            }
             sender.finish().await?;
         }
     }
+    close_inputs(context, slice);
+    Ok(())
+}
+
+fn close_inputs(context: &Context, slice: &Slice) {
     for node in slice.root.walk() {
         if let Operator::Receive { slice, .. } = node.operator {
             context.environment.close_motion(slice);
         }
     }
-    Ok(())
 }
 
 enum Routing<'a> {
@@ -160,6 +181,16 @@ impl<'a> Sender<'a> {
             true => Ok(Some(places)),
             false => Err(Error::internal("a row belongs to a segment that is not receiving")),
         }
+    }
+
+    /// Sends the error to every receiver, in place of the rows that wait.
+    async fn fail(&mut self, error: &Error) -> Result<()> {
+        for receiver in &mut self.receivers {
+            if std::mem::replace(&mut receiver.flow, Flow::Enough) == Flow::More {
+                let _ = receiver.writer.send(deferred::as_batch(error, self.types.len())).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn finish(&mut self) -> Result<()> {

@@ -19,13 +19,19 @@ use crate::spill::RowStore;
 /// The finished spools of one query on one segment.
 #[derive(Default)]
 pub struct Spools {
-    finished: RefCell<HashMap<SliceId, Rc<RowStore>>>,
+    finished: RefCell<HashMap<SliceId, Result<Rc<RowStore>>>>,
     waiting: RefCell<Vec<Waker>>,
 }
 
 impl Spools {
-    /// If the spool's slice fails, the query is cancelled, and this wait with it.
-    async fn wait_for(&self, slice: SliceId) -> Rc<RowStore> {
+    /// Keeps the rows of a slice, or the error that it deferred.
+    pub(crate) fn finish(&self, slice: SliceId, rows: Result<Rc<RowStore>>) {
+        self.finished.borrow_mut().insert(slice, rows);
+        self.waiting.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// If the spool's slice fails at once, the query is cancelled, and this wait with it.
+    async fn wait_for(&self, slice: SliceId) -> Result<Rc<RowStore>> {
         std::future::poll_fn(|task| match self.finished.borrow().get(&slice) {
             Some(rows) => Poll::Ready(rows.clone()),
             None => {
@@ -37,18 +43,10 @@ impl Spools {
     }
 }
 
-async fn store(context: &Context<'_>, node: &Node) -> Result<Rc<RowStore>> {
+pub async fn store(context: &Context<'_>, node: &Node) -> Result<Rc<RowStore>> {
     let mut rows = RowStore::new(context, types(node));
     context.drain(node, &[], async |batch| rows.push(context, node, batch).await).await?;
     Ok(Rc::new(rows))
-}
-
-pub async fn fill_spool(context: &Context<'_>, slice: SliceId, root: &Node) -> Result<()> {
-    let rows = store(context, root).await?;
-    let spools = context.environment.spools();
-    spools.finished.borrow_mut().insert(slice, rows);
-    spools.waiting.take().into_iter().for_each(Waker::wake);
-    Ok(())
 }
 
 async fn replay(
@@ -66,7 +64,7 @@ fn widen(positions: &[u32]) -> Vec<usize> {
 }
 
 pub async fn read_spool(task: Task<'_>, slice: SliceId, positions: &[u32]) -> Result<Flow> {
-    let rows = task.context.environment.spools().wait_for(slice).await;
+    let rows = task.context.environment.spools().wait_for(slice).await?;
     replay(task, &rows, widen(positions)).await
 }
 

@@ -10,10 +10,10 @@ use damson_types::column::BATCH_ROWS;
 use damson_types::ids::ColumnId;
 use damson_types::{ArrayRef, Batch, Error, Result, SqlState, Value, column, rows};
 
-use crate::Flow;
 use crate::context::{Context, Task};
 use crate::key_filter::{self, KeyFilter};
 use crate::output::{Output, extended, flow, ids};
+use crate::{Flow, deferred};
 
 pub async fn values(Task { context, node, sink, .. }: Task<'_>, all_rows: &[Vec<Expr>]) -> Result<Flow> {
     let mut output = Output::whole(context, node, sink);
@@ -115,10 +115,16 @@ pub async fn with_parameters(
             true => Ok(()),
             false => Err(more_than_one_row()),
         };
-        context.drain(scalar, &[], keep_one).await?;
+        let outcome = context.drain(scalar, &[], keep_one).await;
+        match &outcome {
+            Ok(()) => {}
+            Err(error) if deferred::is_about_data(error) => context.skip(scalar).await?,
+            Err(error) => return Err(error.clone()),
+        }
         for (position, column) in scalar.columns.iter().enumerate() {
-            let value =
-                row.as_ref().map_or(Value::Null, |row| rows::get(&row.columns[position], &column.ty, 0));
+            let value = outcome.clone().map(|()| {
+                row.as_ref().map_or(Value::Null, |row| rows::get(&row.columns[position], &column.ty, 0))
+            });
             context.parameters.borrow_mut().insert(first_parameter + position as u32, value);
         }
     }

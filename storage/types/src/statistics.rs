@@ -111,10 +111,15 @@ fn merge_column(parts: &[&TableStatistics], place: usize, picks: &[(usize, usize
         attribute: parts[0].columns[place].attribute,
         null_fraction: mean(|column| column.null_fraction),
         average_bytes: mean(|column| column.average_bytes),
-        range: columns().filter_map(|column| column.range).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
+        range: hull(columns().filter_map(|column| column.range)),
         distinct,
         sample: picks.iter().map(|&(part, row)| parts[part].columns[place].sample[row].clone()).collect(),
     }
+}
+
+/// The least range that has all of these.
+pub fn hull(ranges: impl IntoIterator<Item = (i64, i64)>) -> Option<(i64, i64)> {
+    ranges.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
 const REGISTER_BITS: u32 = 11;

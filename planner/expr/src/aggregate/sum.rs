@@ -260,8 +260,8 @@ pub struct FloatSum {
     single_precision: bool,
     sums: Vec<f64>,
     seen: Seen,
-    /// Without such an input, an infinite sum is an overflow.
-    saw_non_finite: bool,
+    /// The groups that have had an infinity or NaN. In any other, an infinite sum is an overflow.
+    given_non_finite: foldhash::HashSet<usize>,
 }
 
 impl FloatSum {
@@ -285,8 +285,9 @@ impl Accumulator for FloatSum {
             widened.as_deref().unwrap_or_else(|| args[0].as_primitive::<Float64Type>().values());
         let nulls = args[0].nulls().filter(|nulls| nulls.null_count() > 0);
         self.seen.mark(groups, nulls);
-        self.saw_non_finite |=
-            simd::test(values, |value| !value.is_finite()).set_indices().any(|row| args[0].is_valid(row));
+        let non_finite = simd::test(values, |value| !value.is_finite());
+        let rows = non_finite.set_indices().filter(|&row| args[0].is_valid(row));
+        rows.for_each(|row| _ = self.given_non_finite.insert(groups.of(row)));
         let sums = self.sums.as_mut_slice();
         match (groups, nulls, self.single_precision) {
             (_, _, true) => for_each_valid(groups, nulls, |row, group| {
@@ -300,7 +301,8 @@ impl Accumulator for FloatSum {
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
         self.grow(group_count);
-        if !self.saw_non_finite && self.sums.iter().any(|sum| !sum.is_finite()) {
+        let non_finite = simd::test(&self.sums, |sum| !sum.is_finite());
+        if non_finite.set_indices().any(|group| !self.given_non_finite.contains(&group)) {
             return Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, "value out of range: overflow"));
         }
         Ok(match self.single_precision {
@@ -312,6 +314,6 @@ impl Accumulator for FloatSum {
     }
 
     fn memory_bytes(&self) -> usize {
-        9 * self.sums.capacity()
+        9 * (self.sums.capacity() + self.given_non_finite.capacity())
     }
 }

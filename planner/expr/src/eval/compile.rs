@@ -105,7 +105,11 @@ impl Compiler<'_, '_> {
             _ if let Some(set) = literals => Action::Member(set),
             ExprKind::Column(id) => Action::Input(self.input.of(*id)?),
             ExprKind::Constant(value) => constant(value),
-            ExprKind::Parameter(number) => constant(&self.session.parameter(*number)?),
+            ExprKind::Parameter(number) => match self.session.parameter(*number) {
+                Ok(value) => constant(&value),
+                // Its subquery failed, which matters only if a row comes here.
+                Err(error) => return self.step(&Expr::raise(&error, expr.ty.clone())),
+            },
             ExprKind::Cast(_) if cast::keeps_values(&expr.args[0].ty, &expr.ty) => return Ok(args.remove(0)),
             kind => specialize(kind, &mut args, &expr.args),
         };

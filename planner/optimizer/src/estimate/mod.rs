@@ -14,6 +14,7 @@ use std::sync::Arc;
 use arrow_buffer::BooleanBuffer;
 use damson_expr::{Expr, ExprKind};
 use damson_types::ids::ColumnId;
+pub use damson_types::statistics::hull;
 use damson_types::statistics::{ColumnStatistics, TableStatistics};
 use damson_types::{ArrayRef, Layout, Type};
 use foldhash::HashMap;
@@ -79,11 +80,6 @@ impl Stored {
         let widening = self.range.zip(column.range).map_or(1.0, |(all, own)| span(all) / span(own));
         distinct * if distinct > 0.1 * described { growth } else { widening.min(growth) }
     }
-}
-
-/// The least range that has all of these.
-pub fn hull(ranges: impl IntoIterator<Item = (i64, i64)>) -> Option<(i64, i64)> {
-    ranges.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
 fn span((low, high): (i64, i64)) -> f64 {

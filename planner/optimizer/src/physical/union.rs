@@ -6,10 +6,11 @@ use damson_expr::Expr;
 use damson_plan::logical::{Column, Mapping};
 use damson_plan::sliced::{self, Output};
 use damson_types::Result;
+use damson_types::statistics::hull;
 
 use super::distribution::{Distribution, Site};
 use super::{Candidate, Physical, Planner, Step, cheapest};
-use crate::estimate::{Profile, hull, width};
+use crate::estimate::{Profile, width};
 use crate::tree::Node;
 
 /// A plan, and those of its columns that become the union's.

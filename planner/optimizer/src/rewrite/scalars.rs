@@ -42,8 +42,9 @@ pub fn hoist(forest: &mut Forest) {
     forest.scalars = scalars;
 }
 
+/// Its condition can only be that of a `CASE` around it. A parameter needs none, since it fails only where it is used.
 fn is_scalar_subquery(node: &Node) -> bool {
-    matches!(&node.operator, Operator::Join { kind: JoinKind::Single, condition } if condition.is_empty())
+    matches!(node.operator, Operator::Join { kind: JoinKind::Single, .. })
 }
 
 fn is_parameter((_, definition): &(ColumnId, Expr)) -> bool {

@@ -49,7 +49,8 @@ pub async fn compile<'a>(
     let new = |test, cost| Predicate { test, cost, rate: PassRate::default() };
     for conjunct in conjuncts {
         let Some((column, (low, high))) = as_range(context, conjunct).await else {
-            predicates.push(new(general(context, fields, conjunct)?, cost(conjunct)));
+            let cost = if context.reads_failure(conjunct) { f64::INFINITY } else { cost(conjunct) };
+            predicates.push(new(general(context, fields, conjunct)?, cost));
             continue;
         };
         let field = fields.position(column)?;

@@ -11,7 +11,7 @@ use damson_expr::eval::Program;
 use damson_types::{ArrayRef, Batch, Result, column, key};
 
 use crate::output::{Sink, flow};
-use crate::{Flow, Reader};
+use crate::{Flow, Reader, deferred};
 
 /// A stream's current batch, with its keys as bytes that compare in the wanted order.
 struct Cursor<'a> {
@@ -22,6 +22,8 @@ struct Cursor<'a> {
 }
 
 struct KeyEncoder<'a> {
+    /// How many columns the streams have.
+    width: usize,
     order: &'a [SortKey],
     program: &'a Program<'a>,
     converter: Option<RowConverter>,
@@ -36,6 +38,7 @@ impl KeyEncoder<'_> {
                 None => return Ok(None),
             }
         };
+        deferred::check(&batch, self.width)?;
         let keys = self.program.columns(&batch).await?;
         let keys: Vec<ArrayRef> = keys
             .iter()
@@ -59,11 +62,12 @@ impl KeyEncoder<'_> {
 /// `keys` computes the expressions of `order`.
 pub async fn merge(
     readers: Vec<Box<dyn Reader + '_>>,
+    width: usize,
     order: &[SortKey],
     keys: &Program<'_>,
     sink: &mut dyn Sink,
 ) -> Result<Flow> {
-    let mut encoder = KeyEncoder { order, program: keys, converter: None };
+    let mut encoder = KeyEncoder { width, order, program: keys, converter: None };
     let mut cursors = vec![];
     for reader in readers {
         cursors.extend(encoder.open(reader).await?);

@@ -175,9 +175,13 @@ impl<'a> Sorter<'a> {
             .runs
             .iter()
             .map(|run| Box::new(Run { store: &self.spilled, batches: run.clone() }) as Box<dyn Reader>);
-        merge(runs.collect(), self.keys, &self.context.program_over(&keys, &places)?, &mut async |batch| {
-            output.push(batch).await
-        })
+        merge(
+            runs.collect(),
+            places.len(),
+            self.keys,
+            &self.context.program_over(&keys, &places)?,
+            &mut async |batch| output.push(batch).await,
+        )
         .await
     }
 }

@@ -7,12 +7,11 @@ use damson_types::Result;
 
 use super::Leaves;
 use super::graph::{Graph, Inputs, members};
-use super::reduce::can_run_early;
 use crate::column_set::ColumnSet;
 use crate::estimate::width;
 use crate::forms::merging_keys;
 use crate::physical::{Planner, cost};
-use crate::scalar::is_volatile;
+use crate::scalar::{can_run_early, is_volatile};
 use crate::tree::{Aggregate, visit_call};
 
 /// Keys with fewer values come as dictionary codes, which are cheap to group by.
@@ -51,8 +50,8 @@ impl Planner<'_> {
         });
         let mut can_move = true;
         for (_, call) in &calls {
-            can_move &= call.function != AggregateFunction::First;
-            visit_call(call, &mut |expr| can_move &= !late_columns.read_by(expr) && can_run_early(expr));
+            can_move &= call.function != AggregateFunction::First && can_run_early(call);
+            visit_call(call, &mut |expr| can_move &= !late_columns.read_by(expr));
         }
         if !can_move || keys.is_empty() || rows < 10.0 * cost::LIGHT_ROWS || groups > GROUP_SHARE * rows {
             return Ok(None);
@@ -77,9 +76,7 @@ impl Planner<'_> {
             graph.leaves.iter().flat_map(|leaf| &leaf.attachment).fold(0, |all, join| all | join.requires);
         let is_deferrable = |&place: &usize| {
             let (columns, rows) = (graph.columns(place), graph.leaf_rows(place));
-            let firsts = aggregate.calls.iter().filter(|(_, call)| call.function == AggregateFunction::First);
-            let keys = aggregate.key_exprs().chain(firsts.map(|(_, call)| &call.args[0]));
-            let mut wide = keys.filter(|key| columns.read_by(key) && width(&key.ty) > 1.0);
+            let mut wide = wide_keys(aggregate).filter(|key| columns.read_by(key));
             let mut classes = graph.classes.iter().filter(|class| class.leaves >> place & 1 == 1);
             classes.next().is_some_and(|class| class.members.len() == 2)
                 && classes.next().is_none()
@@ -87,4 +84,10 @@ impl Planner<'_> {
         };
         members(graph.core & !needed).filter(is_deferrable).fold(0, |set, place| set | 1 << place)
     }
+}
+
+/// With the columns that the keys determine.
+pub fn wide_keys(aggregate: &Aggregate) -> impl Iterator<Item = &Expr> {
+    let firsts = aggregate.calls.iter().filter(|(_, call)| call.function == AggregateFunction::First);
+    aggregate.key_exprs().chain(firsts.map(|(_, call)| &call.args[0])).filter(|key| width(&key.ty) > 1.0)
 }

@@ -104,8 +104,11 @@ impl Planner<'_> {
             return self.plan(node);
         }
         let inputs = self.plan_leaves(Parts::of(node))?;
-        let mut graph = Graph::new(self, inputs.clone());
-        if let Some(inputs) = self.defer_wide_keys(&graph, inputs, aggregate)? {
+        let spare = defer::wide_keys(aggregate).next().is_some().then(|| inputs.clone());
+        let mut graph = Graph::new(self, inputs);
+        if let Some(inputs) = spare
+            && let Some(inputs) = self.defer_wide_keys(&graph, inputs, aggregate)?
+        {
             graph = Graph::new(self, inputs);
             return self.solve(graph);
         }
