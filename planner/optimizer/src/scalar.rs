@@ -7,7 +7,6 @@ use damson_types::ids::ColumnId;
 use damson_types::{Numeric, Result, Type, Value, hash, key, rows};
 
 use crate::column_set::ColumnSet;
-use crate::tree::visit_call;
 
 pub fn is_volatile(expr: &Expr) -> bool {
     expr.own_volatility() == Volatility::Volatile || expr.args.iter().any(is_volatile)
@@ -204,15 +203,6 @@ pub fn simple_call(function: AggregateFunction, args: Vec<Expr>, ty: Type) -> Ag
 /// Makes the call skip rows for which `condition` is not true.
 pub fn restrict_call(call: &mut AggregateCall, condition: Expr) {
     call.filter = Some(Expr::all([condition].into_iter().chain(call.filter.take())));
-}
-
-/// Whether a call may take a row once for all of its matches in a join, and take rows that have none.
-pub fn can_run_early(call: &AggregateCall) -> bool {
-    let adds_up = matches!(call.function, AggregateFunction::Sum | AggregateFunction::Other(_));
-    let may_overflow = |arg: &Expr| matches!(arg.ty, Type::Float4 | Type::Float8 | Type::Interval);
-    let mut is_safe = !(adds_up && call.args.iter().any(may_overflow));
-    visit_call(call, &mut |expr| is_safe &= !is_volatile(expr) && cannot_fail(expr));
-    is_safe
 }
 
 /// What an aggregate returns for no rows.

@@ -3,6 +3,7 @@
 mod catalog;
 mod count;
 mod extreme;
+mod float_sum;
 mod sum;
 
 use std::cmp::Ordering;
@@ -92,7 +93,7 @@ impl AggregateCall {
         Ok(match self.function {
             AggregateFunction::Count => Box::new(count::Count::default()),
             AggregateFunction::Sum if matches!(self.ty, Type::Float4 | Type::Float8) => {
-                Box::new(sum::FloatSum::new(&self.ty))
+                Box::new(float_sum::FloatSum::new(&self.ty))
             }
             AggregateFunction::Sum => Box::new(sum::ExactSum::new(&self.ty, false)),
             AggregateFunction::SumOfCounts => Box::new(sum::ExactSum::new(&self.ty, true)),

@@ -1,15 +1,14 @@
-//! `sum` of integers, numerics and floats.
+//! `sum` of integers and numerics.
 
 use arrow_array::Array;
-use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Float64Type, Int64Type};
+use arrow_array::types::Int64Type;
 use arrow_buffer::NullBuffer;
 use arrow_schema::DataType;
 use damson_types::numeric::{self, Arithmetic};
 use damson_types::{ArrayRef, Error, Layout, Numeric, Result, SqlState, Type, column, simd};
 
 use super::{
-    Accumulator, FEW_GROUPS, Groups, MASKED_GROUPS, Seen, expect, for_each_valid, long_runs, striped_totals,
+    Accumulator, FEW_GROUPS, Groups, MASKED_GROUPS, Seen, expect, long_runs, striped_totals,
     update_states,
 };
 
@@ -252,68 +251,5 @@ impl Accumulator for ExactSum {
     fn memory_bytes(&self) -> usize {
         let lanes = self.lanes.iter().map(|lane| 9 * lane.low.capacity() + 16 * lane.carry.capacity());
         lanes.sum::<usize>() + 64 * self.large.len()
-    }
-}
-
-#[derive(Default)]
-pub struct FloatSum {
-    single_precision: bool,
-    sums: Vec<f64>,
-    seen: Seen,
-    /// The groups that have had an infinity or NaN. In any other, an infinite sum is an overflow.
-    given_non_finite: foldhash::HashSet<usize>,
-}
-
-impl FloatSum {
-    pub fn new(result: &Type) -> FloatSum {
-        FloatSum { single_precision: *result == Type::Float4, ..FloatSum::default() }
-    }
-
-    fn grow(&mut self, group_count: usize) {
-        // Adding to -0 keeps the sign of a sum of zeros.
-        self.sums.resize(group_count, -0.0);
-        self.seen.grow(group_count);
-    }
-}
-
-impl Accumulator for FloatSum {
-    fn update(&mut self, args: &[ArrayRef], groups: Groups, group_count: usize) -> Result<()> {
-        self.grow(group_count);
-        let widened =
-            args[0].as_primitive_opt::<Float32Type>().map(|values| simd::map(values.values(), f64::from));
-        let values: &[f64] =
-            widened.as_deref().unwrap_or_else(|| args[0].as_primitive::<Float64Type>().values());
-        let nulls = args[0].nulls().filter(|nulls| nulls.null_count() > 0);
-        self.seen.mark(groups, nulls);
-        let non_finite = simd::test(values, |value| !value.is_finite());
-        let rows = non_finite.set_indices().filter(|&row| args[0].is_valid(row));
-        rows.for_each(|row| _ = self.given_non_finite.insert(groups.of(row)));
-        let sums = self.sums.as_mut_slice();
-        match (groups, nulls, self.single_precision) {
-            (_, _, true) => for_each_valid(groups, nulls, |row, group| {
-                sums[group] = f64::from((sums[group] + values[row]) as f32)
-            }),
-            (Groups::One(_), None, _) => sums[0] = values.iter().fold(sums[0], |sum, value| sum + value),
-            _ => update_states(sums, groups, nulls, |sums, row, group| sums[group] += values[row]),
-        }
-        Ok(())
-    }
-
-    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
-        self.grow(group_count);
-        let non_finite = simd::test(&self.sums, |sum| !sum.is_finite());
-        if non_finite.set_indices().any(|group| !self.given_non_finite.contains(&group)) {
-            return Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, "value out of range: overflow"));
-        }
-        Ok(match self.single_precision {
-            true => {
-                column::primitive::<Float32Type>(simd::map(&self.sums, |sum| sum as f32), self.seen.nulls())
-            }
-            false => column::primitive::<Float64Type>(self.sums.clone(), self.seen.nulls()),
-        })
-    }
-
-    fn memory_bytes(&self) -> usize {
-        9 * (self.sums.capacity() + self.given_non_finite.capacity())
     }
 }

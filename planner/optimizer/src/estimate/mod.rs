@@ -14,7 +14,6 @@ use std::sync::Arc;
 use arrow_buffer::BooleanBuffer;
 use damson_expr::{Expr, ExprKind};
 use damson_types::ids::ColumnId;
-pub use damson_types::statistics::hull;
 use damson_types::statistics::{ColumnStatistics, TableStatistics};
 use damson_types::{ArrayRef, Layout, Type};
 use foldhash::HashMap;

@@ -9,11 +9,12 @@ use damson_plan::logical::Column;
 use damson_plan::sliced::{self, IndexLookup, JoinIndex, KeyBounds};
 use damson_types::ids::ColumnId;
 use damson_types::scan::Index;
+use damson_types::statistics::hull;
 use damson_types::{Error, Result, Type, Value};
 
 use super::distribution::{Distribution, HashKey, Site};
 use super::{Candidate, Physical, Planner, Step, cost};
-use crate::estimate::{Profile, Stored, hull, width};
+use crate::estimate::{Profile, Stored, width};
 use crate::partition::{self, Pruned};
 use crate::scalar::{self, equality_sides, hashed_part, is_fixed, is_volatile};
 use crate::tree::{Field, Scan, table_of};

@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 
 use damson_types::{Error, Result, SqlState, Type};
 
+use super::float_sum::FloatSum;
 use super::{Accumulator, AggregateCall, AggregateFunction};
 use crate::errors::fail;
 use crate::function::{Function, functions, internal};
@@ -56,6 +57,7 @@ static DEFINITIONS: &[Definition] = &[
     plain("count() int8; count(any) int8", Form::Basic(AggregateFunction::Count)),
     plain("sum($) int8 for int2 int4; sum(int8) numeric; sum($) $ for numeric float4 float8", Form::Basic(AggregateFunction::Sum)),
     plain("sum(interval) interval", Form::Kernel(reduce::interval_sum, Some("sum"))),
+    hidden("tentative_sum(float8) float8", Form::Kernel(|_, _| Box::new(FloatSum::tentative()), Some("tentative_sum"))),
     plain("min($) $ for int2 int4 int8 numeric float4 float8 text bpchar date time timetz timestamp timestamptz interval oid inet anyarray", Form::Basic(AggregateFunction::Min)),
     plain("max($) $ for int2 int4 int8 numeric float4 float8 text bpchar date time timetz timestamp timestamptz interval oid inet anyarray", Form::Basic(AggregateFunction::Max)),
     plain("any_value(anyelement) anyelement; bool_and every(bool) bool", Form::Derived(|parts| parts.of_arguments(AggregateFunction::Min))),
@@ -264,6 +266,16 @@ impl AggregateCall {
         match self.form() {
             Form::Derived(derive) => derive(&mut Parts { whole: self, read: part }),
             _ => part(self.clone()),
+        }
+    }
+
+    /// The same aggregate for rows that may yet be dropped: only what combines its results can overflow. `None` if there
+    /// is no such form.
+    pub fn tentative(&self) -> Option<AggregateFunction> {
+        match (self.name(), &self.ty) {
+            ("sum", Type::Float8) => Some(call_giving("tentative_sum", vec![], Type::Float8).function),
+            ("sum", Type::Float4 | Type::Interval) => None,
+            _ => Some(self.function),
         }
     }
 

@@ -7,11 +7,12 @@ use damson_types::Result;
 
 use super::Leaves;
 use super::graph::{Graph, Inputs, members};
+use super::reduce::can_run_early;
 use crate::column_set::ColumnSet;
 use crate::estimate::width;
 use crate::forms::merging_keys;
 use crate::physical::{Planner, cost};
-use crate::scalar::{can_run_early, is_volatile};
+use crate::scalar::is_volatile;
 use crate::tree::{Aggregate, visit_call};
 
 /// Keys with fewer values come as dictionary codes, which are cheap to group by.
@@ -56,7 +57,7 @@ impl Planner<'_> {
         if !can_move || keys.is_empty() || rows < 10.0 * cost::LIGHT_ROWS || groups > GROUP_SHARE * rows {
             return Ok(None);
         }
-        let Some((first, last)) = self.split(&Aggregate { keys, calls }) else { return Ok(None) };
+        let Some((first, last)) = self.split_early(&Aggregate { keys, calls }) else { return Ok(None) };
         aggregate.calls = [kept, last.calls].concat();
 
         let (mut leaves, mut early_leaves) = (vec![], vec![]);

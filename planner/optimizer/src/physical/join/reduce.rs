@@ -1,7 +1,7 @@
 //! Makes the leaves of a join graph smaller before they are joined.
 
 use damson_expr::Expr;
-use damson_expr::aggregate::AggregateFunction;
+use damson_expr::aggregate::{AggregateCall, AggregateFunction};
 use damson_plan::logical::JoinKind;
 use damson_plan::sliced::Stage;
 use damson_types::Result;
@@ -66,8 +66,8 @@ impl Planner<'_> {
         let keys = group_keys(&aggregate.operator);
         let input_rows = self.scanned_rows(aggregate);
         let mut best: Option<(f64, &Expr, Expr, usize)> = None;
-        for (id, key) in keys.iter().filter(|(_, key)| !is_volatile(key)) {
-            for other in equal_to(Expr::column(*id, key.ty.clone()), equalities) {
+        for (id, key) in keys.into_iter().filter(|(_, key)| !is_volatile(key)) {
+            for other in equal_to(Expr::column(id, key.ty.clone()), equalities) {
                 let has_it = |plans: &Candidates| {
                     plans.first().is_some_and(|plan| {
                         plan.node.columns.read_by(&other) && plan.node.columns.covers(&other)
@@ -129,7 +129,7 @@ impl Planner<'_> {
             .filter(|(_, call)| call.function != AggregateFunction::First)
             .cloned()
             .collect();
-        let Some((partial, last)) = self.split(&Aggregate { keys, calls }) else { return };
+        let Some((partial, last)) = self.split_early(&Aggregate { keys, calls }) else { return };
         aggregate.calls.retain(|(_, call)| call.function == AggregateFunction::First);
         aggregate.calls.extend(last.calls);
         for plan in &mut graph.leaves[place].candidates {
@@ -151,19 +151,30 @@ impl Planner<'_> {
             attachment.factor = (attachment.factor * made / rows).max(1.0);
         }
     }
+
+    /// A first stage that may run before a join, and the stage that combines its results.
+    pub(super) fn split_early(&mut self, aggregate: &Aggregate) -> Option<(Aggregate, Aggregate)> {
+        let (mut first, last) = self.split(aggregate)?;
+        for (_, call) in &mut first.calls {
+            call.function = call.tentative()?;
+        }
+        Some((first, last))
+    }
 }
 
-/// Whether an aggregate's argument may be computed once for all of a row's matches, and for rows that have none.
-pub(super) fn can_run_early(argument: &Expr) -> bool {
-    !is_volatile(argument) && scalar::cannot_fail(argument)
+/// Whether a call's arguments may be computed once for all of a row's matches, and for rows that have none.
+pub(super) fn can_run_early(call: &AggregateCall) -> bool {
+    let mut is_safe = true;
+    visit_call(call, &mut |expr| is_safe &= !is_volatile(expr) && scalar::cannot_fail(expr));
+    is_safe
 }
 
 fn can_aggregate(graph: &Graph, place: usize, aggregate: &Aggregate) -> bool {
     let (columns, attachment) = (graph.columns(place), graph.leaves[place].attachment.as_ref());
-    let fits = |call: &damson_expr::aggregate::AggregateCall| {
+    let fits = |call: &AggregateCall| {
         let (mut reads_only_it, mut reads_it) = (true, false);
         visit_call(call, &mut |expr| {
-            reads_only_it &= columns.covers(expr) && can_run_early(expr);
+            reads_only_it &= columns.covers(expr);
             reads_it |= columns.read_by(expr);
         });
         // A row that an outer join extends with NULLs has no partial results, so it must count for nothing.
@@ -174,7 +185,7 @@ fn can_aggregate(graph: &Graph, place: usize, aggregate: &Aggregate) -> bool {
         if call.function == AggregateFunction::First {
             !reads_it
         } else {
-            reads_only_it && (attachment.is_none() || skips_nulls())
+            reads_only_it && can_run_early(call) && (attachment.is_none() || skips_nulls())
         }
     };
     !graph.has_full_join()
@@ -184,11 +195,11 @@ fn can_aggregate(graph: &Graph, place: usize, aggregate: &Aggregate) -> bool {
 }
 
 /// The columns by which an aggregate or a window treats groups of rows apart, and what computes each from its input.
-fn group_keys(operator: &Operator) -> Vec<(ColumnId, Expr)> {
+fn group_keys(operator: &Operator) -> Vec<(ColumnId, &Expr)> {
     match operator {
-        Operator::Aggregate(aggregate) => aggregate.keys.clone(),
+        Operator::Aggregate(aggregate) => aggregate.keys.iter().map(|(id, key)| (*id, key)).collect(),
         Operator::Window(window) => {
-            window.partition.iter().filter_map(|key| Some((key.as_column()?, key.clone()))).collect()
+            window.partition.iter().filter_map(|key| Some((key.as_column()?, key))).collect()
         }
         _ => vec![],
     }
