@@ -1,12 +1,12 @@
 //! `damson export`: a table or a query into a file, which appears only when it is whole.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use damson_formats::durable::Draft;
 use damson_formats::parquet::ParquetWriter;
 use damson_formats::{Parser, Splitter};
 use damson_types::copy::{CopyChunk, CopyFormat, CopyOptions};
@@ -48,15 +48,11 @@ impl Options {
         if self.file == Path::new("-") {
             return self.write(&client, &mut io::stdout()).map(drop);
         }
-        let (name, directory) = (self.file.display(), std::path::absolute(&self.file)?.with_file_name(""));
+        let name = self.file.display();
         ensure!(self.overwrite || !self.file.exists(), "{name} exists: --overwrite replaces it");
-        let draft =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&directory);
-        let mut draft = draft.with_context(|| name.to_string())?;
-        let rows = self.write_compressed(&client, draft.as_file_mut())?;
-        draft.as_file().sync_all()?;
-        draft.persist(&self.file)?;
-        File::open(directory)?.sync_all()?;
+        let mut draft = Draft::of(&self.file, 0o666).with_context(|| name.to_string())?;
+        let rows = self.write_compressed(&client, &mut draft.file)?;
+        draft.publish()?;
         target.report(
             &format!("Wrote {} rows to {name}.", HumanCount(rows)),
             json!({ "file": self.file, "rows": rows }),

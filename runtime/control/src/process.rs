@@ -5,12 +5,13 @@
 //! DIR/<name>/cluster.toml  keys.toml  lock (holds the pid)  port (a host's control port)
 //! ```
 
-use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{File, OpenOptions, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use damson_formats::durable;
 use damson_types::{Error, Result, SqlState};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -160,31 +161,7 @@ pub fn running_pid(directory: &Path) -> Option<u32> {
 
 /// Replaces a file, atomically and durably, with one that only its owner can read.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        let path = std::path::absolute(path)?;
-        let directory = path.parent().unwrap_or(&path);
-        let prefix = format!(".{}.draft-", path.file_name().unwrap_or_default().display());
-        remove_abandoned_drafts(directory, &prefix)?;
-        let mut file = tempfile::NamedTempFile::with_prefix_in(prefix, directory)?;
-        file.as_file().lock()?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(&path)?;
-        File::open(directory)?.sync_all()
-    };
-    write().map_err(at(path))
-}
-
-/// Those that a crash left behind. A writer that still runs has its draft locked.
-fn remove_abandoned_drafts(directory: &Path, prefix: &str) -> std::io::Result<()> {
-    for entry in std::fs::read_dir(directory)?.flatten() {
-        if entry.file_name().to_string_lossy().starts_with(prefix)
-            && File::open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok())
-        {
-            _ = std::fs::remove_file(entry.path());
-        }
-    }
-    Ok(())
+    durable::write_private(path, bytes).map_err(at(path))
 }
 
 fn open_in_place(path: &Path) -> std::io::Result<File> {
@@ -196,16 +173,9 @@ fn write_number(mut file: &File, number: u32) -> std::io::Result<()> {
     file.write_all(format!("{number:<10}\n").as_bytes())
 }
 
-/// With its parents. A new name is durable only once the directory above it has been synced.
+/// Durably, and with its parents.
 pub fn create_private_directory(path: &Path) -> Result<()> {
-    let create = || {
-        let path = std::path::absolute(path)?;
-        let changed: Vec<_> =
-            path.ancestors().take_while(|part| !part.exists()).filter_map(Path::parent).collect();
-        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-        changed.into_iter().try_for_each(|parent| File::open(parent)?.sync_all())
-    };
-    create().map_err(at(path))
+    durable::create_private_directory(path).map_err(at(path))
 }
 
 fn write_toml(path: &Path, value: &impl Serialize) -> Result<()> {

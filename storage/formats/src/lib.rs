@@ -7,6 +7,7 @@ mod binary;
 mod block;
 mod boundaries;
 pub mod compression;
+pub mod durable;
 mod encoding;
 pub mod external;
 mod marks;

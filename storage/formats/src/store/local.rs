@@ -1,9 +1,8 @@
 //! This machine's file system.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use damson_types::Result;
@@ -11,6 +10,7 @@ use glob::{MatchOptions, Pattern};
 
 use super::{Entry, Store, failed, has_wildcards, invalid, is_hidden};
 use crate::compression::Stream;
+use crate::durable;
 
 pub struct Local;
 
@@ -64,22 +64,9 @@ impl Store for Local {
 
     fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
         let write = || {
-            let directory = std::path::absolute(path)?.with_file_name("");
-            create_directories(&directory)?;
-            let mut draft = tempfile::NamedTempFile::new_in(&directory)?;
-            draft.write_all(bytes)?;
-            draft.as_file().sync_all()?;
-            draft.persist(path)?;
-            File::open(directory)?.sync_all()
+            durable::create_private_directory(&std::path::absolute(path)?.with_file_name(""))?;
+            durable::write_private(Path::new(path), bytes)
         };
         write().map_err(|error| failed(path, error))
     }
-}
-
-/// Durably, and for their owner only.
-fn create_directories(path: &Path) -> io::Result<()> {
-    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
-    create_directories(parent)?;
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    File::open(parent)?.sync_all()
 }
