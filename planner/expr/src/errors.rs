@@ -33,9 +33,10 @@ pub fn check_size(bytes: usize) -> Result<()> {
 #[inline]
 pub fn check_sizes(bytes: usize, total: &mut usize) -> Result<()> {
     const MAX_BATCH_BYTES: usize = 2 << 30;
+    check_size(bytes)?;
     *total += bytes;
     match *total {
-        ..=MAX_BATCH_BYTES => check_size(bytes),
+        ..=MAX_BATCH_BYTES => Ok(()),
         _ => {
             fail(SqlState::PROGRAM_LIMIT_EXCEEDED, "a function's results for one batch of rows are over 2 GB")
         }

@@ -5,6 +5,8 @@ mod read_time;
 mod time_template;
 mod write_time;
 
+use std::borrow::Cow;
+
 use damson_types::text::{quote_identifier, quote_literal, split_digits};
 use damson_types::{Numeric, Result, SqlState, Type, Value, calendar};
 
@@ -129,6 +131,15 @@ fn format(r: &Row, out: &mut String) -> Result<()> {
     })
 }
 
+fn text_of<'a>(r: &Row<'a>, arg: usize) -> Cow<'a, str> {
+    if *r.ty(arg) == Type::Text {
+        return r.text(arg).into();
+    }
+    let mut text = String::new();
+    r.write(arg, &mut text);
+    text.into()
+}
+
 /// Gives `put` each piece of text, with the number of spaces that follow it.
 ///
 /// A specifier is `%[position$][-][width | *[position$]]` and one of `s`, `I` and `L`.
@@ -139,8 +150,7 @@ fn format_pieces(r: &Row, put: &mut dyn FnMut(&str, usize) -> Result<()>) -> Res
         if last >= r.count() {
             return bad_argument("too few arguments for format()");
         }
-        let mut text = String::new();
-        Ok((!r.is_null(last)).then(|| r.write(last, &mut text)).map(|()| text))
+        Ok((!r.is_null(last)).then(|| text_of(r, last)))
     };
     while let Some((before, specifier)) = rest.split_once('%') {
         put(before, 0)?;
@@ -162,9 +172,9 @@ fn format_pieces(r: &Row, put: &mut dyn FnMut(&str, usize) -> Result<()>) -> Res
         };
         let text = match rest.chars().next() {
             Some('s') => argument(position)?.unwrap_or_default(),
-            Some('L') => argument(position)?.map_or("NULL".into(), |text| quote_literal(&text)),
+            Some('L') => argument(position)?.map_or("NULL".into(), |text| quote_literal(&text).into()),
             Some('I') => match argument(position)? {
-                Some(name) => quote_identifier(&name),
+                Some(name) => quote_identifier(&name).into(),
                 None => {
                     return fail(
                         SqlState::NULL_VALUE_NOT_ALLOWED,
@@ -175,7 +185,8 @@ fn format_pieces(r: &Row, put: &mut dyn FnMut(&str, usize) -> Result<()>) -> Res
             Some(other) => return bad_argument(format!("unrecognized format() type specifier \"{other}\"")),
             None => return bad_argument("unterminated format() type specifier"),
         };
-        let padding = (width.unsigned_abs() as usize).saturating_sub(characters(&text));
+        let padding =
+            if width == 0 { 0 } else { (width.unsigned_abs() as usize).saturating_sub(characters(&text)) };
         match left || width < 0 || padding == 0 {
             true => put(&text, padding)?,
             false => put("", padding).and_then(|()| put(&text, 0))?,
