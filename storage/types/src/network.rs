@@ -37,7 +37,10 @@ impl Network {
             Err(_) if let (Type::Cidr, Some(("0", digits))) = (ty, address.split_once(['x', 'X'])) => {
                 hexadecimal_octets(digits).ok_or_else(invalid)?
             }
-            Err(_) => address.split('.').map(number).collect::<Option<_>>().ok_or_else(invalid)?,
+            Err(_) => {
+                let dotted = address.strip_suffix('.').filter(|_| *ty == Type::Inet).unwrap_or(address);
+                dotted.split('.').map(number).collect::<Option<_>>().ok_or_else(invalid)?
+            }
         };
         let prefix =
             prefix.or_else(|| (*ty == Type::Cidr && octets.len() < 4).then(|| class_prefix(&octets)));

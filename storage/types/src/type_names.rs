@@ -122,7 +122,7 @@ static RECORD: Entry =
 
 /// PostgreSQL's types that we lack, so that naming one is "not supported" and not "does not exist".
 const MISSING: &str = "money bit varbit macaddr macaddr8 xml point line lseg box path polygon circle \
-    tsvector tsquery jsonpath pg_lsn tid xid xid8 cid \
+    tsvector tsquery jsonpath pg_lsn tid xid xid8 cid aclitem pg_node_tree trigger event_trigger \
     int4multirange int8multirange nummultirange datemultirange tsmultirange tstzmultirange regconfig regoper \
     regoperator regcollation regdictionary cstring pg_snapshot txid_snapshot \
     anyrange anymultirange anyenum anycompatiblerange anycompatiblemultirange anycompatiblenonarray";

@@ -3,8 +3,10 @@
 //! Their values do not say so. One that is printed or sent to the client is given its bound at the last moment. Any
 //! other use that would show the bound, or would store the array without it, is refused.
 
+use damson_expr::aggregate::AggregateCall;
 use damson_expr::{Expr, ExprKind, resolve};
 use damson_plan::logical::{Column, Node, Operator, Query, SetKind};
+use damson_plan::window::WindowFunction;
 use damson_types::ids::ColumnId;
 use damson_types::{Error, Result, Type};
 use foldhash::HashMap;
@@ -56,7 +58,7 @@ pub fn settle(query: &mut Query, is_sent: bool) -> Result<()> {
 }
 
 fn mentions_vector(expr: &Expr) -> bool {
-    expr.args.iter().any(|arg| is_vector(&arg.ty) || mentions_vector(arg))
+    is_vector(&expr.ty) || expr.args.iter().any(mentions_vector)
 }
 
 fn roots(query: &mut Query) -> impl Iterator<Item = &mut Node> {
@@ -83,6 +85,10 @@ fn passes_array_on(expr: &Expr) -> bool {
             ExprKind::SessionCall(function) => function.oid.is_none() && function.name.starts_with("reg"),
             _ => false,
         }
+}
+
+fn collects_vectors(call: &AggregateCall) -> bool {
+    matches!(call.ty, Type::Array(_)) && call.args.iter().any(|arg| is_vector(&arg.ty))
 }
 
 /// Puts the arrays that are printed or sent into the form that has the bound, where that can be done.
@@ -201,8 +207,11 @@ impl Starts {
             }
             Operator::Aggregate(aggregate) => {
                 aggregate.keys.iter().all(|(_, key)| compare_alike(key))
-                    && aggregate.calls.iter().flat_map(|(_, call)| &call.args).all(is_plain)
+                    && aggregate.calls.iter().all(|(_, call)| !collects_vectors(call) && call.args.iter().all(is_plain))
             }
+            Operator::Window(window) if window.calls.iter().any(|(_, call)| {
+                matches!(&call.function, WindowFunction::Aggregate(call) if collects_vectors(call))
+            }) => false,
             Operator::Expand { calls, .. } => {
                 let numbering = calls.iter().filter(|call| call.function.name() == "generate_subscripts");
                 numbering.flat_map(|call| &call.args).all(is_plain)

@@ -86,6 +86,9 @@ fn try_find(scope: &Scope, kind: ObjectKind, arguments: &[Value]) -> Result<Valu
     }
 }
 
+/// We lack these types, but clients name them to leave trigger functions out of their lists.
+const TRIGGER_TYPES: [(u32, &str); 2] = [(2279, "trigger"), (3838, "event_trigger")];
+
 /// Reads the text form of `regclass` or one of its kin.
 pub fn find_object(session: &Session, kind: ObjectKind, text: &str) -> Result<Value> {
     match text.parse::<u32>() {
@@ -104,6 +107,12 @@ pub fn find(catalog: &Catalog, path: &SearchPath, kind: ObjectKind, text: &str) 
     };
     let oid = |found: Option<&std::sync::Arc<Object>>| found.map(|object| object.oid);
     match kind {
+        ObjectKind::Type
+            if let Some((oid, _)) =
+                TRIGGER_TYPES.iter().find(|(_, name)| *name == text.trim_start_matches("pg_catalog.")) =>
+        {
+            Ok(Oid(*oid))
+        }
         ObjectKind::Type => Ok(Oid(parse_type(text)?.oid())),
         ObjectKind::Namespace => oid(catalog.schema(path.database, &single()?))
             .ok_or_else(|| missing(SqlState::INVALID_SCHEMA_NAME, "schema")),
@@ -186,6 +195,9 @@ fn find_function(catalog: &Catalog, path: &SearchPath, text: &str) -> Result<Opt
 fn name_of(catalog: &Catalog, path: &SearchPath, kind: ObjectKind, oid: u32) -> String {
     let name = match (kind, catalog.get(Oid(oid)).map(|object| (object, object.namespace()))) {
         _ if oid == 0 => Some("-".to_owned()),
+        (ObjectKind::Type, _) if let Some((_, name)) = TRIGGER_TYPES.iter().find(|(known, _)| *known == oid) => {
+            Some((*name).to_owned())
+        }
         (ObjectKind::Type, _) => Type::from_oid(oid).map(|ty| ty.name()),
         (ObjectKind::Proc, _) if oid == ARRAY_IN.0 => Some(ARRAY_IN.1.to_owned()),
         (ObjectKind::Class, Some((object, Namespace::Relation)))

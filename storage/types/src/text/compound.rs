@@ -93,7 +93,7 @@ pub(super) fn parse_array(text: &str, element: &Type, context: &Context) -> Resu
         return Err(malformed("array", text));
     }
     let expected: String = lengths.iter().map(|length| format!("[{length}]")).collect();
-    match trim(bounds).replace("[1:", "[") {
+    match bounds.split(']').map(trim).collect::<Vec<_>>().join("]").replace("[1:", "[") {
         bounds if bounds.contains(':') => Err(other_lower_bound()),
         bounds if !bounds.is_empty() && bounds != expected => Err(malformed("array", text)),
         _ => Ok(Value::List(if lengths.contains(&0) { vec![] } else { values })),

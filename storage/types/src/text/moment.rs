@@ -98,6 +98,10 @@ fn read(text: &str, ty: &Type, context: &Context) -> Step<i64> {
     .map_err(Fault::Other)
 }
 
+fn unsupported(form: &str) -> Fault {
+    Fault::Other(Error::unsupported(form))
+}
+
 fn set<T>(slot: &mut Option<T>, value: T) -> Step {
     if slot.replace(value).is_some() { Err(Fault::Syntax) } else { Ok(()) }
 }
@@ -160,6 +164,9 @@ impl Moment {
         if word.is_empty() {
             return self.numeric_field(text, digits, after_digits);
         }
+        if word == "y" && after_word.starts_with(|next: char| next.is_ascii_digit()) {
+            return Err(unsupported("a date with labelled fields"));
+        }
         let is_month = name_position(word, &MONTH_NAMES).is_some();
         let goes_on = after_word.starts_with(['-', '/', '.', '_'])
             || !is_month
@@ -177,6 +184,9 @@ impl Moment {
         }
         if word == "j" {
             let (digits, rest) = split_digits(after_word);
+            if rest.starts_with('.') {
+                return Err(unsupported("a Julian day with a fraction"));
+            }
             return set(&mut self.days, number(digits)? - JULIAN_DAYS).map(|()| rest);
         }
         self.word(word, context).map(|()| after_word)
@@ -193,7 +203,8 @@ impl Moment {
         let (joined, rest) = split_while(text, |next| {
             next == mark || next.is_ascii_digit() || has_word && next.is_ascii_alphabetic()
         });
-        if mark == '-' && self.only_time && !has_word && joined.matches('-').count() == 1 {
+        let is_last_time = self.only_time && self.time.is_none() && !rest.contains(':');
+        if mark == '-' && is_last_time && !has_word && joined.matches('-').count() == 1 {
             // What follows the time is its zone.
             return self.lone_number(digits, "").map(|()| after);
         }
@@ -291,6 +302,7 @@ impl Moment {
         let (today, time) = calendar::split(context.zone.to_local(context.now));
         match word {
             "t" | "at" | "on" => Ok(()),
+            "dst" => Err(unsupported("DST after a time zone")),
             "am" | "pm" => set(&mut self.afternoon, word == "pm"),
             "ad" | "bc" => set(&mut self.before_christ, word == "bc"),
             "now" => set(&mut self.days, today.into()).and(set(&mut self.time, time)),
