@@ -71,6 +71,12 @@ enum Rest {
     Nowhere,
 }
 
+impl Drop for Motions {
+    fn drop(&mut self) {
+        self.endpoint.leave_query(self.query);
+    }
+}
+
 impl Motions {
     pub fn new(
         query: QueryId,
@@ -80,6 +86,7 @@ impl Motions {
         place: Place,
     ) -> Motions {
         let motions = (0..gangs.slice_count()).map(|_| MotionState::default()).collect();
+        endpoint.enter_query(query);
         Motions { query, gangs, topology, endpoint, place, motions }
     }
 

@@ -128,6 +128,16 @@ impl Endpoint {
         sources.iter().map(|source| Receiver::open(self.clone(), &[*source], sources.len())).collect()
     }
 
+    /// What arrives for the query is kept until it is read, however long that takes, or until `leave_query`.
+    /// Anything else that finds no receiver is soon dropped.
+    pub fn enter_query(&self, query: QueryId) {
+        self.core().streams.enter_query(query);
+    }
+
+    pub fn leave_query(&self, query: QueryId) {
+        self.core().streams.leave_query(query);
+    }
+
     /// Fails the query's open streams, frees what has arrived for it, and refuses what still comes.
     /// What its senders have sent is still delivered.
     pub fn forget_query(&self, query: QueryId) {

@@ -6,6 +6,7 @@
 //! window and one frame of each stream, and can always accept what arrives: no stream blocks another.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,9 @@ pub(crate) const INITIAL_CREDIT: u64 = 32 << 10;
 pub(crate) const RECEIVER_BUDGET: u64 = 8 << 20;
 const MAX_WINDOW: u64 = 2 << 20;
 
-/// A stream whose receiver never comes, or whose sender never ends, is dropped after this long.
+/// How long data waits for its query to reach this endpoint. A failure may have lost both dispatch and cancel.
+const ORPHAN_DATA_LIFETIME: Duration = Duration::from_secs(30);
+/// How long such a stream, or one whose sender never ends, is remembered.
 const ORPHAN_LIFETIME: Duration = Duration::from_secs(3600);
 /// Late records of a forgotten query are refused for one to two times this long.
 const FORGOTTEN_LIFETIME: Duration = Duration::from_secs(10);
@@ -36,6 +39,8 @@ pub(crate) struct Streams {
     incoming: HashMap<Route, Incoming>,
     readers: HashMap<ReaderId, Reader>,
     readers_opened: u64,
+    /// The queries that run here, each with the number of segments that it runs on.
+    running: HashMap<QueryId, usize>,
     forgotten: [HashSet<QueryId>; 2],
     forgotten_since: Option<Instant>,
     /// Records for the owner to send.
@@ -57,7 +62,7 @@ struct Incoming {
     received: u64,
     consumed: u64,
     limit: u64,
-    /// When a tick first found it without a reader.
+    /// When a tick first found it with neither a reader nor a running query.
     orphan_since: Option<Instant>,
 }
 
@@ -309,6 +314,18 @@ impl Streams {
         self.fail(|_, peer| failed(peer), error);
     }
 
+    pub fn enter_query(&mut self, query: QueryId) {
+        *self.running.entry(query).or_default() += 1;
+    }
+
+    pub fn leave_query(&mut self, query: QueryId) {
+        let Entry::Occupied(mut count) = self.running.entry(query) else { return };
+        *count.get_mut() -= 1;
+        if *count.get() == 0 {
+            count.remove();
+        }
+    }
+
     pub fn forget_query(&mut self, query: QueryId) {
         self.forgotten[0].insert(query);
         for (route, stream) in self.incoming.iter().filter(|(route, _)| route.owner() == Some(query)) {
@@ -346,21 +363,23 @@ impl Streams {
             self.forgotten = [HashSet::default(), std::mem::take(&mut self.forgotten[0])];
             self.forgotten_since = Some(now);
         }
-        self.incoming.retain(|_, stream| {
-            if matches!(stream.owner, Owner::Reader { .. })
-                || now - *stream.orphan_since.get_or_insert(now) < ORPHAN_LIFETIME
-            {
+        self.incoming.retain(|route, stream| {
+            let is_running = route.owner().is_some_and(|query| self.running.contains_key(&query));
+            if is_running || matches!(stream.owner, Owner::Reader { .. }) {
+                stream.orphan_since = None;
                 return true;
             }
-            // A receiver that still comes must get an error, and not a stream without its start.
-            let Owner::Nobody { end: None | Some(Ok(())), .. } = stream.owner else { return false };
-            let error = Error::new(
-                SqlState::CONNECTION_FAILURE,
-                "an interconnect stream waited an hour for its receiver",
-            );
-            (stream.owner, stream.orphan_since) =
-                (Owner::Nobody { early: Vec::new(), end: Some(Err(error)) }, None);
-            true
+            let waited = now - *stream.orphan_since.get_or_insert(now);
+            if waited >= ORPHAN_DATA_LIFETIME
+                && matches!(&stream.owner, Owner::Nobody { early, .. } if !early.is_empty())
+            {
+                // A receiver that still comes must get an error, and not a stream without its start.
+                let message = "an interconnect stream waited too long for its query to arrive";
+                let error = Error::new(SqlState::CONNECTION_FAILURE, message);
+                stream.owner = Owner::Nobody { early: Vec::new(), end: Some(Err(error)) };
+                self.outbox.push_back((stream.peer, Record::new(*route, Event::Stop)));
+            }
+            waited < ORPHAN_LIFETIME
         });
     }
 
@@ -386,5 +405,68 @@ impl Streams {
             _ => &[],
         });
         early.chain(self.readers.values().flat_map(|reader| &reader.queue)).map(|item| item.cost).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use damson_types::Batch;
+    use damson_types::ids::{SegmentId, SliceId};
+
+    use super::*;
+
+    const PEER: NodeId = NodeId { host: 1, index: 0 };
+    const ROUTE: Route = Route { query: QueryId(7), slice: SliceId(1), from: SegmentId(1), to: SegmentId(0) };
+
+    /// Streams that hold a frame for which there is no receiver.
+    fn with_early_data(route: Route) -> Streams {
+        let mut streams = Streams::default();
+        streams.on_event(
+            PEER,
+            route,
+            Event::Data { payload: Payload::Batch(Batch::new(vec![], 1)), cost: 100 },
+        );
+        streams
+    }
+
+    fn wait(streams: &mut Streams, start: Instant, time: Duration) {
+        [start, start + time].into_iter().for_each(|now| streams.expire(now));
+    }
+
+    fn first_cost(streams: &mut Streams, route: Route) -> Result<Option<u64>> {
+        let reader = streams.open_reader(&[(route, PEER)], 1);
+        let Poll::Ready(item) = streams.poll_read(reader, &mut Context::from_waker(Waker::noop())) else {
+            panic!("the reader would wait");
+        };
+        Ok(item?.map(|item| item.cost))
+    }
+
+    #[test]
+    fn data_for_a_query_or_mirror_session_that_never_comes_is_freed() {
+        for route in [ROUTE, Route::mirror(SegmentId(0), 7)] {
+            let mut streams = with_early_data(route);
+            wait(&mut streams, Instant::now(), ORPHAN_DATA_LIFETIME);
+            assert_eq!(streams.held_bytes(), 0);
+            assert!(matches!(streams.outbox.pop_front(), Some((PEER, Record { event: Event::Stop, .. }))));
+            assert_eq!(first_cost(&mut streams, route).unwrap_err().state, SqlState::CONNECTION_FAILURE);
+        }
+    }
+
+    #[test]
+    fn data_waits_for_as_long_as_its_query_runs() {
+        let mut streams = with_early_data(ROUTE);
+        (0..2).for_each(|_| streams.enter_query(ROUTE.query));
+        streams.leave_query(ROUTE.query);
+        wait(&mut streams, Instant::now(), 24 * ORPHAN_LIFETIME);
+        assert_eq!(first_cost(&mut streams, ROUTE), Ok(Some(100)));
+    }
+
+    #[test]
+    fn nothing_stays_of_a_query_that_left_without_reading() {
+        let mut streams = with_early_data(ROUTE);
+        streams.enter_query(ROUTE.query);
+        streams.leave_query(ROUTE.query);
+        wait(&mut streams, Instant::now(), ORPHAN_LIFETIME);
+        assert_eq!((streams.count(), streams.running.len()), (0, 0));
     }
 }

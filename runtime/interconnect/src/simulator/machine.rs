@@ -86,6 +86,7 @@ impl<'a> Machine<'a> {
             .collect();
         for (number, gathering) in scenario.gatherings.iter().enumerate() {
             let (not_before, counts) = (start + gathering.opens_after, vec![0; scenario.machines]);
+            machines[gathering.receiver].streams.enter_query(QueryId(number as u64));
             machines[gathering.receiver].spawn(Job::Read(Box::new(Reading {
                 gathering: number,
                 id: None,
