@@ -300,7 +300,7 @@ fn power(base: &Numeric, exponent: &Numeric) -> Result<Numeric> {
     if let Some(exact) = count.and_then(|count| small_power(base, count)) {
         return Ok(exact.rounded(integer_scale, Rounding::Nearest));
     }
-    if let Some(result) = count.and_then(|_| estimate::power(base, exponent, integer_scale)) {
+    if let Some(result) = count.and_then(|count| estimate::integer_power(base, count, integer_scale)) {
         return Ok(result);
     }
     if let Some(count) = count

@@ -40,6 +40,14 @@ pub fn power(base: &Numeric, exponent: &Numeric, scale: i32) -> Option<Numeric> 
     exp_rounded(logarithm * exponent, error * exponent.0.abs(), scale)
 }
 
+pub fn integer_power(base: &Numeric, count: i32, scale: i32) -> Option<Numeric> {
+    let (base, one, times) = (Pair::of(base)?, Pair(1.0, 0.0), count.unsigned_abs());
+    let step = |power: Pair, bit: u32| if times >> bit & 1 == 1 { power * power * base } else { power * power };
+    let product = (0..u32::BITS - times.leading_zeros()).rev().fold(one, step);
+    let power = if count < 0 { one / product } else { product };
+    power.rounded(ERROR * f64::from(times) * power.0.abs(), scale)
+}
+
 /// `x` may be off by `error`.
 fn exp_rounded(x: Pair, error: f64, scale: i32) -> Option<Numeric> {
     let power = (x.0.abs() < MAX_EXPONENT).then(|| x.exp())?;
@@ -73,6 +81,12 @@ impl Pair {
         let sum = a + b;
         let from_b = sum - a;
         Pair(sum, (a - (sum - from_b)) + (b - from_b))
+    }
+
+    /// Like `sum`, but quicker, if the first is the larger.
+    fn corrected(large: f64, small: f64) -> Pair {
+        let sum = large + small;
+        Pair(sum, small - (sum - large))
     }
 
     /// Takes out a power of two, sums the series for a small part of the rest, and squares that back up.
@@ -126,7 +140,7 @@ impl Mul for Pair {
 
     fn mul(self, other: Pair) -> Pair {
         let high = self.0 * other.0;
-        Pair::sum(high, self.0.mul_add(other.0, -high) + (self.0 * other.1 + self.1 * other.0))
+        Pair::corrected(high, self.0.mul_add(other.0, -high) + (self.0 * other.1 + self.1 * other.0))
     }
 }
 
@@ -135,6 +149,6 @@ impl Div for Pair {
 
     fn div(self, other: Pair) -> Pair {
         let high = self.0 / other.0;
-        Pair::sum(high, (self - other * Pair(high, 0.0)).0 / other.0)
+        Pair::corrected(high, (self - other * Pair(high, 0.0)).0 / other.0)
     }
 }
