@@ -78,11 +78,14 @@ fn split_row_test(node: &mut Node, shared: usize, ids: &mut ColumnIds) -> Option
     let inner_has_null = Expr::any(pairs.iter().map(|(.., inner)| (*inner).clone().null_test()));
     let may_be_equal =
         |term: &Expr| Expr::any(term.args.iter().cloned().map(Expr::null_test).chain([term.clone()]));
-    let possible = |first: Expr| [first].into_iter().chain(equalities.iter().map(may_be_equal)).collect();
-    // A key that is true of every inner row, so that outer rows without NULLs find no row to compare with.
-    let always = Expr::any([inner_has_null.clone(), inner_has_null.clone().negated()]);
-    let conditions: [Vec<Expr>; 3] =
-        [equalities.clone(), possible(inner_has_null), possible(equal(outer_has_null, always))];
+    let possible = |first: Vec<Expr>| first.into_iter().chain(equalities.iter().map(may_be_equal)).collect();
+    // As a key, it leaves outer rows without NULLs no row to compare with.
+    let is_whole = inner_has_null.clone().negated();
+    let conditions: [Vec<Expr>; 3] = [
+        equalities.clone(),
+        possible(vec![inner_has_null]),
+        possible(vec![is_whole.clone(), equal(outer_has_null, is_whole)]),
+    ];
     let conditions = conditions.map(|own| [condition.clone(), own].concat());
 
     let (mut right, mut joined) = (node.inputs.remove(1), node.inputs.remove(0));

@@ -88,24 +88,37 @@ fn choices_of(term: &Expr, inputs: [&Node; 2]) -> Vec<Terms> {
     }
 }
 
-/// Arms of which every pair that passes `residual` meets at least one.
-fn arms_of(residual: &Expr, inputs: [&Node; 2]) -> Option<Vec<Terms>> {
-    let mut arms = vec![Terms::default()];
+/// The `OR`s that are worth indexing, each as its choices.
+fn clauses_of(residual: &Expr, inputs: [&Node; 2]) -> Vec<Vec<Terms>> {
+    let (mut clauses, mut arms) = (vec![], 1);
     for term in residual.clone().into_conjuncts() {
         let choices = choices_of(&term, inputs);
-        let helps =
-            !choices.iter().any(Terms::is_empty) && choices.iter().any(|choice| !choice.keys.is_empty());
-        if helps && arms.len() * choices.len() <= MAX_ARMS {
-            arms = arms.iter().flat_map(|arm| choices.iter().map(|choice| arm.and(choice))).collect();
+        let helps = !choices.iter().any(Terms::is_empty) && choices.iter().any(|choice| !choice.keys.is_empty());
+        if helps && arms * choices.len() <= MAX_ARMS {
+            arms *= choices.len();
+            clauses.push(choices);
         }
     }
-    (arms.len() > 1).then_some(arms)
+    clauses
+}
+
+/// Every pair that meets all the clauses meets at least one of these.
+fn arms_of<'a>(join: &'a Joiner<'a>, clauses: &[Vec<Terms>]) -> Result<Vec<Arm<'a>>> {
+    let multiply = |arms: Vec<Terms>, choices: Vec<Terms>| {
+        arms.iter().flat_map(|arm| choices.iter().map(|choice| arm.and(choice))).collect()
+    };
+    let arm = |terms: &Terms| {
+        let key_types = [Type::Int4].into_iter().chain(terms.keys.iter().map(shared_type)).collect();
+        Ok(Arm { programs: [terms.program(join, 0)?, terms.program(join, 1)?], key_types, index: None })
+    };
+    clauses.iter().cloned().reduce(multiply).unwrap_or_default().iter().map(arm).collect()
 }
 
 pub struct Alternatives<'a> {
     join: &'a Joiner<'a>,
     /// Each build row's number by the join's own keys, which every arm takes as its first key.
     build_numbers: Vec<u32>,
+    clauses: Vec<Vec<Terms>>,
     arms: Vec<Arm<'a>>,
 }
 
@@ -118,7 +131,7 @@ struct Arm<'a> {
 
 struct Index {
     table: KeyTable,
-    /// Of each build row.
+    /// Of each build row. Empty if the join can stand meeting a pair twice.
     numbers: Vec<u32>,
     by_key: RowsByKey,
     _reserved: Reservation,
@@ -136,7 +149,7 @@ impl Candidates<'_> {
         self.by_key.stretches(&self.probe_numbers)
     }
 
-    /// The pairs that are not among them.
+    /// The pairs that are not among them. Not for a join that needs only one match.
     pub fn lack(&self, pairs: &Pairs) -> BooleanBuffer {
         simd::test_pairs(&pairs.probe, &pairs.build, |probe, build| {
             let number = self.probe_numbers[probe as usize];
@@ -151,52 +164,61 @@ fn count_pairs(stretches: &[Range<u32>]) -> usize {
 
 impl<'a> Alternatives<'a> {
     pub(super) fn new(join: &'a Joiner<'a>, build_numbers: Vec<u32>) -> Result<Option<Alternatives<'a>>> {
-        let Some(arms) = join.plan.residual.as_ref().and_then(|residual| arms_of(residual, join.inputs))
-        else {
-            return Ok(None);
-        };
-        let arm = |terms: &Terms| {
-            let key_types = [Type::Int4].into_iter().chain(terms.keys.iter().map(shared_type)).collect();
-            Ok(Arm { programs: [terms.program(join, 0)?, terms.program(join, 1)?], key_types, index: None })
-        };
-        Ok(Some(Alternatives { join, build_numbers, arms: arms.iter().map(arm).collect::<Result<_>>()? }))
+        let clauses = join.plan.residual.as_ref().map_or(vec![], |residual| clauses_of(residual, join.inputs));
+        let arms = arms_of(join, &clauses)?;
+        Ok((!arms.is_empty()).then_some(Alternatives { join, build_numbers, clauses, arms }))
     }
 
-    /// The candidates under each arm, if they are fewer than the `stretches` of the rows' own keys. If an expression
-    /// fails, perhaps for a row that no pair would have brought to it, the test of pairs decides.
+    /// The candidates under each arm, if they are fewer than the `stretches` of the rows' own keys.
+    ///
+    /// If memory is short, or an expression fails for a row that perhaps no pair would have brought to it, it goes on
+    /// with one `OR` less. With none, the test of pairs decides.
     pub async fn narrow(
         &mut self,
-        [batch, build]: [&Batch; 2],
+        sides: [&Batch; 2],
         numbers: &[u32],
         stretches: &[Range<u32>],
     ) -> Option<Vec<Candidates<'_>>> {
         let pairs = count_pairs(stretches);
-        if self.arms.is_empty() || pairs < MIN_ROWS_PER_KEY * batch.rows {
+        if pairs < MIN_ROWS_PER_KEY * numbers.len() {
             return None;
         }
-        let mut found = vec![];
-        for place in 0..self.arms.len() {
-            let arm = &mut self.arms[place];
-            let (rows, keys) = arm.keys(0, batch, numbers).await?;
-            if !rows.is_empty() && arm.index.is_none() {
-                arm.index = arm.make_index(self.join, build, &self.build_numbers).await;
-                if arm.index.is_none() {
-                    self.arms.clear();
-                    return None;
+        let found = loop {
+            match self.find(sides, numbers).await {
+                _ if self.arms.is_empty() => return None,
+                Some(found) => break found,
+                None => {
+                    self.clauses.pop();
+                    self.arms = arms_of(self.join, &self.clauses).unwrap_or_default();
                 }
             }
-            if let Some(index) = arm.index.as_mut().filter(|index| !rows.is_empty() && index.table.len() > 0)
-            {
-                found.push((place, scatter(&rows, index.table.find(&keys.columns, keys.rows), batch.rows)));
-            }
-        }
+        };
         let candidates = found.into_iter().filter_map(|(place, probe_numbers)| {
             let index = self.arms[place].index.as_ref()?;
             Some(Candidates { by_key: &index.by_key, build_numbers: &index.numbers, probe_numbers })
         });
         let candidates: Vec<Candidates> = candidates.collect();
-        let narrowed: usize = candidates.iter().map(|arm| count_pairs(&arm.stretches())).sum();
-        (narrowed < pairs || self.join.needs_one_match()).then_some(candidates)
+        let narrowed = || candidates.iter().map(|arm| count_pairs(&arm.stretches())).sum::<usize>();
+        (self.join.needs_one_match() || narrowed() < pairs).then_some(candidates)
+    }
+
+    /// The places of the arms that some pair may meet, each with the probe rows' numbers in its index.
+    async fn find(&mut self, [batch, build]: [&Batch; 2], numbers: &[u32]) -> Option<Vec<(usize, Vec<u32>)>> {
+        let mut found = vec![];
+        for (place, arm) in self.arms.iter_mut().enumerate() {
+            let (rows, keys) = arm.keys(0, batch, numbers).await?;
+            if rows.is_empty() {
+                continue;
+            }
+            let index = match &mut arm.index {
+                Some(index) => index,
+                None => arm.index.insert(arm.make_index(self.join, build, &self.build_numbers).await?),
+            };
+            if index.table.len() > 0 {
+                found.push((place, scatter(&rows, index.table.find(&keys.columns, keys.rows), batch.rows)));
+            }
+        }
+        Some(found)
     }
 }
 
@@ -229,6 +251,10 @@ impl Arm<'_> {
             context.pause().await;
         }
         let by_key = RowsByKey::many(context, &numbers, table.len()).await;
+        if join.needs_one_match() {
+            let indexed_rows = std::mem::take(&mut numbers).into_iter().filter(|number| *number != NO_ROW).count();
+            reserved.resize(table.memory_bytes() + 4 * (table.len() + indexed_rows));
+        }
         Some(Index { table, numbers, by_key, _reserved: reserved })
     }
 }

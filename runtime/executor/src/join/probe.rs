@@ -219,6 +219,7 @@ impl<'a> Prober<'a> {
         output: &mut Output<'_>,
     ) -> Result<Flow> {
         for (place, arm) in arms.iter().enumerate() {
+            let tried = if self.join.needs_one_match() { &[] } else { &arms[..place] };
             for part in [0..1, 1..u32::MAX] {
                 let mut stretches = arm.stretches();
                 for (row, stretch) in stretches.iter_mut().enumerate() {
@@ -227,7 +228,7 @@ impl<'a> Prober<'a> {
                     *stretch = stretch.start + part.start.min(length)..stretch.start + part.end.min(length);
                 }
                 let lister = PairLister::new(arm.by_key, &[], stretches);
-                flow!(self.probe_pairs(batch, lister, &arms[..place], outcome, output).await);
+                flow!(self.probe_pairs(batch, lister, tried, outcome, output).await);
             }
         }
         Ok(Flow::More)
