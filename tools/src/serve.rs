@@ -2,7 +2,6 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use damson_control::Process;
@@ -37,8 +36,8 @@ fn start_logging(as_json: bool, file: PathBuf) -> Result<()> {
         Ok(levels) => levels.parse().context("DAMSON_LOG")?,
         Err(_) => Targets::new().with_default(LevelFilter::INFO),
     };
-    let writer = Arc::new(log_file::Writer::start(file)?);
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);
+    log_file::Writer::start(file)?;
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| log_file::Writer).log_internal_errors(false);
     let lines = match as_json {
         true => lines.json().flatten_event(true).boxed(),
         false => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),

@@ -99,10 +99,7 @@ impl Master {
     /// Lets go of the clients whose records are in a write that hangs. Their sessions keep their locks, and wait on.
     pub fn dismiss_clients_in_doubt(&self, cause: Error) {
         let in_doubt: HashSet<_> = self.commits.coordinator.borrow().in_doubt().collect();
-        let message = format!("the outcome of the commit is unknown, because {}", cause.message);
-        let error = Error::new(TRANSACTION_RESOLUTION_UNKNOWN, message)
-            .detail(cause.detail.clone().unwrap_or_default())
-            .hint("Once the disk answers, or the master restarts, look whether the transaction took effect.");
+        let error = outcome_unknown(cause);
         for session in self.sessions().iter().filter(|session| in_doubt.contains(&session.transaction_id())) {
             session.hang_up(error.clone());
         }
@@ -177,6 +174,14 @@ impl Master {
         self.retire(catalog.unused(changes));
         self.publish_catalog(catalog);
     }
+}
+
+/// For a client whose change is in the write that hangs.
+pub fn outcome_unknown(cause: Error) -> Error {
+    let message = format!("the outcome of the commit is unknown, because {}", cause.message);
+    Error::new(TRANSACTION_RESOLUTION_UNKNOWN, message)
+        .detail(cause.detail.clone().unwrap_or_default())
+        .hint("Once the disk answers, or the master restarts, look whether the transaction took effect.")
 }
 
 fn key(number: CommitNumber) -> String {

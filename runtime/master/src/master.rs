@@ -14,6 +14,7 @@ use damson_executor::MemoryBudget;
 use damson_interconnect::{Endpoint, Network, NodeId};
 use damson_reactor::{sleep, spawn_local};
 use damson_types::{Result, text};
+use tokio::sync::Mutex;
 
 use crate::admission::Admission;
 use crate::cluster::Cluster;
@@ -63,6 +64,8 @@ pub struct Master {
     pub metrics: Metrics,
     /// From `ALTER SYSTEM`: what new sessions start with.
     pub defaults: RefCell<BTreeMap<String, String>>,
+    /// Held until a change of them has been written, or never will be.
+    pub defaults_turn: Arc<Mutex<()>>,
     catalog: RefCell<Arc<Catalog>>,
     sessions: RefCell<BTreeMap<Pid, Rc<Session>>>,
 }
@@ -90,6 +93,7 @@ impl Master {
             commits: Commits::load(&contents)?,
             sequences: Sequences::load(store.clone(), &contents)?,
             defaults: RefCell::new(contents.get(DEFAULTS_KEY)?.unwrap_or_default()),
+            defaults_turn: Arc::default(),
             catalog: RefCell::new(Arc::new(catalog)),
             memory: MemoryBudget::new(MEMORY_BYTES),
             spill_area: SpillArea::new(process.directory.clone()),

@@ -31,7 +31,7 @@ struct Ring {
 
 /// Owns what the kernel uses, so that the caller may go away.
 struct Operation {
-    _loan: Loan,
+    loan: Loan,
     buffer: Vec<u8>,
     done: oneshot::Sender<io::Result<(usize, Vec<u8>)>>,
 }
@@ -83,7 +83,7 @@ pub(crate) async fn sync_data(loan: Loan) -> io::Result<()> {
 /// `entry` names only the loan's file and the heap memory of `buffer`, which comes back with the operation's result.
 async fn run(entry: squeue::Entry, loan: Loan, buffer: Vec<u8>) -> io::Result<(usize, Vec<u8>)> {
     let (done, outcome) = oneshot::channel();
-    with_ring(|ring| ring.queue(entry, Operation { _loan: loan, buffer, done }))?;
+    with_ring(|ring| ring.queue(entry, Operation { loan, buffer, done }))?;
     while !with_ring(Ring::submit)? {
         sleep(RESUBMIT_PAUSE).await;
     }
@@ -118,14 +118,14 @@ impl Ring {
     fn reap(&mut self) {
         loop {
             for completion in self.ring.completion() {
-                let Some(Operation { buffer, done, .. }) = self.in_flight.remove(&completion.user_data())
+                let Some(Operation { loan, buffer, done }) = self.in_flight.remove(&completion.user_data())
                 else {
                     continue;
                 };
-                _ = done.send(match completion.result() {
+                _ = done.send(loan.end(match completion.result() {
                     errno @ ..0 => Err(io::Error::from_raw_os_error(-errno)),
                     count => Ok((count as usize, buffer)),
-                });
+                }));
             }
             // Entering the kernel brings in the completions that did not fit.
             if !self.ring.submission().cq_overflow() || self.ring.submit().is_err() {

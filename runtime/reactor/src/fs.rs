@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use rustix::fs::{Advice, fadvise};
 use rustix::io::{ReadWriteFlags, preadv2};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::{Driver, Wait, Waits, blocking, disk_ring, yield_if_needed};
 
@@ -22,25 +22,34 @@ pub struct File {
     file: Arc<std::fs::File>,
     waits: Waits,
     /// Locked for the length of each sync.
-    sync_failure: Mutex<Option<io::ErrorKind>>,
+    sync_failure: Arc<Mutex<Option<io::ErrorKind>>>,
 }
 
 /// Held for as long as the kernel works on the file, even if the caller has gone.
 pub(crate) struct Loan {
     file: Arc<std::fs::File>,
     _wait: Wait,
+    sync_turn: Option<OwnedMutexGuard<Option<io::ErrorKind>>>,
 }
 
 impl Loan {
     pub fn file(&self) -> &std::fs::File {
         &self.file
     }
+
+    /// Takes the kernel's answer, so that a sync that failed is remembered even if its caller has gone.
+    pub fn end<T>(self, result: io::Result<T>) -> io::Result<T> {
+        if let (Some(mut failure), Err(error)) = (self.sync_turn, &result) {
+            *failure = Some(error.kind());
+        }
+        result
+    }
 }
 
 impl File {
     /// Its syncs, and its reads that miss the cache, count among `waits`.
     pub fn new(file: std::fs::File, waits: Waits) -> File {
-        File { file: Arc::new(file), waits, sync_failure: Mutex::default() }
+        File { file: Arc::new(file), waits, sync_failure: Arc::default() }
     }
 
     /// A file in `directory` that has no name, and vanishes when it is dropped or the process dies.
@@ -106,20 +115,23 @@ impl File {
     /// Linux reports a lost write to one sync only, and lets all others succeed. So syncs take turns, and after a
     /// failure they all fail.
     pub async fn sync(&self) -> io::Result<()> {
-        let mut failure = self.sync_failure.lock().await;
+        let failure = self.sync_failure.clone().lock_owned().await;
         if let Some(kind) = *failure {
             return Err(io::Error::new(kind, "an earlier sync of the file failed"));
         }
-        let loan = self.lend();
-        let synced = match Driver::current() {
-            Driver::IoUring => disk_ring::sync_data(loan).await,
-            Driver::Portable => blocking(move || loan.file().sync_data()).await,
-        };
-        synced.inspect_err(|error| *failure = Some(error.kind()))
+        let loan = Loan { sync_turn: Some(failure), ..self.lend() };
+        if Driver::current() == Driver::IoUring {
+            return disk_ring::sync_data(loan).await;
+        }
+        blocking(move || {
+            let synced = loan.file().sync_data();
+            loan.end(synced)
+        })
+        .await
     }
 
     fn lend(&self) -> Loan {
-        Loan { file: self.file.clone(), _wait: self.waits.begin() }
+        Loan { file: self.file.clone(), _wait: self.waits.begin(), sync_turn: None }
     }
 }
 

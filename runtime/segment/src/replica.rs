@@ -37,6 +37,8 @@ pub struct Replica {
     pub suspect: Cell<bool>,
     /// For its disk, in this epoch and earlier ones.
     waits: Waits,
+    /// The longest of them, as counted in probes, so that a process that was itself held up does not blame its disk.
+    waited: Cell<Duration>,
     epoch: Cell<Epoch>,
     state: RefCell<ReplicaState>,
     primary: RefCell<Option<Rc<Primary>>>,
@@ -58,6 +60,7 @@ impl Replica {
             resynchronised_bytes: 0.into(),
             suspect: false.into(),
             waits: Waits::default(),
+            waited: Cell::default(),
             epoch: Cell::default(),
             state: ReplicaState::Opening.into(),
             primary: RefCell::default(),
@@ -173,6 +176,7 @@ impl Replica {
     async fn keep_posting(&self) -> Infallible {
         loop {
             sleep(PROBE_INTERVAL).await;
+            self.waited.update(|waited| self.waits.longest().min(waited + PROBE_INTERVAL));
             self.post_status();
         }
     }
@@ -181,7 +185,7 @@ impl Replica {
     /// if it can. Nothing stops here, so without a mirror it serves again as soon as the disk answers.
     fn shown_state(&self) -> ReplicaState {
         match self.hang_limit() {
-            limit if self.waits.longest() > limit => {
+            limit if self.waited.get() > limit => {
                 ReplicaState::Failed(format!("its disk has not answered for {limit:?}"))
             }
             _ => self.state.borrow().clone(),

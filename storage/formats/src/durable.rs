@@ -5,6 +5,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+/// A draft's name takes only this much of its target's, which may be as long as a name can be.
+const NAME_BYTES: usize = 200;
+
 /// The next contents of a file. They gather beside it in `.<name>.draft0`, or under the next number that no other
 /// writer has locked. So a later draft replaces one that a crash left behind. One that is dropped is removed.
 pub struct Draft {
@@ -17,6 +20,7 @@ impl Draft {
     pub fn of(target: &Path, mode: u32) -> io::Result<Draft> {
         let target = std::path::absolute(target)?;
         let name = target.file_name().unwrap_or_default().display().to_string();
+        let name = &name[..name.floor_char_boundary(NAME_BYTES)];
         for number in 0.. {
             let path = target.with_file_name(format!(".{name}.draft{number}"));
             remove_if_abandoned(&path);
@@ -85,6 +89,14 @@ fn sync_parent(path: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_may_have_the_longest_name() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("€".repeat(85));
+        write_private(&path, b"whole").unwrap();
+        assert_eq!(fs::read(path).unwrap(), b"whole");
+    }
 
     #[test]
     fn writers_of_one_file_do_not_mix_and_no_draft_stays() {

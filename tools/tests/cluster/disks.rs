@@ -3,9 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::Duration;
 
+use damson_control::failover::PROBE_INTERVAL;
 use damson_reactor::fs::File;
 use damson_reactor::{Driver, block_on};
+use futures::FutureExt;
 use rustix::process::Signal;
 
 use crate::faulty_disk::{Answer, Call, FaultyDisk};
@@ -13,27 +17,35 @@ use crate::harness::{Session, TestCluster, eventually};
 use crate::raw::Raw;
 
 const JOURNAL: &str = "master/state.journal";
+/// Long enough that a core which only waits for a busy machine does not seem stuck.
+const HANG_SECONDS: u64 = 4;
 const SUM: &str = "SELECT sum(n) FROM t";
 
-/// A cluster that takes a disk to hang after two seconds. Its table has 20 rows, in each of which `n` is 0.
-fn impatient(options: &str) -> (TestCluster, FaultyDisk, Session) {
-    let (cluster, disk) = (TestCluster::start(options), FaultyDisk::new());
+/// A cluster that takes a disk to hang after `HANG_SECONDS`. Its table has 20 rows, in each of which `n` is 0.
+fn impatient(options: &str) -> Option<(TestCluster, FaultyDisk, Session)> {
+    let (cluster, disk) = (TestCluster::start(options), FaultyDisk::new()?);
     cluster
         .connect()
         .query("CREATE TABLE t AS SELECT id, 0 n FROM generate_series(1, 20) id DISTRIBUTED BY (id)");
     cluster.ok(&["stop"]);
     let config = cluster.directory().join("cluster.toml");
-    fs::write(&config, format!("hang_seconds = 2\n{}", fs::read_to_string(&config).unwrap())).unwrap();
+    fs::write(&config, format!("hang_seconds = {HANG_SECONDS}\n{}", fs::read_to_string(&config).unwrap()))
+        .unwrap();
     disk.run(|| cluster.ok(&["recover"]));
     let session = cluster.connect();
-    (cluster, disk, session)
+    Some((cluster, disk, session))
+}
+
+/// Makes the calls hang that `is_hung` picks, and tells of them.
+fn hang_if(disk: &FaultyDisk, is_hung: impl Fn(Call, &Path) -> bool + Send + 'static) -> mpsc::Receiver<()> {
+    let (tell, told) = mpsc::channel();
+    disk.set(move |call, path| is_hung(call, path).then_some(Answer::Hang).inspect(|_| _ = tell.send(())));
+    told
 }
 
 /// Makes these calls hang on all files whose paths have a part of this name.
-fn hang(disk: &FaultyDisk, calls: &'static [Call], name: &'static str) {
-    disk.set(move |call, path| {
-        (calls.contains(&call) && path.iter().any(|part| part == name)).then_some(Answer::Hang)
-    });
+fn hang(disk: &FaultyDisk, calls: &'static [Call], name: &'static str) -> mpsc::Receiver<()> {
+    hang_if(disk, move |call, path| calls.contains(&call) && path.iter().any(|part| part == name))
 }
 
 fn until_it_works(session: &Session, sql: &str) {
@@ -54,7 +66,7 @@ fn syncs(disk: &FaultyDisk) -> mpsc::Receiver<PathBuf> {
 
 #[test]
 fn a_segment_with_no_mirror_fails_commits_while_its_disk_hangs() {
-    let (cluster, disk, session) = impatient("--segments 2");
+    let Some((cluster, disk, session)) = impatient("--segments 2") else { return };
     // A write that hangs holds up the whole core, and a sync only those who need it.
     for (round, calls) in [&[Call::Sync], &[Call::Write]].into_iter().enumerate() {
         hang(&disk, calls, "segment1");
@@ -73,7 +85,7 @@ fn a_segment_with_no_mirror_fails_commits_while_its_disk_hangs() {
 
 #[test]
 fn a_host_whose_disk_hangs_gives_way_to_the_other_and_catches_up() {
-    let (cluster, disk, session) = impatient("--mirrors --segments 2");
+    let Some((cluster, disk, session)) = impatient("--mirrors --segments 2") else { return };
     hang(&disk, &[Call::Sync], "sdw1");
     until_it_works(&session, "UPDATE t SET n = n + 1");
     disk.mend();
@@ -84,7 +96,7 @@ fn a_host_whose_disk_hangs_gives_way_to_the_other_and_catches_up() {
 
 #[test]
 fn a_master_whose_disk_hangs_says_which_commits_are_in_doubt_and_refuses_the_rest() {
-    let (cluster, disk, session) = impatient("--segments 2");
+    let Some((cluster, disk, session)) = impatient("--segments 2") else { return };
     let (mut doubter, leaver) = (Raw::log_in(&cluster.url().parse().unwrap()), cluster.connect());
     session.query("CREATE SEQUENCE numbers; CREATE TABLE notes (id int)");
     leaver.query("CREATE TEMP TABLE scratch (id int)");
@@ -119,7 +131,7 @@ fn a_master_whose_disk_hangs_says_which_commits_are_in_doubt_and_refuses_the_res
 
 #[test]
 fn a_commit_ends_when_every_disk_hangs() {
-    let (cluster, disk, session) = impatient("--mirrors --segments 2");
+    let Some((cluster, disk, session)) = impatient("--mirrors --segments 2") else { return };
     hang(&disk, &[Call::Sync], "data");
     session.query("BEGIN; UPDATE t SET n = 100");
     session.fails("COMMIT", "40001");
@@ -129,6 +141,59 @@ fn a_commit_ends_when_every_disk_hangs() {
     assert_eq!(session.query(SUM), "20");
 }
 
+#[test]
+fn a_cluster_that_was_paused_does_not_blame_its_disk() {
+    let Some((cluster, disk, session)) = impatient("--segments 1") else { return };
+    session.query("BEGIN; UPDATE t SET n = 1");
+    let hung = hang(&disk, &[Call::Sync], "segment0");
+    let commit = thread::spawn(move || session.query("COMMIT"));
+    eventually("the segment syncs", || hung.try_recv().is_ok());
+    ["master", "sdw1"].into_iter().for_each(|name| cluster.signal(name, Signal::STOP));
+    thread::sleep(Duration::from_secs(HANG_SECONDS));
+    ["sdw1", "master"].into_iter().for_each(|name| cluster.signal(name, Signal::CONT));
+    thread::sleep(3 * PROBE_INTERVAL);
+    disk.mend();
+    commit.join().unwrap();
+    assert_eq!(cluster.connect().query(SUM), "20");
+}
+
+#[test]
+fn alter_system_in_a_write_that_hangs_is_in_doubt_and_later_ones_never_take_effect() {
+    let Some((cluster, disk, session)) = impatient("--segments 1") else { return };
+    let behind = cluster.connect();
+    let hung = hang_if(&disk, |call, path| {
+        call == Call::Sync && path.ends_with(JOURNAL) && has(&fs::read(path).unwrap(), b"11min")
+    });
+    let doubter = thread::spawn(move || session.fails("ALTER SYSTEM SET lock_timeout = '11min'", "08007"));
+    eventually("the master syncs", || hung.try_recv().is_ok());
+    behind.fails("ALTER SYSTEM SET statement_timeout = '12min'", "58030");
+    behind.fails("ALTER SYSTEM RESET ALL", "58030");
+    doubter.join().unwrap();
+    let settings = || {
+        cluster
+            .connect()
+            .query("SELECT current_setting('lock_timeout'), current_setting('statement_timeout')")
+    };
+    assert_eq!(settings(), "0 0");
+    disk.mend();
+    until_it_works(&behind, "CREATE SCHEMA later");
+    assert_eq!(settings(), "11min 0");
+    cluster.signal("master", Signal::KILL);
+    cluster.ok(&["start"]);
+    assert_eq!(settings(), "11min 0");
+}
+
+#[test]
+fn a_process_that_stops_waits_for_a_slow_disk_to_take_its_last_lines() {
+    let (cluster, Some(disk)) = (TestCluster::empty(), FaultyDisk::new()) else { return };
+    disk.run(|| cluster.ok(&["start", "--port", "0", "--segments", "1"]));
+    hang(&disk, &[Call::Write], "log");
+    cluster.signal("sdw1", Signal::TERM);
+    thread::sleep(Duration::from_millis(1500));
+    disk.mend();
+    eventually("the host's last line is written", || cluster.times_logged("host has stopped") == 1);
+}
+
 fn has(bytes: &[u8], part: &[u8]) -> bool {
     memchr::memmem::find(bytes, part).is_some()
 }
@@ -136,7 +201,7 @@ fn has(bytes: &[u8], part: &[u8]) -> bool {
 /// As in Linux, a failed sync leaves the bytes in the cache, and no later one writes them.
 #[test]
 fn a_commit_whose_sync_failed_is_not_believed_from_the_cache() {
-    let (cluster, disk) = (TestCluster::empty(), FaultyDisk::new());
+    let (cluster, Some(disk)) = (TestCluster::empty(), FaultyDisk::new()) else { return };
     disk.run(|| cluster.ok(&["start", "--port", "0", "--segments", "1"]));
     let journal = cluster.directory().join(JOURNAL);
     let durable = Arc::new(Mutex::new(fs::read(&journal).unwrap()));
@@ -167,7 +232,7 @@ fn a_commit_whose_sync_failed_is_not_believed_from_the_cache() {
 
 #[test]
 fn a_deletion_that_waits_for_the_next_write_outlasts_one_that_fails() {
-    let (cluster, disk) = (TestCluster::empty(), FaultyDisk::new());
+    let (cluster, Some(disk)) = (TestCluster::empty(), FaultyDisk::new()) else { return };
     disk.run(|| cluster.ok(&["start", "--port", "0", "--segments", "1"]));
     let session = cluster.connect();
     session.query("CREATE SEQUENCE numbers; SELECT nextval('numbers')");
@@ -187,7 +252,7 @@ fn a_deletion_that_waits_for_the_next_write_outlasts_one_that_fails() {
 
 #[test]
 fn directories_are_synced_when_they_gain_a_name_and_when_a_segment_opens() {
-    let (cluster, disk) = (TestCluster::empty(), FaultyDisk::new());
+    let (cluster, Some(disk)) = (TestCluster::empty(), FaultyDisk::new()) else { return };
     let (synced, scratch) = (syncs(&disk), cluster.path("").canonicalize().unwrap());
     disk.run(|| cluster.ok(&["start", "--port", "0", "--segments", "1"]));
     assert!(synced.try_iter().any(|path| path == scratch), "the cluster's own name is not durable");
@@ -205,7 +270,7 @@ fn directories_are_synced_when_they_gain_a_name_and_when_a_segment_opens() {
 
 #[test]
 fn a_draft_that_a_crash_left_goes_with_the_next_write() {
-    let (cluster, disk) = (TestCluster::start("--segments 1"), FaultyDisk::new());
+    let (cluster, Some(disk)) = (TestCluster::start("--segments 1"), FaultyDisk::new()) else { return };
     let is_draft =
         |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let home = cluster.directory().join("sdw1");
@@ -213,7 +278,7 @@ fn a_draft_that_a_crash_left_goes_with_the_next_write() {
     cluster.ok(&["stop"]);
     // The host records each new master.
     disk.set(move |call, path| (call == Call::Sync && is_draft(path)).then_some(Answer::Hang));
-    std::thread::scope(|scope| {
+    thread::scope(|scope| {
         scope.spawn(|| disk.run(|| cluster.run(&["start"], b"")));
         eventually("the host writes", || drafts() == 1);
         cluster.signal("sdw1", Signal::KILL);
@@ -223,8 +288,8 @@ fn a_draft_that_a_crash_left_goes_with_the_next_write() {
 }
 
 /// Two syncs of a file at once, on a disk that fails the first such call as `fault`.
-fn sync_twice(driver: Driver, fault: (Call, i32)) -> [bool; 2] {
-    let (disk, mut fault) = (FaultyDisk::new(), Some(fault));
+fn sync_twice(disk: &FaultyDisk, driver: Driver, fault: (Call, i32)) -> [bool; 2] {
+    let mut fault = Some(fault);
     disk.set(move |call, _| {
         Some(
             fault
@@ -242,10 +307,26 @@ fn sync_twice(driver: Driver, fault: (Call, i32)) -> [bool; 2] {
 
 #[test]
 fn no_sync_succeeds_beside_one_that_fails() {
-    assert_eq!(sync_twice(Driver::Portable, (Call::Sync, libc::EIO)), [false; 2]);
+    let Some(disk) = FaultyDisk::new() else { return };
+    assert_eq!(sync_twice(&disk, Driver::Portable, (Call::Sync, libc::EIO)), [false; 2]);
+}
+
+#[test]
+fn a_sync_that_fails_after_its_caller_has_gone_fails_the_next() {
+    let Some(disk) = FaultyDisk::new() else { return };
+    let (mut fault, (begin, begun)) = (Some(Answer::Fail(libc::EIO)), mpsc::channel());
+    disk.set(move |call, _| fault.take_if(|_| call == Call::Sync).inspect(|_| _ = begin.send(())));
+    let syncs = move || async move {
+        let file = File::temporary(&std::env::temp_dir()).await.unwrap();
+        _ = file.sync().now_or_never();
+        begun.recv().unwrap();
+        file.sync().await
+    };
+    assert!(disk.run(|| block_on(Driver::Portable, syncs()).unwrap()).is_err());
 }
 
 #[test]
 fn a_sync_is_submitted_again_when_the_kernel_is_short_of_memory() {
-    assert_eq!(sync_twice(Driver::detect(), (Call::Submit, libc::EAGAIN)), [true; 2]);
+    let Some(disk) = FaultyDisk::new() else { return };
+    assert_eq!(sync_twice(&disk, Driver::detect(), (Call::Submit, libc::EAGAIN)), [true; 2]);
 }

@@ -2,6 +2,7 @@
 //!
 //! Syncs that it lets pass succeed at once, so that a busy machine's own disk never seems to hang.
 
+use std::io::Write;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
@@ -46,8 +47,15 @@ fn sound(call: Call, _: &Path) -> Answer {
 }
 
 impl FaultyDisk {
-    pub fn new() -> FaultyDisk {
-        FaultyDisk(Arc::new(Mutex::new(Box::new(sound))))
+    /// `None` where seccomp is not allowed. It then says that the test is left out.
+    pub fn new() -> Option<FaultyDisk> {
+        if let Err(error) = thread::spawn(install_filter).join().unwrap() {
+            // Unlike `eprintln`, this shows for a test that passes.
+            let test = thread::current().name().unwrap_or_default().to_owned();
+            _ = writeln!(io::stderr(), "{test} is NOT RUN: it needs seccomp's notifications: {error}");
+            return None;
+        }
+        Some(FaultyDisk(Arc::new(Mutex::new(Box::new(sound)))))
     }
 
     /// From now on `rule` sees each call, with the path of its file. `None` is what a sound disk would do.
@@ -65,7 +73,7 @@ impl FaultyDisk {
         let ((give, listener), rule) = (mpsc::channel(), self.0.clone());
         thread::spawn(move || listener.recv().map(|listener| supervise(&listener, &rule)));
         let filtered = move || {
-            give.send(install_filter()).unwrap();
+            give.send(install_filter().unwrap()).unwrap();
             work()
         };
         thread::scope(|scope| scope.spawn(filtered).join().unwrap())
@@ -78,7 +86,7 @@ impl Drop for FaultyDisk {
     }
 }
 
-fn install_filter() -> OwnedFd {
+fn install_filter() -> io::Result<OwnedFd> {
     let step = |code: u32, k: u32, jt: usize, jf: u8| sock_filter { code: code as u16, jt: jt as u8, jf, k };
     let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
     let mut program = vec![load(mem::offset_of!(seccomp_data, nr))];
@@ -94,13 +102,15 @@ fn install_filter() -> OwnedFd {
         step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
     ]);
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
-    rustix::thread::set_no_new_privs(true).unwrap();
+    rustix::thread::set_no_new_privs(true)?;
     let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
     // SAFETY: the program and its steps outlive the call, which copies them.
     let listener = unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) };
-    assert!(listener >= 0, "seccomp: {}", io::Error::last_os_error());
+    if listener < 0 {
+        return Err(io::Error::last_os_error());
+    }
     // SAFETY: the descriptor is new, and nothing else owns it.
-    unsafe { OwnedFd::from_raw_fd(listener as i32) }
+    Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) })
 }
 
 /// Until no thread has the filter any more.

@@ -3,9 +3,11 @@
 use damson_sql::TransactionModes;
 use damson_types::ids::Oid;
 use damson_types::{Error, Result, SqlState, Value};
+use tokio::sync::oneshot;
 
 use super::Session;
 use super::statement::outside_block;
+use crate::commit::outcome_unknown;
 use crate::master::DEFAULTS_KEY;
 use crate::query::rows::text_columns;
 use crate::query::{Columns, Completion, Rows};
@@ -298,7 +300,13 @@ impl Session {
     pub(super) async fn alter_system(&self, name: Option<&str>, value: Option<&str>) -> Result<()> {
         self.require_superuser("alter the system's settings")?;
         self.forbid_block("ALTER SYSTEM")?;
-        let mut defaults = self.master.defaults.borrow().clone();
+        let (master, store) = (self.master.clone(), &self.master.store);
+        let turn = tokio::select! {
+            biased;
+            error = store.until_hung() => return Err(error),
+            turn = master.defaults_turn.clone().lock_owned() => turn,
+        };
+        let mut defaults = master.defaults.borrow().clone();
         match (name, value) {
             (Some(name), Some(value)) => {
                 if name == "role" || name == "session_authorization" || name.starts_with("transaction_") {
@@ -313,13 +321,17 @@ impl Session {
             (Some(name), None) => drop(defaults.remove(name)),
             (None, _) => defaults.clear(),
         }
-        let edit = Edit::put(DEFAULTS_KEY, &defaults);
-        let before = self.master.defaults.replace(defaults);
-        self.master.store.write(vec![edit]).await.inspect_err(|_| {
-            // A write that hangs may yet take effect.
-            self.master.store.defer(Edit::put(DEFAULTS_KEY, &before));
-            self.master.defaults.replace(before);
-        })
+        // The write may outlast this statement, so it is the write that puts the change into effect.
+        let (done, outcome) = oneshot::channel();
+        store.write_then(vec![Edit::put(DEFAULTS_KEY, &defaults)], move |result| {
+            _ = done.send(result.map(|()| drop(master.defaults.replace(defaults))));
+            drop(turn);
+        });
+        tokio::select! {
+            biased;
+            Ok(result) = outcome => result,
+            cause = store.until_hung() => Err(outcome_unknown(cause)),
+        }
     }
 
     pub fn require_superuser(&self, action: &str) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use damson_interconnect::{Receiver, Sender};
@@ -16,6 +16,9 @@ use super::wire::{Note, Request, fault};
 
 /// Writers wait while more than this has yet to be sent.
 const BACKLOG_BYTES: usize = 4 << 20;
+
+/// Silence is counted in these, so that a primary that was itself held up does not blame its mirror.
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Link {
@@ -102,14 +105,15 @@ impl Link {
     }
 
     async fn watch(&self, patience: Duration) -> Result<Infallible> {
-        let (mut seen, mut since) = (None, Instant::now());
+        let (mut seen, mut silence) = (None, Duration::ZERO);
         loop {
-            sleep(Duration::from_secs(1)).await;
+            sleep(WATCH_INTERVAL).await;
+            silence += WATCH_INTERVAL;
             let progress = Some((self.answers.get(), self.backlog_bytes.get()));
             let owed = !self.waiting.borrow().is_empty() || self.backlog_bytes.get() > 0;
             if std::mem::replace(&mut seen, progress) != progress || !owed {
-                since = Instant::now();
-            } else if since.elapsed() > patience {
+                silence = Duration::ZERO;
+            } else if silence > patience {
                 return Err(fault("has stopped answering"));
             }
         }

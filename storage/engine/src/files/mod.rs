@@ -20,6 +20,8 @@ use crate::log::Position;
 
 /// The files that are synced or removed together. Each may hold a descriptor.
 const AT_ONCE: usize = 32;
+/// Files that are synced together also end together. With many more bytes, a slow disk would seem to hang.
+const SYNC_BYTES: u64 = 128 << 20;
 const FOOTER_MAGIC: &[u8] = b"DAMSONFT";
 /// A writer holds at most about this many bytes, and one section.
 const WRITE_BYTES: usize = 1 << 20;
@@ -88,8 +90,8 @@ impl Section {
 pub struct Files {
     pub disk: Rc<dyn Disk>,
     next: Cell<FileId>,
-    /// Published, but not yet known to be durable.
-    unsynced: RefCell<Vec<Rc<Name>>>,
+    /// Published, but not yet known to be durable. Each has its size.
+    unsynced: RefCell<Vec<(Rc<Name>, u64)>>,
     /// Files that nothing holds.
     garbage: RefCell<BTreeMap<String, Removal>>,
 }
@@ -151,8 +153,8 @@ impl Files {
     pub fn sync_published(&self) -> impl Future<Output = std::io::Result<()>> {
         let names = self.unsynced.take();
         async move {
-            for names in names.chunks(AT_ONCE) {
-                try_join_all(names.iter().map(|name| self.disk.sync(&name.text))).await?;
+            for names in synced_together(&names) {
+                try_join_all(names.iter().map(|(name, _)| self.disk.sync(&name.text))).await?;
             }
             Ok(())
         }
@@ -188,6 +190,18 @@ impl Files {
     }
 }
 
+fn synced_together<T>(mut files: &[(T, u64)]) -> impl Iterator<Item = &[(T, u64)]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fitting = files.iter().take(AT_ONCE).take_while(|(_, size)| {
+            bytes += size;
+            bytes <= SYNC_BYTES
+        });
+        let count = fitting.count().max(1);
+        files.split_off(..count)
+    })
+}
+
 pub fn write_error(name: &str, error: std::io::Error) -> Error {
     let mut error = Error::from(error);
     error.message = format!("could not write to file \"{name}\": {}", error.message);
@@ -213,7 +227,7 @@ impl File {
     /// Keeps the file. The record that names it must be logged before the next wait.
     pub fn publish(&self) {
         self.name.removal.set(None);
-        self.files.unsynced.borrow_mut().push(self.name.clone());
+        self.files.unsynced.borrow_mut().push((self.name.clone(), self.size()));
     }
 
     /// The file stays for as long as something holds it.
@@ -266,7 +280,7 @@ impl File {
         };
         match disk.write(name, offset, Bytes::from(bytes.clone())).await {
             Ok(()) => {
-                self.files.unsynced.borrow_mut().push(self.name.clone());
+                self.files.unsynced.borrow_mut().push((self.name.clone(), self.size()));
                 tracing::warn!("repaired from the other copy: {fault}");
             }
             Err(error) => tracing::warn!("read from the other copy, but not repaired ({error}): {fault}"),
@@ -317,5 +331,20 @@ impl FileWriter {
             self.flush().await?;
         }
         Ok(self.file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_files_are_synced_a_few_at_a_time() {
+        let counts =
+            |files, size| synced_together(&vec![((), size); files]).map(<[_]>::len).collect::<Vec<_>>();
+        assert_eq!(counts(AT_ONCE + 1, 100), [AT_ONCE, 1]);
+        assert_eq!(counts(5, SYNC_BYTES / 2), [2, 2, 1]);
+        assert_eq!(counts(2, SYNC_BYTES + 1), [1, 1]);
+        assert!(counts(0, 0).is_empty());
     }
 }
