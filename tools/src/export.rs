@@ -50,11 +50,17 @@ impl Options {
         }
         let name = self.file.display();
         ensure!(self.overwrite || !self.file.exists(), "{name} exists: --overwrite replaces it");
-        let mut draft = Draft::of(&self.file, 0o666).with_context(|| name.to_string())?;
+        // A draft would take the place of a link, a pipe or a device, and write nothing through it.
+        let file = self.file.canonicalize().unwrap_or_else(|_| self.file.clone());
+        ensure!(
+            file.is_file() || !file.exists(),
+            "{name} is not a regular file: - writes to standard output"
+        );
+        let mut draft = Draft::of(&file, 0o666).with_context(|| name.to_string())?;
         let rows = self.write_compressed(&client, &mut draft.file)?;
         draft.publish()?;
         target.report(
-            &format!("Wrote {} rows to {name}.", HumanCount(rows)),
+            &format!("Wrote {} row{} to {name}.", HumanCount(rows), if rows == 1 { "" } else { "s" }),
             json!({ "file": self.file, "rows": rows }),
         )
     }

@@ -147,6 +147,9 @@ impl Shape {
         {
             return reads_as(value, Type::Time(None)).then_some(Shape::Time);
         }
+        if names_its_month(value) {
+            return reads_as(value, Type::Date).then_some(Shape::Date);
+        }
         // With no order given, a date with a whole year still counts, so that loading it asks for the order.
         let has_whole_year =
             || value.split(['/', '.', '-', ' ', 'T']).take(3).any(|number| number.len() == 4);
@@ -221,6 +224,18 @@ impl Shape {
     }
 }
 
+/// As `3 Apr 2024`, `03-Apr-2024` and `April 3, 2024` do.
+fn names_its_month(value: &str) -> bool {
+    let mut parts = value.split([' ', '-', ',']).filter(|part| !part.is_empty());
+    let [Some(first), Some(second), Some(year), None] = std::array::from_fn(|_| parts.next()) else {
+        return false;
+    };
+    let is_number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let is_word = |part: &str| part.bytes().all(|byte| byte.is_ascii_alphabetic());
+    let is_day_and_month = |day: &str, month| day.len() <= 2 && is_number(day) && is_word(month);
+    year.len() == 4 && is_number(year) && (is_day_and_month(first, second) || is_day_and_month(second, first))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -237,6 +252,10 @@ mod tests {
             ("12e45", "text"),
             ("1.2.10", "text"),
             ("2024-02-29|31.12.2024", "date"),
+            ("2024-02-29|3 Apr 2024|03-Apr-2024|April 3, 2024", "date"),
+            ("31 Apr 2024", "text"),
+            ("3 Main 2024", "text"),
+            ("3 at 2024", "text"),
             ("2023-02-29", "text"),
             ("2024-02-29|2024-03-01T10:00:00", "timestamp without time zone"),
             ("2024-03-01 10:00:00+02|2024-03-01T10:00:00Z", "timestamp with time zone"),

@@ -150,6 +150,11 @@ fn every_type_survives_export_and_load() {
     cluster.ok(&["load", "made", "every.parquet", "--create"]);
     assert_eq!(rows("made"), rows("every"));
     cluster.refuses(&["export", "every", "every.csv"], "--overwrite");
+    std::os::unix::fs::symlink("every.csv", cluster.path("link.csv")).unwrap();
+    cluster.ok(&["export", "SELECT 1 n", "link.csv", "--overwrite"]);
+    assert_eq!(std::fs::read_to_string(cluster.path("every.csv")).unwrap(), "n\n1\n");
+    drop(std::os::unix::net::UnixListener::bind(cluster.path("socket")).unwrap());
+    cluster.refuses(&["export", "every", "socket", "--overwrite"], "not a regular file");
     assert_eq!(cluster.ok(&["export", "SELECT id FROM every ORDER BY 1"]), "id\n1\n2\n3\n");
 }
 
