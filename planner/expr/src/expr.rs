@@ -47,7 +47,7 @@ pub enum ExprKind {
     Call(FunctionId),
     /// Evaluated by the master, a batch at a time.
     SessionCall(SessionFunction),
-    /// Fails if any row reaches it, with this SQLSTATE. Its one argument is the message.
+    /// Fails if any row reaches it, with this SQLSTATE. Its arguments are those of `Error::from_texts`.
     Raise(damson_types::SqlState),
 }
 
@@ -174,7 +174,10 @@ impl Expr {
 
     /// An expression of type `ty` that fails with this error's state and message.
     pub fn raise(error: &Error, ty: Type) -> Expr {
-        Expr::new(ExprKind::Raise(error.state), vec![Expr::text(&error.message)], ty)
+        let mut texts = Vec::from(error.texts());
+        while texts.pop_if(|text| text.is_null()).is_some() {}
+        let args = texts.into_iter().map(|text| Expr::constant(text, Type::Text));
+        Expr::new(ExprKind::Raise(error.state), args.collect(), ty)
     }
 
     pub fn compare(self, comparison: Comparison, other: Expr) -> Expr {

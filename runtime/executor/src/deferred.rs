@@ -20,20 +20,20 @@ pub fn defer(context: &Context, slice: &Slice, error: Error) -> Result<Error> {
     if may_wait { Ok(error) } else { Err(error) }
 }
 
-/// An error in a motion of `width` columns is a row with more: its SQLSTATE, then its message.
+/// An error in a motion of `width` columns is a row with more: its SQLSTATE, then its texts.
 pub fn as_batch(error: &Error, width: usize) -> Batch {
-    let text = |text: String| rows::column(&Type::Text, &[Value::Text(text)]);
-    let mut columns = vec![text(String::from_utf8_lossy(&error.state.0).into()); width + 1];
-    columns.push(text(error.message.clone()));
-    Batch::new(columns, 1)
+    let state = Value::Text(String::from_utf8_lossy(&error.state.0).into());
+    let values = std::iter::repeat_n(state, width + 1).chain(error.texts());
+    Batch::new(values.map(|value| rows::column(&Type::Text, &[value])).collect(), 1)
 }
 
 /// Raises the error that a batch from a motion of `width` columns may be.
 pub fn check(batch: &Batch, width: usize) -> Result<()> {
-    let Some([state, message]) = batch.columns.get(width..) else { return Ok(()) };
-    match [state, message].map(|column| rows::get(column, &Type::Text, 0)) {
-        [Value::Text(state), Value::Text(message)] if let Ok(state) = state.as_bytes().try_into() => {
-            Err(Error::new(SqlState(state), message))
+    let mut values = batch.columns.iter().skip(width).map(|column| rows::get(column, &Type::Text, 0));
+    match values.next() {
+        None => Ok(()),
+        Some(Value::Text(state)) if let Ok(state) = state.as_bytes().try_into() => {
+            Err(Error::from_texts(SqlState(state), values))
         }
         _ => Err(Error::internal("a motion brought too many columns")),
     }

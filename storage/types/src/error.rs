@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
+use crate::Value;
+
 use crate::SqlState;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -52,6 +54,23 @@ impl Error {
     pub fn context(mut self, context: impl Into<String>) -> Error {
         self.0.context = Some(context.into());
         self
+    }
+
+    /// Its message, detail, hint and context as SQL values, for `from_texts`.
+    pub fn texts(&self) -> [Value; 4] {
+        let Fields { message, detail, hint, context, .. } = *self.0.clone();
+        [Some(message), detail, hint, context].map(|text| text.map_or(Value::Null, Value::Text))
+    }
+
+    /// The later texts may be left out.
+    pub fn from_texts(state: SqlState, texts: impl IntoIterator<Item = Value>) -> Error {
+        let mut texts = texts.into_iter();
+        let [message, detail, hint, context] = std::array::from_fn(|_| match texts.next() {
+            Some(Value::Text(text)) => Some(text),
+            _ => None,
+        });
+        let message = message.unwrap_or_else(|| "the statement failed".into());
+        Error(Box::new(Fields { state, message, detail, hint, context, position: None }))
     }
 
     pub fn position(mut self, position: u32) -> Error {

@@ -112,3 +112,35 @@ fn a_window_totals_more_rows_and_more_partitions_than_memory_holds() {
         );
     }
 }
+
+#[test]
+fn a_join_prefers_a_narrow_band_to_the_wide_arms_of_an_or() {
+    let cluster = TestCluster::start("--segments 1");
+    let session = cluster.connect();
+    session.query("CREATE TABLE t AS SELECT g AS id, g % 2 AS x, g % 3 AS y FROM generate_series(1, 1000) g");
+    // The quotient comes first, and fails for any pair that is far outside the band.
+    let query = "SELECT count(*) FROM t a WHERE NOT EXISTS (SELECT FROM t b WHERE 1 / (500 / (abs(a.id - b.id) + 1)) = 0
+        AND b.id BETWEEN a.id + 1 AND a.id + 20 AND (a.x = b.x OR a.y = b.y))";
+    assert_eq!(session.query(query), "2");
+}
+
+#[test]
+fn an_error_that_waits_for_a_row_keeps_its_detail() {
+    let cluster = TestCluster::start("--segments 2");
+    let session = cluster.connect();
+    session.query("CREATE TABLE t AS SELECT g AS id FROM generate_series(1, 200) g");
+    for query in ["SELECT (SELECT max(id::numeric(2)) FROM t)", "SELECT (50 + 50)::numeric(2) FROM t"] {
+        let error = session.fails(query, "22003");
+        assert!(error.detail().is_some_and(|detail| detail.contains("precision 2")), "{error:?}");
+    }
+}
+
+#[test]
+fn the_one_reader_of_a_materialized_recursion_ends_it() {
+    let cluster = TestCluster::start("--segments 2");
+    let session = cluster.connect();
+    let endless = "WITH RECURSIVE r(n) AS MATERIALIZED (SELECT 1 UNION ALL SELECT n + 1 FROM r)";
+    for reader in ["SELECT 1 WHERE EXISTS (SELECT FROM r)", "SELECT n FROM r LIMIT 1"] {
+        assert_eq!(session.query(&format!("{endless} {reader}")), "1");
+    }
+}

@@ -7,7 +7,7 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt16Type;
 use arrow_buffer::BooleanBuffer;
-use damson_types::{ArrayRef, Batch, Error, Layout, Result, Type, Value, column, rows};
+use damson_types::{ArrayRef, Batch, Error, Layout, Result, Type, column, rows};
 use futures::future::LocalBoxFuture;
 
 use super::compile::{Action, Step};
@@ -182,10 +182,8 @@ impl<'a> Frame<'a> {
                 function.apply(&Call { args, arg_types: types, result: &step.ty, rows, settings })?
             }
             ExprKind::Raise(state) => {
-                let Value::Text(message) = rows::get(&args[0].values, &types[0], 0) else {
-                    return Err(Error::new(*state, "the statement failed"));
-                };
-                return Err(Error::new(*state, message));
+                let texts = args.iter().zip(types).map(|(arg, ty)| rows::get(&arg.values, ty, 0));
+                return Err(Error::from_texts(*state, texts));
             }
             _ => unreachable!("{kind:?} is compiled to another action"),
         };

@@ -17,6 +17,8 @@ use crate::errors::fail;
 const SIGNIFICANT_DIGITS: i32 = 16;
 const MAX_RESULT_SCALE: i32 = 1000;
 const SPARE_DIGITS: i32 = 16;
+/// Those of the spare digits that are right.
+const SURE_DIGITS: i32 = 8;
 /// Beyond this, `exp` overflows or gives zero.
 const MAX_EXPONENT: f64 = 6000.0;
 /// An integer power is multiplied out if it has at most this many bits.
@@ -160,6 +162,12 @@ fn rounded(digits: &BigInt, from: i32, to: i32) -> Result<Numeric> {
     Numeric::from_big(divide_big(digits, &power_of_ten(from - to), Rounding::Nearest), to)
 }
 
+/// Rounds off the doubtful digits first, lest a result that is just halfway, as a power can be, seem to be below that.
+fn rounded_inexact(digits: &BigInt, from: i32, to: i32) -> Result<Numeric> {
+    let sure = to + SURE_DIGITS;
+    rounded(&divide_big(digits, &power_of_ten(from - sure), Rounding::Nearest), sure, to)
+}
+
 pub(crate) fn square_root(x: &Numeric, scale: i32) -> Result<Numeric> {
     match x.signum() {
         -1 => negative_root(),
@@ -215,9 +223,24 @@ fn exponential(x: &Numeric) -> Result<Numeric> {
     if !x.is_finite() {
         return Ok(Numeric::from_f64(estimate.exp()));
     }
-    let exponent = (estimate * LOG10_E).clamp(-2000.0, 2000.0) as i32;
-    let scale = result_scale(exponent, &[x]);
+    let scale = result_scale(exp_exponent(estimate), &[x]);
     estimate::exponential(x, scale).map_or_else(|| exp_at(estimate, scale, &|scale| x.digits_at(scale)), Ok)
+}
+
+/// About the power of ten of the first digit of `e` to this power.
+fn exp_exponent(power: f64) -> i32 {
+    /// PostgreSQL's last digit decides the scale of results near a power of ten.
+    #[expect(clippy::approx_constant)]
+    const ROUGH_LOG10_E: f64 = 0.434_294_481_903_252;
+    (power * ROUGH_LOG10_E).clamp(-3000.0, 3000.0) as i32
+}
+
+/// The logarithm of a power, with the roundings to about eight digits from which PostgreSQL chooses the scale.
+fn rough_ln_of_power(base: &Numeric, exponent: &Numeric) -> Result<f64> {
+    let (logarithm, exponent) = (estimate_ln(base), exponent.to_f64());
+    let unit = 10f64.powi(8 - ln_exponent(base)?);
+    let rough = ((logarithm * unit).round() * exponent).round() / unit;
+    Ok(if rough.is_finite() { rough } else { logarithm * exponent })
 }
 
 /// `argument` gives the digits, at any scale, of a number close to `estimate`.
@@ -230,7 +253,7 @@ fn exp_at(estimate: f64, scale: i32, argument: &dyn Fn(i32) -> BigInt) -> Result
         };
     }
     let working = scale + (estimate * LOG10_E).max(0.0) as i32 + SPARE_DIGITS;
-    rounded(&fixed_exp(argument(working), working), working, scale)
+    rounded_inexact(&fixed_exp(argument(working), working), working, scale)
 }
 
 fn estimate_ln(x: &Numeric) -> f64 {
@@ -259,7 +282,7 @@ fn natural_logarithm(x: &Numeric) -> Result<Numeric> {
         return Ok(x.clone());
     }
     let scale = result_scale(ln_exponent(x)?, &[x]);
-    let exact = || rounded(&fixed_ln(x, scale + SPARE_DIGITS), scale + SPARE_DIGITS, scale);
+    let exact = || rounded_inexact(&fixed_ln(x, scale + SPARE_DIGITS), scale + SPARE_DIGITS, scale);
     estimate::natural_logarithm(x, scale).map_or_else(exact, Ok)
 }
 
@@ -280,7 +303,7 @@ fn logarithm(base: &Numeric, x: &Numeric) -> Result<Numeric> {
     }
     let working = scale + 2 * (-bottom).clamp(0, MAX_RESULT_SCALE) + SPARE_DIGITS;
     let [top, bottom] = [x, base].map(|number| Numeric::from_big(fixed_ln(number, working), 0));
-    top?.divide(&bottom?, scale, Rounding::Nearest)
+    Ok(top?.divide(&bottom?, scale + SURE_DIGITS, Rounding::Nearest)?.rounded(scale, Rounding::Nearest))
 }
 
 /// The whole product, if it has few digits.
@@ -321,16 +344,22 @@ fn power(base: &Numeric, exponent: &Numeric) -> Result<Numeric> {
     let size = base.abs();
     let estimate =
         Some(estimate_ln(&size) * exponent.to_f64()).filter(|estimate| !estimate.is_nan()).unwrap_or(0.0);
-    let scale = count.map_or_else(
-        || result_scale((estimate * LOG10_E).clamp(-3000.0, 3000.0) as i32, &[base, exponent]),
-        |_| integer_scale,
-    );
+    let scale = match count {
+        Some(_) => integer_scale,
+        None => result_scale(exp_exponent(rough_ln_of_power(&size, exponent)?), &[base, exponent]),
+    };
     if let Some(result) = estimate::power(base, exponent, scale) {
         return Ok(result);
     }
-    let result = exp_at(estimate, scale, &|scale| {
+    let logarithm = |scale| {
         let more = exponent.exponent().clamp(0, MAX_RESULT_SCALE) + 1;
         fixed_ln(&size, scale + more) * exponent.digits() / power_of_ten(more + exponent.scale())
-    })?;
+    };
+    let mut result = exp_at(estimate, scale + 2, &logarithm)?;
+    // Powers of numbers near 1 are often all but halfway, and only far more digits tell on which side.
+    if result.digits() % 100 == 50.into() {
+        result = exp_at(estimate, 2 * scale + SPARE_DIGITS, &logarithm)?;
+    }
+    let result = result.rounded(scale, Rounding::Nearest);
     Ok(if base.signum() < 0 && exponent.digits_at(0).bit(0) { result.negated() } else { result })
 }

@@ -376,7 +376,7 @@ fn repeat(r: &Row, out: &mut String) -> Result<()> {
 /// Writes the padding, and returns what is kept of the string.
 fn pad<'a>(r: &Row<'a>, out: &mut String) -> Result<&'a str> {
     let (text, length) = (r.text(0), r.int(1).max(0) as usize);
-    check_size(4 * length)?;
+    check_size(if r.text(2).is_empty() { 0 } else { 4 * length })?;
     out.extend(r.text(2).chars().cycle().take(length.saturating_sub(characters(text))));
     Ok(&text[..from_start(text, length)])
 }

@@ -57,6 +57,11 @@ enum Cte {
     Shared(usize),
 }
 
+fn is_recursion(root: &Node) -> bool {
+    let below_projections = root.walk().find(|node| !matches!(node.operator, Operator::Project(_)));
+    below_projections.is_some_and(|node| matches!(node.operator, Operator::Recursive { .. }))
+}
+
 impl Lowering<'_> {
     fn add_cte(&mut self, cte: logical::Cte, readers: usize) -> Result<()> {
         let plan = Subplan { root: self.node(cte.body)?, output: cte.output };
@@ -67,6 +72,8 @@ impl Lowering<'_> {
                     _ if volatile() || readers > 1 && plan.root.walk().nth(MAX_COPIED_NODES).is_some() => {
                         true
                     }
+                    // No condition moves into a recursion anyway, and only its one reader can end it early.
+                    _ if readers == 1 && is_recursion(&plan.root) => false,
                     Some(materialized) => materialized,
                     None => readers > 1 && !plan.root.only_scans(),
                 };

@@ -93,7 +93,8 @@ fn clauses_of(residual: &Expr, inputs: [&Node; 2]) -> Vec<Vec<Terms>> {
     let (mut clauses, mut arms) = (vec![], 1);
     for term in residual.clone().into_conjuncts() {
         let choices = choices_of(&term, inputs);
-        let helps = !choices.iter().any(Terms::is_empty) && choices.iter().any(|choice| !choice.keys.is_empty());
+        let helps =
+            !choices.iter().any(Terms::is_empty) && choices.iter().any(|choice| !choice.keys.is_empty());
         if helps && arms * choices.len() <= MAX_ARMS {
             arms *= choices.len();
             clauses.push(choices);
@@ -164,7 +165,8 @@ fn count_pairs(stretches: &[Range<u32>]) -> usize {
 
 impl<'a> Alternatives<'a> {
     pub(super) fn new(join: &'a Joiner<'a>, build_numbers: Vec<u32>) -> Result<Option<Alternatives<'a>>> {
-        let clauses = join.plan.residual.as_ref().map_or(vec![], |residual| clauses_of(residual, join.inputs));
+        let clauses =
+            join.plan.residual.as_ref().map_or(vec![], |residual| clauses_of(residual, join.inputs));
         let arms = arms_of(join, &clauses)?;
         Ok((!arms.is_empty()).then_some(Alternatives { join, build_numbers, clauses, arms }))
     }
@@ -178,6 +180,7 @@ impl<'a> Alternatives<'a> {
         sides: [&Batch; 2],
         numbers: &[u32],
         stretches: &[Range<u32>],
+        has_bands: bool,
     ) -> Option<Vec<Candidates<'_>>> {
         let pairs = count_pairs(stretches);
         if pairs < MIN_ROWS_PER_KEY * numbers.len() {
@@ -199,7 +202,9 @@ impl<'a> Alternatives<'a> {
         });
         let candidates: Vec<Candidates> = candidates.collect();
         let narrowed = || candidates.iter().map(|arm| count_pairs(&arm.stretches())).sum::<usize>();
-        (self.join.needs_one_match() || narrowed() < pairs).then_some(candidates)
+        // Many candidates are no burden if the first one settles the row, but they know nothing of bands.
+        let settles_early = self.join.needs_one_match() && !has_bands;
+        (settles_early || narrowed() < pairs).then_some(candidates)
     }
 
     /// The places of the arms that some pair may meet, each with the probe rows' numbers in its index.
@@ -252,7 +257,8 @@ impl Arm<'_> {
         }
         let by_key = RowsByKey::many(context, &numbers, table.len()).await;
         if join.needs_one_match() {
-            let indexed_rows = std::mem::take(&mut numbers).into_iter().filter(|number| *number != NO_ROW).count();
+            let indexed_rows =
+                std::mem::take(&mut numbers).into_iter().filter(|number| *number != NO_ROW).count();
             reserved.resize(table.memory_bytes() + 4 * (table.len() + indexed_rows));
         }
         Some(Index { table, numbers, by_key, _reserved: reserved })

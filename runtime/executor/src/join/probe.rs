@@ -170,7 +170,9 @@ impl<'a> Prober<'a> {
             }
             let mut alternatives = self.alternatives.take();
             let flow = if let Some(alternatives) = &mut alternatives
-                && let Some(arms) = alternatives.narrow([&batch, &self.build], &numbers, &stretches).await
+                && let Some(arms) = alternatives
+                    .narrow([&batch, &self.build], &numbers, &stretches, !self.bands.is_empty())
+                    .await
             {
                 self.probe_arms(&batch, &arms, &mut outcome, output).await
             } else {

@@ -31,7 +31,7 @@ impl Numeric {
         let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), text::split_digits);
         let exponent = match rest.strip_prefix(['e', 'E']) {
             _ if whole.is_empty() && fraction.is_empty() => return Err(invalid()),
-            Some(exponent) => exponent.parse::<i64>().map_err(|_| invalid())?,
+            Some(exponent) => text::trim(exponent).parse::<i64>().map_err(|_| invalid())?,
             None if rest.is_empty() => 0,
             None => return Err(invalid()),
         };

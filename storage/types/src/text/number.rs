@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{invalid, split_digits, split_sign, trim};
-use crate::numeric::POWERS_OF_TEN;
+use crate::numeric::{BigInt, POWERS_OF_TEN};
 use crate::{Digits, Error, Numeric, Result, SqlState, Type};
 
 /// The values of a type that is held as an integer.
@@ -86,15 +86,65 @@ fn parse_plain_decimal(text: &[u8], Digits { precision, scale }: Digits) -> Opti
 pub fn parse_float(text: &str, ty: &Type) -> Result<f64> {
     let read =
         |text: &str| if *ty == Type::Float4 { text.parse::<f32>().map(f64::from) } else { text.parse() };
-    let float = read(text).or_else(|_| read(trim(text))).map_err(|_| invalid(&ty.name(), text))?;
+    let respelled;
+    let (float, decimal) = match read(text).or_else(|_| read(trim(text))) {
+        Ok(float) => (float, text),
+        Err(_) => {
+            respelled = respell_float(trim(text)).unwrap_or_default();
+            (read(&respelled).map_err(|_| invalid(&ty.name(), text))?, respelled.as_str())
+        }
+    };
     let has_size = || {
-        text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E')).any(|byte| matches!(byte, b'1'..=b'9'))
+        decimal
+            .bytes()
+            .take_while(|byte| !matches!(byte, b'e' | b'E'))
+            .any(|byte| matches!(byte, b'1'..=b'9'))
     };
     if (float == 0.0 || float.is_infinite()) && has_size() {
         let message = format!("\"{}\" is out of range for type {}", trim(text), ty.name());
         return Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, message));
     }
     Ok(float)
+}
+
+/// Puts the forms that only C reads, `nan(payload)` and hexadecimal, in a form that Rust does.
+#[cold]
+fn respell_float(text: &str) -> Option<String> {
+    let (negative, unsigned) = split_sign(text);
+    let unsigned = unsigned.to_ascii_lowercase();
+    if let Some(payload) = unsigned.strip_prefix("nan(").and_then(|rest| rest.strip_suffix(')')) {
+        return payload
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            .then(|| "nan".into());
+    }
+    let decimal = hexadecimal_as_decimal(unsigned.strip_prefix("0x")?)?;
+    Some(if negative { format!("-{decimal}") } else { decimal })
+}
+
+/// A decimal that rounds to the same float as a number like `1.8p-3`.
+fn hexadecimal_as_decimal(text: &str) -> Option<String> {
+    /// More than a float has. Of the digits after these it matters only whether all are 0.
+    const KEPT_DIGITS: usize = 16;
+    /// Past this power of two, every number is out of range.
+    const MAX_TWOS: i64 = 1200;
+    let (mantissa, exponent) = text.split_once('p').unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let (digits, (is_fractional, exponent)) = ([whole, fraction].concat(), split_sign(exponent));
+    let is_number = |text: &str, radix| !text.is_empty() && text.chars().all(|digit| digit.is_digit(radix));
+    if !is_number(&digits, 16) || !is_number(exponent, 10) {
+        return None;
+    }
+    let digits = digits.trim_start_matches('0');
+    let (kept, rest) = digits.split_at(digits.len().min(KEPT_DIGITS));
+    let last = if rest.bytes().all(|digit| digit == b'0') { "0" } else { "1" };
+    let number = BigInt::parse_bytes([kept, last].concat().as_bytes(), 16)?;
+    let exponent = i64::from(exponent.parse().unwrap_or(u32::MAX)) * if is_fractional { -1 } else { 1 };
+    let twos = exponent + 4 * (rest.len() as i64 - 1 - fraction.len() as i64);
+    Some(match twos.clamp(-MAX_TWOS, MAX_TWOS) {
+        twos @ 0.. => (number << twos).to_string(),
+        twos => format!("{}e{twos}", number * BigInt::from(5).pow(-twos as u32)),
+    })
 }
 
 /// Among large floats a short number may lie just halfway to the next float. PostgreSQL never prints that one.
