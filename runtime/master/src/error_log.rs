@@ -95,7 +95,13 @@ impl Master {
     pub fn truncate_error_log(&self, table: Oid) -> bool {
         let had_log = self.error_log.0.borrow_mut().remove(&table).is_some();
         if had_log {
-            self.store.write_then(vec![Edit::Delete(format!("{PREFIX}{table}"))], drop);
+            // Nobody waits to hear of a failure, so the deletion must go with a later write.
+            let (store, deletion) = (self.store.clone(), Edit::Delete(format!("{PREFIX}{table}")));
+            self.store.write_then(vec![deletion.clone()], move |result| {
+                if result.is_err() {
+                    store.defer(deletion);
+                }
+            });
         }
         had_log
     }

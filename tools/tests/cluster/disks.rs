@@ -184,6 +184,23 @@ fn alter_system_in_a_write_that_hangs_is_in_doubt_and_later_ones_never_take_effe
 }
 
 #[test]
+fn an_error_log_that_is_truncated_while_the_disk_hangs_stays_empty() {
+    let Some((cluster, disk, session)) = impatient("--segments 1") else { return };
+    session.query("CREATE TABLE loaded (id int)");
+    session.copy_in("COPY loaded FROM STDIN LOG ERRORS SEGMENT REJECT LIMIT 5", b"1\nbad\n").unwrap();
+    let behind = cluster.connect();
+    hang(&disk, &[Call::Sync], "state.journal");
+    session.fails("CREATE SCHEMA stuck", "08007");
+    assert_eq!(behind.query("SELECT gp_truncate_error_log('loaded')"), "t");
+    behind.fails("ALTER SYSTEM RESET ALL", "58030");
+    disk.mend();
+    until_it_works(&behind, "CREATE SCHEMA later");
+    cluster.signal("master", Signal::KILL);
+    cluster.ok(&["start"]);
+    assert_eq!(cluster.connect().query("SELECT count(*) FROM gp_read_error_log('loaded')"), "0");
+}
+
+#[test]
 fn a_process_that_stops_waits_for_a_slow_disk_to_take_its_last_lines() {
     let (cluster, Some(disk)) = (TestCluster::empty(), FaultyDisk::new()) else { return };
     disk.run(|| cluster.ok(&["start", "--port", "0", "--segments", "1"]));

@@ -66,7 +66,8 @@ impl Accumulator for FloatSum {
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
         self.grow(group_count);
         let non_finite = simd::test(&self.sums, |sum| !sum.is_finite());
-        for group in non_finite.set_indices().filter(|group| self.given_non_finite.get(group) != Some(&false)) {
+        for group in non_finite.set_indices().filter(|group| self.given_non_finite.get(group) != Some(&false))
+        {
             if !self.is_tentative {
                 return Err(float_out_of_range("overflow"));
             }

@@ -8,8 +8,7 @@ use damson_types::numeric::{self, Arithmetic};
 use damson_types::{ArrayRef, Error, Layout, Numeric, Result, SqlState, Type, column, simd};
 
 use super::{
-    Accumulator, FEW_GROUPS, Groups, MASKED_GROUPS, Seen, expect, long_runs, striped_totals,
-    update_states,
+    Accumulator, FEW_GROUPS, Groups, MASKED_GROUPS, Seen, expect, long_runs, striped_totals, update_states,
 };
 
 /// Sums values of each scale apart, because a sum's scale is the largest among its own values.

@@ -101,17 +101,23 @@ fn null_if(args: Vec<Expr>) -> Result<Expr> {
     let [first, second] = <[Expr; 2]>::try_from(args)
         .map_err(|_| Error::new(SqlState::SYNTAX_ERROR, "NULLIF takes two arguments"))?;
     let test = resolve::operator("=", vec![first.clone(), second.clone()])?;
+    // The type that PostgreSQL's operator takes on its left.
     let ty = match (&first.ty, &second.ty) {
         (Type::Unknown, _) => common_type("NULLIF", [&second.ty.bare()])?,
         (own, Type::Numeric(_)) if own.is_integer() => Type::Numeric(None),
         (own, Type::Float4 | Type::Float8) if *own != Type::Float4 => Type::Float8,
-        (Type::Varchar(_), _) => Type::Text,
+        (Type::Varchar(_), Type::Char(_)) => Type::Char(None),
+        (Type::Varchar(_), _)
+        | (Type::Char(_), Type::Text | Type::Name | Type::InternalChar)
+        | (Type::InternalChar, Type::Text | Type::Name | Type::Varchar(_) | Type::Char(_)) => Type::Text,
+        (Type::Time(_), other @ (Type::Interval | Type::TimeTz(_))) => other.bare(),
         (own, _) => own.clone(),
     };
     let first = coerce(first, &ty, CastKind::Implicit)?;
     // A `CASE` would evaluate it twice, and nesting would double its size at each level.
     if first.volatility() == crate::Volatility::Volatile || first.walk().nth(MAX_COPIED_NODES).is_some() {
-        let (args, common) = unify("NULLIF", vec![first, second])?;
+        let is_plain = test.kind == ExprKind::Compare(Comparison::Equal);
+        let (args, common) = unify("NULLIF", if is_plain { test.args } else { vec![first, second] })?;
         return Ok(internal("nullif", args, common).cast(ty, CastKind::Explicit));
     }
     Ok(Expr::new(ExprKind::Case, vec![test, Expr::null(ty.clone()), first], ty))

@@ -101,14 +101,35 @@ impl Binder<'_> {
             let equal = |item| compare_rows("=", left.clone(), self.operands(item)?);
             return Ok(Expr::any(list.iter().map(equal).collect::<Result<Vec<_>>>()?));
         }
-        let (mut value, mut items) = (left.remove(0), self.expressions(list)?);
-        if let Ok(ty) = resolve::common_type("IN", [&value].into_iter().chain(&items).map(|expr| &expr.ty)) {
-            for expr in [&mut value].into_iter().chain(&mut items).filter(|expr| expr.ty == Type::Unknown) {
-                *expr = resolve::coerce(expr.clone(), &ty.bare(), CastKind::Implicit)?;
-                self.settle_relations(expr)?;
-            }
+        let value = left.remove(0);
+        let mut equalities = vec![];
+        for item in self.list_items(&value.ty, list)? {
+            let mut equal = resolve::operator("=", vec![value.clone(), item])?;
+            self.settle_relations(&mut equal)?;
+            equalities.push(equal);
         }
-        in_list(&value, items)
+        Ok(in_list(equalities))
+    }
+
+    /// As in PostgreSQL, two or more items that name no column of this query first take one type with the value. So a
+    /// `real` 1.1 is in `(1.1, 2.2)`, though it does not equal the `numeric` 1.1.
+    fn list_items(&mut self, value: &Type, list: &[ast::Expr]) -> Result<Vec<Expr>> {
+        let (mut fixed, mut varying) = (vec![], vec![]);
+        for item in list {
+            let references = self.level().references;
+            let item = self.expr(item)?;
+            if self.level().references == references { &mut fixed } else { &mut varying }.push(item);
+        }
+        let common = resolve::common_type("IN", [value].into_iter().chain(fixed.iter().map(|item| &item.ty)));
+        if let Ok(ty) = common.map(|ty| ty.bare())
+            && fixed.len() > 1
+            && !matches!(ty, Type::Record(_))
+        {
+            let coerce = |item| resolve::coerce(item, &ty, CastKind::Implicit);
+            fixed = fixed.into_iter().map(coerce).collect::<Result<_>>()?;
+        }
+        fixed.append(&mut varying);
+        Ok(fixed)
     }
 
     /// `left operator ANY (right)`, or `ALL`.
@@ -224,10 +245,9 @@ pub fn not_distinct(left: Expr, right: Expr) -> Result<Expr> {
 }
 
 /// The items that compare with the value in one type share a list.
-fn in_list(value: &Expr, items: Vec<Expr>) -> Result<Expr> {
+fn in_list(equalities: Vec<Expr>) -> Expr {
     let (mut lists, mut others) = (Vec::<Vec<Expr>>::new(), vec![]);
-    for item in items {
-        let mut equal = resolve::operator("=", vec![value.clone(), item])?;
+    for mut equal in equalities {
         if equal.kind != ExprKind::Compare(Comparison::Equal) {
             others.push(equal);
         } else if let Some(list) = lists.iter_mut().find(|list| list[0] == equal.args[0]) {
@@ -243,7 +263,7 @@ fn in_list(value: &Expr, items: Vec<Expr>) -> Result<Expr> {
             Type::Bool,
         )
     };
-    Ok(Expr::any(lists.into_iter().map(test).chain(others)))
+    Expr::any(lists.into_iter().map(test).chain(others))
 }
 
 fn check_widths(left: &[Expr], right: &[Expr]) -> Result<()> {

@@ -195,7 +195,9 @@ fn find_function(catalog: &Catalog, path: &SearchPath, text: &str) -> Result<Opt
 fn name_of(catalog: &Catalog, path: &SearchPath, kind: ObjectKind, oid: u32) -> String {
     let name = match (kind, catalog.get(Oid(oid)).map(|object| (object, object.namespace()))) {
         _ if oid == 0 => Some("-".to_owned()),
-        (ObjectKind::Type, _) if let Some((_, name)) = TRIGGER_TYPES.iter().find(|(known, _)| *known == oid) => {
+        (ObjectKind::Type, _)
+            if let Some((_, name)) = TRIGGER_TYPES.iter().find(|(known, _)| *known == oid) =>
+        {
             Some((*name).to_owned())
         }
         (ObjectKind::Type, _) => Type::from_oid(oid).map(|ty| ty.name()),

@@ -42,7 +42,8 @@ pub fn power(base: &Numeric, exponent: &Numeric, scale: i32) -> Option<Numeric> 
 
 pub fn integer_power(base: &Numeric, count: i32, scale: i32) -> Option<Numeric> {
     let (base, one, times) = (Pair::of(base)?, Pair(1.0, 0.0), count.unsigned_abs());
-    let step = |power: Pair, bit: u32| if times >> bit & 1 == 1 { power * power * base } else { power * power };
+    let step =
+        |power: Pair, bit: u32| if times >> bit & 1 == 1 { power * power * base } else { power * power };
     let product = (0..u32::BITS - times.leading_zeros()).rev().fold(one, step);
     let power = if count < 0 { one / product } else { product };
     power.rounded(ERROR * f64::from(times) * power.0.abs(), scale)
