@@ -49,6 +49,11 @@ pub fn apply(
             r.write(0, out);
             Ok(())
         }),
+        // With no cast between them, the value is printed and read, padding and all.
+        (Type::Char(Some(_)), _) if !to.is_string() => {
+            let padded = apply(column, from, &Type::Char(None), kind, settings)?;
+            return apply(&padded, &Type::Text, to, kind, settings);
+        }
         _ if to.is_string() || *to == Type::InternalChar => return to_strings(&call, kind),
         (_, Type::Array(element)) if is_text && element.bare() != **element => {
             return apply(&apply(column, from, &to.bare(), kind, settings)?, &to.bare(), to, kind, settings);
@@ -303,7 +308,7 @@ fn to_strings(call: &Call, kind: CastKind) -> Result<ArrayRef> {
                     "false"
                 }
             }
-            (Type::Char(None), Some(strings)) => text::trim_padding(strings.value(row)),
+            (Type::Char(None), Some(strings)) if to.is_string() => text::trim_padding(strings.value(row)),
             (_, Some(strings)) => strings.value(row),
             _ if unbounded => {
                 views.write(|out| formatter.write_text(row, out));

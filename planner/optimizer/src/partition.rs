@@ -196,9 +196,10 @@ impl Pruner<'_> {
 
     fn fixed_value(&self, column: &Expr) -> Option<Expr> {
         let mut equalities = self.filter.iter().filter_map(scalar::as_equality);
-        equalities
-            .find(|(left, right)| *left == column && right.as_constant().is_some())
-            .map(|(_, value)| value.clone())
+        let (_, value) = equalities.find(|(left, right)| *left == column && right.as_constant().is_some())?;
+        // Bounds are given this value's type, and its scale would round them.
+        let ty = if let Type::Numeric(_) = value.ty { value.ty.bare() } else { value.ty.clone() };
+        Some(Expr::constant(value.as_constant()?.clone(), ty))
     }
 }
 

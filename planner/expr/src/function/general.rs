@@ -111,6 +111,8 @@ fn null_if(args: Vec<Expr>) -> Result<Expr> {
         | (Type::Char(_), Type::Text | Type::Name | Type::InternalChar)
         | (Type::InternalChar, Type::Text | Type::Name | Type::Varchar(_) | Type::Char(_)) => Type::Text,
         (Type::Time(_), other @ (Type::Interval | Type::TimeTz(_))) => other.bare(),
+        (own, Type::Oid) if own.is_integer() => Type::Oid,
+        (Type::Cidr, _) => Type::Inet,
         (own, _) => own.clone(),
     };
     let first = coerce(first, &ty, CastKind::Implicit)?;

@@ -78,9 +78,10 @@ pub const LIST: &[Function] = functions! {
     "sinh(float8) float8" => Float(|r| Ok(r.float(0).sinh())),
     "cosh(float8) float8" => Float(|r| Ok(r.float(0).cosh())),
     "tanh(float8) float8" => Float(|r| Ok(r.float(0).tanh())),
-    "asinh(float8) float8" => Float(|r| Ok(inverse_hyperbolic(r.float(0), f64::asinh))),
-    "acosh(float8) float8" => Float(|r| if r.float(0) < 1.0 { outside_domain() } else { Ok(inverse_hyperbolic(r.float(0), f64::acosh)) }),
-    "atanh(float8) float8" => Float(|r| within(r, 1.0).map(f64::atanh)),
+    // Those of the standard library overflow for large arguments, and lose digits near 1 and -1.
+    "asinh(float8) float8" => Float(|r| Ok(libm::asinh(r.float(0)))),
+    "acosh(float8) float8" => Float(|r| if r.float(0) < 1.0 { outside_domain() } else { Ok(libm::acosh(r.float(0))) }),
+    "atanh(float8) float8" => Float(|r| within(r, 1.0).map(libm::atanh)),
     "width_bucket(float8, float8, float8, int4) int4" => Int(width_bucket),
 };
 
@@ -177,11 +178,6 @@ fn outside_domain<T>() -> Result<T> {
 #[inline]
 fn within(r: &Row, limit: f64) -> Result<f64> {
     if r.float(0).abs() > limit { outside_domain() } else { Ok(r.float(0)) }
-}
-
-/// The library's functions overflow on the way for the largest arguments.
-fn inverse_hyperbolic(x: f64, function: fn(f64) -> f64) -> f64 {
-    if x.abs() > 1e100 { (x.abs().ln() + std::f64::consts::LN_2).copysign(x) } else { function(x) }
 }
 
 /// Exact at multiples of 30 degrees where the answer is rational.

@@ -41,6 +41,9 @@ pub fn operator(name: &str, args: Vec<Expr>) -> Result<Expr> {
     if matches!(name, "~" | "&" | "|") && args.iter().any(is_network) && (name != "~" || args.len() == 1) {
         return Err(Error::unsupported(format_args!("operator {name} on network addresses")));
     }
+    if matches!(name, "~~" | "!~~") && args.iter().any(|arg| arg.ty == Type::Bytea) {
+        return Err(Error::unsupported("LIKE on bytea"));
+    }
     let [left, right] = match <[Expr; 2]>::try_from(args) {
         Ok(pair) => pair,
         Err(args) => return super::function(name, args),

@@ -88,8 +88,9 @@ impl Binder<'_> {
             let sides =
                 [take_column(&mut scope, name, "left")?, take_column(&mut right_scope, name, "right")?]
                     .map(|side| self.read(&side));
-            equalities.push(resolve::operator("=", sides.iter().map(|side| side.expr.clone()).collect())?);
+            let operands = sides.iter().map(|side| side.expr.clone()).collect();
             merged.push(merge(&kind, sides)?);
+            equalities.push(resolve::operator("=", operands)?);
         }
         scope.extend(right_scope)?;
         if let Some(alias) = alias {

@@ -25,7 +25,7 @@ const CACHED_PATTERNS: usize = 64;
 const NO_FLAGS: usize = usize::MAX;
 
 pub const LIST: &[Function] = functions! {
-    "~~ like($, text) bool for text bpchar name" => Rewrite(|args| resolve::like(args, false)),
+    "~~($, text) bool for text bpchar name; like($, text) bool for text name" => Rewrite(|args| resolve::like(args, false)),
     "~~*($, text) bool for text bpchar name" => Rewrite(|args| resolve::like(args, true)),
     "!~~($, text) bool for text bpchar name" => Rewrite(|args| resolve::like(args, false).map(Expr::negated)),
     "!~~*($, text) bool for text bpchar name" => Rewrite(|args| resolve::like(args, true).map(Expr::negated)),
