@@ -10,6 +10,7 @@ use crate::cache::{Cache, Slot};
 use crate::codec::{Input, Put};
 use crate::columns::Strings;
 use crate::files::{File, FileWriter, Files, Kind, Section};
+use crate::table::row_ids::valid_id;
 
 const PAGE_BYTES: usize = 16 << 10;
 
@@ -37,7 +38,12 @@ impl Run {
 
     pub fn read(input: &mut Input, files: &Rc<Files>) -> Result<Run> {
         let file = File::read(input, files, Kind::Index)?;
-        Ok(Run { file, entries: input.number()?, end_row: input.signed()?, directory: OnceCell::new() })
+        Ok(Run {
+            file,
+            entries: input.number()?,
+            end_row: valid_id(input.signed()?)?,
+            directory: OnceCell::new(),
+        })
     }
 
     async fn directory(&self) -> Result<&Directory> {

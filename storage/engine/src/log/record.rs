@@ -12,7 +12,7 @@ use crate::columns::{Form, Rows, Values};
 use crate::engine::Core;
 use crate::files::ColumnFile;
 use crate::index::{Run, TableIndex};
-use crate::table::row_ids::{put_ids, read_stretches};
+use crate::table::row_ids::{put_ids, read_stretches, valid_id};
 use crate::table::{Data, Group, RowIds, Table, Tail};
 use crate::transactions::{State, Version};
 
@@ -42,7 +42,7 @@ pub fn replay(core: &Core, input: &mut Input) -> Result<()> {
     let (kind, subject) = (input.byte()?, input.number()?);
     let (table, transaction) = (|| core.table(StorageId(subject)), TransactionId(subject));
     match kind {
-        TABLE => table().next_row.set(input.signed()?),
+        TABLE => table().next_row.set(valid_id(input.signed()?)?),
         GROUP => replay_group(core, &table(), input)?,
         APPEND => replay_append(core, &table(), input)?,
         INSERTED => replay_inserted(core, &table(), input)?,

@@ -86,7 +86,7 @@ impl RowIds {
     }
 
     pub fn read(input: &mut Input) -> Result<RowIds> {
-        let mut ids = RowIds::dense(input.signed()?, 0);
+        let mut ids = RowIds::dense(valid_id(input.signed()?)?, 0);
         for (first, count) in read_stretches(input)? {
             if first < ids.end()
                 || first - ids.base > MAX_SPAN + 1 - count as i64
@@ -98,6 +98,11 @@ impl RowIds {
         }
         Ok(ids)
     }
+}
+
+/// Checks an id that was read. No table reaches the bound, below which sums and differences cannot overflow.
+pub fn valid_id(id: i64) -> Result<i64> {
+    if (0..1 << 62).contains(&id) { Ok(id) } else { Err(malformed()) }
 }
 
 /// Any ids, as stretches of consecutive ones.
@@ -126,8 +131,27 @@ fn put_stretches(stretches: impl Iterator<Item = (i64, usize)>, output: &mut Vec
 pub fn read_stretches(input: &mut Input) -> Result<Vec<(i64, usize)>> {
     let (mut stretches, mut first) = (Vec::new(), 0i64);
     while let count @ 1.. = input.count(u32::MAX as usize)? {
-        first = first.wrapping_add(input.signed()?);
+        first = valid_id(first.saturating_add(input.signed()?))?;
         stretches.push((first, count));
     }
     Ok(stretches)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_that_no_table_reaches_are_refused() {
+        let read = |base: i64, first: i64| {
+            let mut bytes = Vec::new();
+            bytes.signed(base);
+            put_stretches([(first, 2)].into_iter(), &mut bytes);
+            RowIds::read(&mut Input(&bytes)).map(|ids| ids.iter().collect::<Vec<_>>())
+        };
+        assert_eq!(read(5, 7).unwrap(), [7, 8]);
+        for (base, first) in [(i64::MIN, 7), (i64::MAX, i64::MAX), (5, i64::MAX), (-1, 0)] {
+            assert!(read(base, first).is_err(), "{base}, {first}");
+        }
+    }
 }
