@@ -6,12 +6,12 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use damson_bench::engines::python_with;
 use tokio_postgres::config::Host;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Client {
     Psql,
-    /// The `python3` on the PATH must have it
     Psycopg,
     /// Needs Java, and the driver at `JDBC_JAR` or where Debian puts it
     Jdbc,
@@ -30,9 +30,13 @@ impl Client {
         let write = |name: &str, text: &str| fs::write(directory.path().join(name), text);
         write("script.sql", script)?;
         let (jar, rows) = (env::var("JDBC_JAR"), batch_rows.to_string());
+        let python;
         let arguments = match self {
             Client::Psql => vec!["psql", "-XAt", "--set=ON_ERROR_STOP=1", "--file=script.sql"],
-            Client::Psycopg => vec!["python3", "-c", include_str!("send.py"), &rows],
+            Client::Psycopg => {
+                python = python_with("psycopg[binary]")?.display().to_string();
+                vec![&python, "-c", include_str!("send.py"), &rows]
+            }
             Client::Jdbc => {
                 write("Send.java", include_str!("Send.java"))?;
                 vec![
