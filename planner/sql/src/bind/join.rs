@@ -89,6 +89,7 @@ impl Binder<'_> {
                 [take_column(&mut scope, name, "left")?, take_column(&mut right_scope, name, "right")?]
                     .map(|side| self.read(&side));
             let operands = sides.iter().map(|side| side.expr.clone()).collect();
+            // Merging comes first, so that types that do not match give 42804 and not a missing operator.
             merged.push(merge(&kind, sides)?);
             equalities.push(resolve::operator("=", operands)?);
         }
